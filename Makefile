@@ -1,0 +1,31 @@
+# The project's commands. Each installs what it needs first, and says so.
+
+CARGO := scripts/with-toolchain cargo
+LINTERS := target/linters
+
+.PHONY: demo test lint compare
+
+# Trains the soft walker, into a new folder under runs/.
+demo:
+	$(CARGO) run --release --package costate-sims --bin mpm -- walker $(ARGS)
+
+test:
+	$(CARGO) test --workspace
+
+lint: $(LINTERS)/installed
+	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --workspace --no-deps
+	$(LINTERS)/bin/ruff format --check benches/peers
+	$(LINTERS)/bin/ruff check benches/peers
+	cd benches/peers && ../../$(LINTERS)/bin/mypy .
+
+# Times costate beside its peers. ARGS=--help lists the choices.
+compare:
+	scripts/with-toolchain python3 benches/peers/compare.py $(ARGS)
+
+$(LINTERS)/installed: scripts/linters.txt
+	python3 -m venv $(LINTERS)
+	$(LINTERS)/bin/pip install --quiet --requirement $<
+	touch $@
