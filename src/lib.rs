@@ -1,1 +1,3 @@
 //! Differentiable physics.
+
+mod ir;

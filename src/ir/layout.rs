@@ -1,0 +1,161 @@
+//! Where the scalars of a dense block of cells lie in its buffer.
+
+use std::ops::Range;
+
+use super::Type;
+
+/// The most axes that a field can have.
+pub const MAX_RANK: usize = 8;
+/// The most scalars that a cell can hold.
+pub const MAX_COMPONENTS: usize = 128;
+
+/// The coordinates along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extent {
+    pub start: i32,
+    pub len: usize,
+}
+
+impl Extent {
+    pub fn coordinates(self) -> Range<i32> {
+        self.start..self.start + self.len as i32
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arrangement {
+    /// The components of a cell are adjacent.
+    Interleaved,
+    /// Each component has an array of its own.
+    Planar,
+}
+
+/// A set of the components of one layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ComponentSet(u128);
+
+impl ComponentSet {
+    pub const EMPTY: Self = Self(0);
+
+    pub fn contains(self, component: usize) -> bool {
+        self.0 >> component & 1 == 1
+    }
+
+    pub fn insert(&mut self, component: usize) {
+        self.0 |= 1 << component;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl FromIterator<usize> for ComponentSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(components: I) -> Self {
+        Self(components.into_iter().fold(0, |set, component| set | 1 << component))
+    }
+}
+
+/// Component `c` of the cell with row-major number `n` is at byte `offset(c) + n * stride(c)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    axes: Vec<Extent>,
+    types: Vec<Type>,
+    arrangement: Arrangement,
+    offsets: Vec<usize>,
+    cell_bytes: usize,
+    bytes: usize,
+}
+
+impl Layout {
+    /// Buffers and planes start on a cache line.
+    pub const ALIGNMENT: usize = 64;
+
+    pub fn new(axes: Vec<Extent>, types: Vec<Type>, arrangement: Arrangement) -> Self {
+        let cells = axes.iter().fold(1usize, |cells, axis| cells.saturating_mul(axis.len));
+        let mut end = 0usize;
+        let mut place = |ty: &Type| {
+            let (alignment, bytes) = match arrangement {
+                Arrangement::Interleaved => (ty.size(), ty.size()),
+                Arrangement::Planar => (Self::ALIGNMENT, cells.saturating_mul(ty.size())),
+            };
+            let offset = end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
+            end = offset.saturating_add(bytes);
+            offset
+        };
+        let offsets = types.iter().map(&mut place).collect();
+        let widest = types.iter().map(|ty| ty.size()).max().unwrap_or(4);
+        let (cell_bytes, bytes) = match arrangement {
+            Arrangement::Planar => (0, end),
+            Arrangement::Interleaved => {
+                // Three scalars are padded to four, so that a cell is one vector load or add.
+                let words = end.div_ceil(widest);
+                let cell_bytes = widest * if words == 3 { 4 } else { words };
+                (cell_bytes, cells.saturating_mul(cell_bytes))
+            }
+        };
+        Self { axes, types, arrangement, offsets, cell_bytes, bytes }
+    }
+
+    pub fn axes(&self) -> &[Extent] {
+        &self.axes
+    }
+
+    /// The type of each component.
+    pub fn types(&self) -> &[Type] {
+        &self.types
+    }
+
+    pub fn arrangement(&self) -> Arrangement {
+        self.arrangement
+    }
+
+    pub fn cells(&self) -> usize {
+        self.axes.iter().map(|axis| axis.len).product()
+    }
+
+    /// The size of the buffer; `usize::MAX` if it has none that can be counted.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn offset(&self, component: usize) -> usize {
+        self.offsets[component]
+    }
+
+    /// Bytes between one cell's component and the next cell's.
+    pub fn stride(&self, component: usize) -> usize {
+        match self.arrangement {
+            Arrangement::Interleaved => self.cell_bytes,
+            Arrangement::Planar => self.types[component].size(),
+        }
+    }
+
+    /// Cells between neighbours along `axis`.
+    pub fn cells_per_step(&self, axis: usize) -> usize {
+        self.axes[axis + 1..].iter().map(|axis| axis.len).product()
+    }
+
+    /// The byte at which a component of the cell at `coordinates`, which are in bounds, starts.
+    pub fn address(&self, component: usize, coordinates: impl IntoIterator<Item = i32>) -> usize {
+        let cell = self
+            .axes
+            .iter()
+            .zip(coordinates)
+            .fold(0, |cell, (axis, at)| cell * axis.len + (at - axis.start) as usize);
+        self.offset(component) + cell * self.stride(component)
+    }
+
+    /// The components that can have a derivative.
+    pub fn floats(&self) -> ComponentSet {
+        (0..self.types.len()).filter(|&component| self.types[component].is_float()).collect()
+    }
+}

@@ -1,0 +1,239 @@
+//! The operations, each with the operands, blocks and results that it takes.
+
+use std::sync::Arc;
+
+use super::{Constant, Source};
+
+/// One scalar of every cell of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Component {
+    pub slot: usize,
+    pub index: usize,
+}
+
+/// A mutable local, which `opt::remove_variables` turns into SSA values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Variable(pub u32);
+
+/// An array private to one iteration, in which the reverse pass keeps loop checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scratch {
+    pub id: u32,
+    pub len: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Neg,
+    Not,
+    Abs,
+    Floor,
+    Ceil,
+    /// To the nearest integer, ties to even.
+    Round,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Tanh,
+    TrailingZeros,
+    /// The identity, with a derivative of zero.
+    StopGradient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// A product that is zero if either factor is, whatever the other holds.
+    MulOrZero,
+    Div,
+    Rem,
+    /// A NaN operand is ignored, here and in `Max`.
+    Min,
+    Max,
+    Pow,
+    Atan2,
+    And,
+    Or,
+    Xor,
+    /// The count is taken modulo the width, here and in `Shr`.
+    Shl,
+    Shr,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+}
+
+impl Binary {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+    }
+}
+
+/// How `Op::Accumulate` combines a value with memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Add,
+    Min,
+    Max,
+}
+
+impl Reduction {
+    pub fn operation(self) -> Binary {
+        match self {
+            Self::Add => Binary::Add,
+            Self::Min => Binary::Min,
+            Self::Max => Binary::Max,
+        }
+    }
+}
+
+/// What a failed `Op::Assert` means. The operands after its condition fill in the details.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Failure {
+    /// A message in which each `{}` stands for an operand.
+    Message(String),
+    /// The operand is the index.
+    OutOfBounds {
+        component: Component,
+        axis: usize,
+    },
+    DivisionByZero,
+    /// The operands are the indices of the element that two iterations met at.
+    Race {
+        component: Component,
+        this: Touch,
+        other: Touch,
+        other_source: Source,
+    },
+    /// The derivative asked for does not exist here, for this reason.
+    Singular(&'static str),
+    NotFinite,
+}
+
+/// What a memory operation does to its element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Touch {
+    Load,
+    Store,
+    Accumulate(Reduction),
+    FetchAdd,
+}
+
+/// Comments give the operands; `indices` stands for one `i32` for each axis of the slot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Const(Constant),
+    /// A scalar given at launch.
+    Argument(usize),
+    Unary(Unary),
+    Binary(Binary),
+    /// `a, b, c`: `a * b + c` with one rounding.
+    Fma,
+    /// `condition, then, otherwise`.
+    Select,
+    /// To the type of the result, as Rust's `as` does.
+    Cast,
+    /// The same bits, in the type of the result.
+    Bitcast,
+
+    /// `indices`.
+    Load(Component),
+    /// `indices, value`.
+    Store(Component),
+    /// `indices, value`. Iterations may accumulate into one element.
+    Accumulate(Component, Reduction),
+    /// `indices, value`: adds, and gives what the element held before.
+    FetchAdd(Component),
+    /// `position, value`.
+    Stash(Scratch),
+    /// `position`.
+    Recall(Scratch),
+
+    /// `condition`. Two blocks; the one that runs yields the results.
+    If,
+    /// `limit, initial...`. The block takes `counter, carried...` and yields `again, carried...`.
+    /// The counter starts at zero, and the loop ends at `limit` or once `again` is false.
+    Loop,
+    /// `values..., inputs...`: the results are the values, and their derivative is the block, a
+    /// linear map from the inputs' tangents to the results'. It may use the results.
+    Custom,
+
+    /// `condition, details...`. A failure ends the launch.
+    Assert(Arc<Failure>),
+    /// `values...`, one for each `{}`.
+    Print(Arc<str>),
+
+    // The rest are gone before a task reaches a back end.
+    Get(Variable),
+    /// `value`. The first `Set` declares the variable, for the rest of its block.
+    Set(Variable),
+    /// `start, end` for each axis. The block takes the indices.
+    Parallel,
+    /// The first coordinate of a field argument along an axis, or the one past its last.
+    Edge {
+        slot: usize,
+        axis: usize,
+        upper: bool,
+    },
+    /// `inputs...`. The block maps them to one value; the results are its gradient.
+    Gradient,
+    /// `indices, value`: a load whose value was logged, because it cannot be repeated.
+    Logged(Component),
+}
+
+impl Op {
+    /// The memory that the operation touches, and how.
+    pub fn access(&self) -> Option<(Component, Touch)> {
+        match *self {
+            Self::Load(component) | Self::Logged(component) => Some((component, Touch::Load)),
+            Self::Store(component) => Some((component, Touch::Store)),
+            Self::Accumulate(component, how) => Some((component, Touch::Accumulate(how))),
+            Self::FetchAdd(component) => Some((component, Touch::FetchAdd)),
+            _ => None,
+        }
+    }
+
+    pub fn component_mut(&mut self) -> Option<&mut Component> {
+        match self {
+            Self::Load(component)
+            | Self::Logged(component)
+            | Self::Store(component)
+            | Self::Accumulate(component, _)
+            | Self::FetchAdd(component) => Some(component),
+            _ => None,
+        }
+    }
+
+    /// The component that the operation changes.
+    pub fn written(&self) -> Option<Component> {
+        self.access().filter(|&(_, touch)| touch != Touch::Load).map(|(component, _)| component)
+    }
+
+    /// Whether the operation itself, leaving its blocks aside, can be seen from outside the task.
+    pub fn has_effect(&self) -> bool {
+        self.written().is_some() || matches!(self, Self::Assert(_) | Self::Print(_))
+    }
+
+    /// Whether the result is a function of the operands alone.
+    pub fn is_arithmetic(&self) -> bool {
+        matches!(
+            self,
+            Self::Const(_)
+                | Self::Argument(_)
+                | Self::Unary(_)
+                | Self::Binary(_)
+                | Self::Fma
+                | Self::Select
+                | Self::Cast
+                | Self::Bitcast
+        )
+    }
+}

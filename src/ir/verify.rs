@@ -1,0 +1,188 @@
+//! Checks that a task is well formed: values are defined once, used in scope, and typed rightly.
+
+use super::{Binary, Block, Op, Stmt, Task, Type, Unary, Value};
+
+/// Says what is wrong with `task`, if anything is.
+pub fn verify(task: &Task) -> Result<(), String> {
+    let mut verifier = Verifier { task, scopes: vec![Scope::Undefined; task.types.len()] };
+    verifier.block(&task.body)?;
+    let indices = verifier.types(&task.body.params);
+    if indices != vec![Type::I32; task.domain.len()] {
+        return Err("the body does not take one index for each axis".into());
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Undefined,
+    Visible,
+    Ended,
+}
+
+struct Verifier<'a> {
+    task: &'a Task,
+    scopes: Vec<Scope>,
+}
+
+impl Verifier<'_> {
+    fn block(&mut self, block: &Block) -> Result<(), String> {
+        self.define(&block.params)?;
+        for stmt in &block.stmts {
+            self.stmt(stmt)
+                .map_err(|fault| format!("{fault}, in {:?} at {}", stmt.op, stmt.source))?;
+        }
+        self.visible(&block.yields)?;
+        for value in block.params.iter().chain(block.stmts.iter().flat_map(|stmt| &stmt.results)) {
+            self.scopes[value.index()] = Scope::Ended;
+        }
+        Ok(())
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Result<(), String> {
+        self.visible(&stmt.operands)?;
+        let rule_sees_results = stmt.op == Op::Custom;
+        if rule_sees_results {
+            self.define(&stmt.results)?;
+        }
+        stmt.blocks.iter().try_for_each(|block| self.block(block))?;
+        if !rule_sees_results {
+            self.define(&stmt.results)?;
+        }
+        if self.is_well_typed(stmt) { Ok(()) } else { Err("the types do not fit".into()) }
+    }
+
+    fn define(&mut self, values: &[Value]) -> Result<(), String> {
+        values.iter().try_for_each(|value| match self.scopes.get_mut(value.index()) {
+            Some(scope @ Scope::Undefined) => {
+                *scope = Scope::Visible;
+                Ok(())
+            }
+            _ => Err(format!("{value} is defined twice, or has no type")),
+        })
+    }
+
+    fn visible(&self, values: &[Value]) -> Result<(), String> {
+        match values.iter().find(|value| self.scopes.get(value.index()) != Some(&Scope::Visible)) {
+            Some(value) => Err(format!("{value} is used outside its scope")),
+            None => Ok(()),
+        }
+    }
+
+    fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self.task.ty(value)).collect()
+    }
+
+    fn is_well_typed(&self, stmt: &Stmt) -> bool {
+        let (operands, results) = (self.types(&stmt.operands), self.types(&stmt.results));
+        if !stmt.blocks.is_empty() {
+            return self.blocks_fit(stmt, &operands, &results);
+        }
+        if let Some((component, _)) = stmt.op.access() {
+            let Some(slot) = self.task.slots.get(component.slot) else { return false };
+            let Some(&ty) = slot.layout.types().get(component.index) else { return false };
+            let mut expected = vec![Type::I32; slot.layout.axes().len()];
+            expected.extend((!matches!(stmt.op, Op::Load(_))).then_some(ty));
+            let gives = !matches!(stmt.op, Op::Store(_) | Op::Accumulate(..));
+            return operands == expected && results == Vec::from_iter(gives.then_some(ty));
+        }
+        match (&stmt.op, operands.as_slice(), results.as_slice()) {
+            (Op::Const(constant), [], &[ty]) => constant.ty == ty,
+            (Op::Argument(_) | Op::Get(_), [], [_]) | (Op::Set(_), [_], []) => true,
+            (&Op::Unary(op), &[a], &[ty]) => a == ty && unary_takes(op, a),
+            (&Op::Binary(op), &[a, b], &[ty]) => {
+                a == b
+                    && binary_takes(op, a)
+                    && ty == if op.is_comparison() { Type::Bool } else { a }
+            }
+            (Op::Fma, &[a, b, c], &[ty]) => ty.is_float() && [a, b, c] == [ty; 3],
+            (Op::Select, &[Type::Bool, a, b], &[ty]) => [a, b] == [ty; 2],
+            (Op::Cast, [_], [_]) => true,
+            (Op::Bitcast, &[a], &[ty]) => a.size() == ty.size() && ![a, ty].contains(&Type::Bool),
+            (Op::Stash(_), [Type::I32, _], []) | (Op::Recall(_), [Type::I32], [_]) => true,
+            (Op::Assert(_), [Type::Bool, ..], []) | (Op::Print(_), _, []) => true,
+            _ => false,
+        }
+    }
+
+    fn blocks_fit(&self, stmt: &Stmt, operands: &[Type], results: &[Type]) -> bool {
+        let maps = |block: &Block, params: &[Type], yields: &[Type]| {
+            self.types(&block.params) == params && self.types(&block.yields) == yields
+        };
+        let led_by = |first: Type| [&[first], results].concat();
+        match (&stmt.op, stmt.blocks.as_slice()) {
+            (Op::If, [then, otherwise]) => {
+                operands == [Type::Bool]
+                    && maps(then, &[], results)
+                    && maps(otherwise, &[], results)
+            }
+            (Op::Loop, [body]) => {
+                operands == led_by(Type::I32) && maps(body, operands, &led_by(Type::Bool))
+            }
+            (Op::Custom, [rule]) => {
+                operands.strip_prefix(results).is_some_and(|inputs| maps(rule, inputs, results))
+            }
+            (Op::Gradient, [energy]) => {
+                operands == results
+                    && energy.yields.len() == 1
+                    && self.types(&energy.params) == results
+            }
+            (Op::Parallel, [body]) => {
+                let indices = vec![Type::I32; body.params.len()];
+                operands == indices.repeat(2) && maps(body, &indices, &[])
+            }
+            _ => false,
+        }
+    }
+}
+
+fn unary_takes(op: Unary, ty: Type) -> bool {
+    match op {
+        Unary::Not => !ty.is_float(),
+        Unary::TrailingZeros => ty.is_integer(),
+        Unary::Neg | Unary::Abs => ty != Type::Bool,
+        _ => ty.is_float(),
+    }
+}
+
+fn binary_takes(op: Binary, ty: Type) -> bool {
+    match op {
+        Binary::Eq | Binary::Ne => true,
+        Binary::And | Binary::Or | Binary::Xor => !ty.is_float(),
+        Binary::Rem | Binary::Shl | Binary::Shr => ty.is_integer(),
+        Binary::MulOrZero | Binary::Pow | Binary::Atan2 => ty.is_float(),
+        _ => ty != Type::Bool,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::{Builder, Values};
+
+    fn verified(build: impl FnOnce(&mut Builder)) -> Result<(), String> {
+        let (mut builder, mut task) = (Builder::new(Vec::new()), Task::default());
+        build(&mut builder);
+        builder.finish(&mut task, Values::new());
+        verify(&task)
+    }
+
+    #[test]
+    fn a_value_may_not_leave_its_block() {
+        let fault = verified(|b| {
+            let (condition, mut inner) = (b.bool(true), None);
+            b.when(condition, |b| inner = Some(b.int(1)));
+            b.unary(Unary::Neg, inner.unwrap());
+        });
+        assert!(fault.unwrap_err().contains("v1 is used outside its scope"));
+    }
+
+    #[test]
+    fn operands_must_agree_in_type() {
+        let fault = verified(|b| {
+            let (number, truth) = (b.int(1), b.bool(true));
+            b.binary(Binary::Add, number, truth);
+        });
+        assert!(fault.unwrap_err().contains("the types do not fit"));
+    }
+}
