@@ -1,0 +1,69 @@
+//! The elementary functions, written once in plain arithmetic for all compiled back ends.
+//!
+//! Sampled over the whole range, results are within 2.5 ulp (`tan`: 3). They are Rust's for zeros,
+//! infinities and NaN. That rests on `Fma` rounding once. The `f32` code uses no 64-bit type.
+
+mod circular;
+mod exponential;
+mod format;
+mod num;
+#[cfg(test)]
+mod tests;
+
+use rustc_hash::FxHashMap;
+
+use self::{circular::Reduced, num::Sheet};
+use crate::ir::{Binary, Block, Op, Task, Unary, Value, Values, rewrite};
+
+/// Replaces each elementary function in `task` with arithmetic. Value numbering should follow.
+pub fn expand_math(task: &mut Task) {
+    let mut reducers = FxHashMap::default();
+    find_reducers(&task.body, FxHashMap::default(), &mut reducers);
+    let mut reductions = FxHashMap::default();
+
+    rewrite(task, |builder, stmt| {
+        let (Op::Unary(_) | Op::Binary(_)) = stmt.op else { return builder.push(stmt) };
+        let ty = builder.ty(stmt.result());
+        let sheet = Sheet::new(builder, ty);
+        let operand = |position: usize| sheet.num(stmt.operands[position]);
+        let mut reduced = || {
+            let reduction = reductions.entry(reducers[&stmt.result()]).or_insert_with(|| {
+                let Reduced { quarters, remainder } = Reduced::new(operand(0));
+                (quarters.value, remainder.value)
+            });
+            Reduced { quarters: sheet.num(reduction.0), remainder: sheet.num(reduction.1) }
+        };
+        let result = match stmt.op {
+            Op::Unary(Unary::Exp) => exponential::exp(operand(0)),
+            Op::Unary(Unary::Log) => exponential::log(operand(0)),
+            Op::Unary(Unary::Tanh) => exponential::tanh(operand(0)),
+            Op::Binary(Binary::Pow) => exponential::pow(operand(0), operand(1)),
+            Op::Unary(Unary::Sin) => reduced().sin(),
+            Op::Unary(Unary::Cos) => reduced().cos(),
+            Op::Unary(Unary::Tan) => reduced().tan(),
+            Op::Unary(Unary::Asin) => circular::asin(operand(0)),
+            Op::Unary(Unary::Acos) => circular::acos(operand(0)),
+            Op::Binary(Binary::Atan2) => circular::atan2(operand(0), operand(1)),
+            _ => return builder.push(stmt),
+        };
+        Values::from_slice(&[result.value])
+    });
+}
+
+/// Maps each sine, cosine and tangent to the first one in scope with the same angle, whose
+/// reduction it shares. Value numbering would not merge those, as they hold a branch.
+fn find_reducers(
+    block: &Block,
+    mut first_by_angle: FxHashMap<Value, Value>,
+    reducers: &mut FxHashMap<Value, Value>,
+) {
+    for stmt in &block.stmts {
+        if let Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan) = stmt.op {
+            let first = first_by_angle.entry(stmt.operands[0]).or_insert(stmt.result());
+            reducers.insert(stmt.result(), *first);
+        }
+        for inner in &stmt.blocks {
+            find_reducers(inner, first_by_angle.clone(), reducers);
+        }
+    }
+}
