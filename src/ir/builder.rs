@@ -277,3 +277,20 @@ pub fn rewrite(task: &mut Task, mut replace: impl FnMut(&mut Builder, Stmt) -> V
     statements(&mut builder, &mut ValueMap::default(), body.stmts, &mut replace);
     builder.finish(task, body.params);
 }
+
+/// Adds the statements that `build` appends to the end of the task's body.
+pub fn append(task: &mut Task, build: impl FnOnce(&mut Builder)) {
+    let mut builder = Builder::new(std::mem::take(&mut task.types));
+    let body = std::mem::take(&mut task.body);
+    builder.source = body.stmts.last().map_or(builder.source, |stmt| stmt.source);
+    builder.open[0] = body.stmts;
+    build(&mut builder);
+    builder.finish(task, body.params);
+}
+
+/// Adds the statements that `build` appends to the start of the task's body.
+pub fn prepend(task: &mut Task, build: impl FnOnce(&mut Builder)) {
+    let before = task.body.stmts.len();
+    append(task, build);
+    task.body.stmts.rotate_left(before);
+}

@@ -36,6 +36,7 @@ pub struct ComponentSet(u128);
 
 impl ComponentSet {
     pub const EMPTY: Self = Self(0);
+    pub const ALL: Self = Self(u128::MAX);
 
     pub fn contains(self, component: usize) -> bool {
         self.0 >> component & 1 == 1
@@ -45,12 +46,12 @@ impl ComponentSet {
         self.0 |= 1 << component;
     }
 
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub fn union(self, other: Self) -> Self {

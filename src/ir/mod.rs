@@ -9,9 +9,9 @@ mod task;
 mod types;
 mod verify;
 
-pub use builder::{Builder, ValueMap, rewrite};
+pub use builder::{Builder, ValueMap, append, prepend, rewrite};
 pub use layout::{Arrangement, ComponentSet, Extent, Layout, MAX_COMPONENTS, MAX_RANK};
 pub use op::{Binary, Component, Failure, Op, Reduction, Scratch, Touch, Unary, Variable};
-pub use task::{Axis, Binding, Block, Bound, Slot, Source, Stmt, Task, Value, Values};
+pub use task::{Axis, Binding, Block, Bound, Source, Stmt, Task, Value, Values};
 pub use types::{Constant, Type};
 pub use verify::verify;

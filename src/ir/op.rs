@@ -115,7 +115,8 @@ pub enum Failure {
     },
     /// The derivative asked for does not exist here, for this reason.
     Singular(&'static str),
-    NotFinite,
+    /// The operand says which of these lines gave an infinity or a NaN.
+    NotFinite(Vec<Source>),
 }
 
 /// What a memory operation does to its element.

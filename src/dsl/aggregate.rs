@@ -1,0 +1,182 @@
+//! Treats scalars, vectors, matrices and tuples of them alike, as lists of scalars.
+
+use super::{
+    Expr, Matrix, Scalar, Vector,
+    recorder::{Term, apply},
+};
+use crate::ir::{Op, Type};
+
+/// An [`Expr`], a [`Vector`], a [`Matrix`], or a tuple or an array of those.
+pub trait Aggregate: Copy {
+    /// Gives each scalar to `visit`, in order.
+    #[doc(hidden)]
+    fn visit(self, visit: &mut dyn FnMut(Term));
+
+    /// Builds a value from the scalars that `next` makes, in order.
+    #[doc(hidden)]
+    fn assemble(next: &mut dyn FnMut(Type) -> Term) -> Self;
+
+    /// How each member is printed, with a `{}` for each of its scalars.
+    #[doc(hidden)]
+    fn patterns() -> Vec<String>;
+}
+
+pub fn terms(value: impl Aggregate) -> Vec<Term> {
+    let mut terms = Vec::new();
+    value.visit(&mut |term| terms.push(term));
+    terms
+}
+
+/// Builds a value whose scalar number `k` is `scalar(k, its type)`.
+pub fn assemble<A: Aggregate>(mut scalar: impl FnMut(usize, Type) -> Term) -> A {
+    let mut numbers = 0..;
+    A::assemble(&mut |ty| scalar(numbers.next().unwrap_or_default(), ty))
+}
+
+impl<T: Scalar> Aggregate for Expr<T> {
+    fn visit(self, visit: &mut dyn FnMut(Term)) {
+        visit(self.term);
+    }
+
+    fn assemble(next: &mut dyn FnMut(Type) -> Term) -> Self {
+        Self::new(next(T::TYPE))
+    }
+
+    fn patterns() -> Vec<String> {
+        vec!["{}".into()]
+    }
+}
+
+impl<A: Aggregate, const N: usize> Aggregate for [A; N] {
+    fn visit(self, visit: &mut dyn FnMut(Term)) {
+        self.into_iter().for_each(|entry| entry.visit(visit));
+    }
+
+    fn assemble(next: &mut dyn FnMut(Type) -> Term) -> Self {
+        std::array::from_fn(|_| A::assemble(next))
+    }
+
+    fn patterns() -> Vec<String> {
+        vec![format!("[{}]", vec![A::patterns().join(", "); N].join(", "))]
+    }
+}
+
+macro_rules! wrapped_arrays {
+    ($([$($size:ident)*] $ty:ty = $array:ty;)*) => {$(
+        impl<T: Scalar, $(const $size: usize),*> Aggregate for $ty {
+            fn visit(self, visit: &mut dyn FnMut(Term)) {
+                self.0.visit(visit);
+            }
+
+            fn assemble(next: &mut dyn FnMut(Type) -> Term) -> Self {
+                Self(Aggregate::assemble(next))
+            }
+
+            fn patterns() -> Vec<String> {
+                <$array>::patterns()
+            }
+        }
+
+        impl<T: Scalar, $(const $size: usize),*> Element for $ty {
+            type Scalar = T;
+            type Value = Self;
+            const SHAPE: &[usize] = &[$($size),*];
+        }
+
+        impl<T: Scalar, $(const $size: usize),*> IntoValue<Self> for $ty {
+            fn into_value(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+wrapped_arrays! {
+    [N] Vector<T, N> = [Expr<T>; N];
+    [R C] Matrix<T, R, C> = [[Expr<T>; C]; R];
+}
+
+macro_rules! tuples {
+    ($(($($member:ident $number:tt),*))*) => {$(
+        #[allow(unused_variables, clippy::unused_unit, reason = "the empty tuple has no members")]
+        impl<$($member: Aggregate),*> Aggregate for ($($member,)*) {
+            fn visit(self, visit: &mut dyn FnMut(Term)) {
+                $(self.$number.visit(visit);)*
+            }
+
+            fn assemble(next: &mut dyn FnMut(Type) -> Term) -> Self {
+                ($($member::assemble(next),)*)
+            }
+
+            fn patterns() -> Vec<String> {
+                let members: &[Vec<String>] = &[$($member::patterns()),*];
+                members.concat()
+            }
+        }
+    )*};
+}
+
+tuples!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
+
+/// What a field or a variable holds: a [`Scalar`], a [`Vector`] or a [`Matrix`].
+pub trait Element: Copy + 'static {
+    /// The type of each entry.
+    type Scalar: Scalar;
+    /// The element in a kernel: `Expr<T>` for a scalar `T`, else the type itself.
+    type Value: Aggregate + IntoValue<Self>;
+    /// The axes that the element adds to an ndarray, after those of its field.
+    const SHAPE: &[usize];
+}
+
+pub fn scalar_count<E: Element>() -> usize {
+    E::SHAPE.iter().product()
+}
+
+impl<T: Scalar> Element for T {
+    type Scalar = T;
+    type Value = Expr<T>;
+    const SHAPE: &[usize] = &[];
+}
+
+/// Can stand for an element `E`: its value in a kernel, a plain number, or an array of those.
+pub trait IntoValue<E: Element> {
+    /// The element, as a kernel sees it.
+    fn into_value(self) -> E::Value;
+}
+
+impl<T: Scalar, X: Into<Expr<T>>> IntoValue<T> for X {
+    fn into_value(self) -> Expr<T> {
+        self.into()
+    }
+}
+
+impl<T: Scalar, X: Into<Expr<T>>, const N: usize> IntoValue<Vector<T, N>> for [X; N] {
+    fn into_value(self) -> Vector<T, N> {
+        super::vector(self)
+    }
+}
+
+impl<T: Scalar, X: Into<Expr<T>>, const R: usize, const C: usize> IntoValue<Matrix<T, R, C>>
+    for [[X; C]; R]
+{
+    fn into_value(self) -> Matrix<T, R, C> {
+        Matrix::from_rows(self)
+    }
+}
+
+/// `then` where the condition holds, else `otherwise`. Both are computed, but a NaN in the one
+/// that is not chosen reaches neither the result nor its derivative.
+#[track_caller]
+pub fn select<E: Element>(
+    condition: Expr<bool>,
+    then: impl IntoValue<E>,
+    otherwise: impl IntoValue<E>,
+) -> E::Value {
+    super::recorder::locate();
+    let (then, otherwise) = (terms(then.into_value()), terms(otherwise.into_value()));
+    assemble(|k, ty| match condition.constant() {
+        Some(true) => then[k],
+        Some(false) => otherwise[k],
+        None => apply(Op::Select, &[condition.term, then[k], otherwise[k]], ty),
+    })
+}

@@ -1,0 +1,104 @@
+//! Derivatives inside kernels, and the user's say in how a function is differentiated.
+
+use super::{
+    Aggregate, Expr, Real,
+    aggregate::{assemble, terms},
+    recorder::{Kind, Recorder, apply, locate, recorder},
+};
+use crate::ir::{Block, Failure, Op, Unary, Value, Values};
+
+/// The same value, which every derivative treats as a constant.
+#[track_caller]
+pub fn stop_gradient<A: Aggregate>(value: A) -> A {
+    locate();
+    let scalars = terms(value);
+    assemble(|k, ty| match ty.is_float() {
+        true => apply(Op::Unary(Unary::StopGradient), &[scalars[k]], ty),
+        false => scalars[k],
+    })
+}
+
+/// The gradient of `energy` at `input`, computed in the kernel: a force or a stress from its
+/// potential. The result can itself be differentiated.
+///
+/// `energy` may branch, loop and read fields; all but its argument is held fixed.
+#[track_caller]
+pub fn gradient<A: Aggregate, T: Real>(input: A, energy: impl Fn(A) -> Expr<T>) -> A {
+    let inputs = recorder(|recorder| floats(recorder, input));
+    let block = function_of(&inputs, energy);
+    recorder(|recorder| {
+        let results = recorder.builder.fresh_like(&inputs);
+        recorder.builder.nest(Op::Gradient, &inputs, vec![block], results.clone());
+        assemble(|k, _| recorder.term(results[k]))
+    })
+}
+
+/// `value(input)`, differentiated by a rule in place of its operations.
+///
+/// `tangent(input, output, d_input)` gives the change of the output, and must be linear in
+/// `d_input`. Reverse mode transposes it and second derivatives differentiate it, so one rule
+/// serves all three. `value` may depend on the parameters through `input` only; a derivative is
+/// refused otherwise.
+///
+/// ```
+/// # use costate::prelude::*;
+/// /// Rounds, and lets the gradient pass straight through.
+/// fn quantise(x: Expr<f32>) -> Expr<f32> {
+///     custom_rule(x, |x| x.round(), |_x, _rounded, dx| dx)
+/// }
+/// ```
+#[track_caller]
+pub fn custom_rule<A: Aggregate, B: Aggregate>(
+    input: A,
+    value: impl Fn(A) -> B,
+    tangent: impl Fn(A, B, A) -> B,
+) -> B {
+    let output = value(stop_gradient(input));
+    let (inputs, values, results, output) = recorder(|recorder| {
+        let (inputs, values) = (floats(recorder, input), floats(recorder, output));
+        let results = recorder.builder.fresh_like(&values);
+        let output: B = assemble(|k, _| recorder.term(results[k]));
+        (inputs, values, results, output)
+    });
+    let rule = function_of(&inputs, |d_input| tangent(input, output, d_input));
+    recorder(|recorder| {
+        recorder.builder.nest(Op::Custom, &[&values[..], &inputs].concat(), vec![rule], results);
+    });
+    output
+}
+
+/// In the tangent of a [`custom_rule`]: makes the derivative an error, which gives `reason`,
+/// wherever the condition does not hold.
+#[track_caller]
+pub fn refuse_derivative_unless(condition: Expr<bool>, reason: &'static str) {
+    recorder(|recorder| {
+        let condition = recorder.value(condition.term);
+        recorder.builder.assert(condition, Failure::Singular(reason), &[]);
+    });
+}
+
+fn floats(recorder: &mut Recorder, value: impl Aggregate) -> Values {
+    let values = recorder.values(&terms(value));
+    if !values.iter().all(|&value| recorder.builder.ty(value).is_float()) {
+        recorder.refuse("only floats have derivatives; let the closure capture other values");
+    }
+    values
+}
+
+/// Records `function` as a block whose parameters have the types of `inputs`.
+#[track_caller]
+fn function_of<A: Aggregate, B: Aggregate>(inputs: &[Value], function: impl Fn(A) -> B) -> Block {
+    let (params, argument) = recorder(|recorder| {
+        recorder.builder.open();
+        recorder.enter(Kind::Pure);
+        let params = recorder.builder.fresh_like(inputs);
+        let argument: A = assemble(|k, _| recorder.term(params[k]));
+        (params, argument)
+    });
+    let result = function(argument);
+    recorder(|recorder| {
+        let yields = recorder.values(&terms(result));
+        recorder.leave();
+        recorder.builder.close(params, yields)
+    })
+}

@@ -1,0 +1,215 @@
+//! Typed handles to fields, and the accesses to them in kernels.
+
+use std::{marker::PhantomData, ops::Range};
+
+use super::{
+    Cell, Element, Expr, IntoValue, Number, Scalar, Vector,
+    aggregate::{assemble, scalar_count, terms},
+    recorder::{OUTSIDE_KERNEL, Recorder, RegionId, SlotSource, recorder, try_recorder},
+};
+use crate::{
+    error::{Error, Result},
+    fields::FieldRef,
+    ir::{Component, Op, Reduction, Source, Type, Values},
+};
+
+/// A handle to an n-dimensional array of elements on a device, made by
+/// [`Runtime::field`](crate::Runtime::field).
+///
+/// These methods are for kernels. The host goes through [`Runtime`](crate::Runtime), as in
+/// [`read`](crate::Runtime::read) and [`write`](crate::Runtime::write).
+#[derive(Clone, Copy, Debug)]
+pub struct Field<E> {
+    target: Target,
+    element: PhantomData<E>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Target {
+    Placed(FieldRef),
+    /// The components from `first` on of a field that is given at launch.
+    Argument {
+        kernel: RegionId,
+        number: usize,
+        first: usize,
+    },
+    /// A component that its field does not have.
+    Missing,
+}
+
+/// The coordinates of an element: `()`, one index, a tuple or an array of them, a vector of
+/// `i32`, or a [`Cell`].
+pub trait Indices {
+    /// One index for each axis.
+    fn indices(self) -> Vec<Expr<i32>>;
+}
+
+macro_rules! indices {
+    ($([$($generics:tt)*] $ty:ty, |$value:pat_param| $list:expr;)*) => {$(
+        impl<$($generics)*> Indices for $ty {
+            fn indices(self) -> Vec<Expr<i32>> {
+                let $value = self;
+                $list.into()
+            }
+        }
+    )*};
+}
+
+indices! {
+    [] (), |()| [];
+    [] Cell, |cell| cell.0;
+    [const N: usize] Vector<i32, N>, |vector| vector.entries();
+    [I: Into<Expr<i32>>] I, |index| [index.into()];
+    [I: Into<Expr<i32>>, const N: usize] [I; N], |array| array.map(Into::into);
+    [I: Into<Expr<i32>>, J: Into<Expr<i32>>] (I, J), |(i, j)| [i.into(), j.into()];
+    [I: Into<Expr<i32>>, J: Into<Expr<i32>>, K: Into<Expr<i32>>] (I, J, K),
+        |(i, j, k)| [i.into(), j.into(), k.into()];
+}
+
+impl<E: Element> Field<E> {
+    pub(crate) fn placed(field: FieldRef) -> Self {
+        Self { target: Target::Placed(field), element: PhantomData }
+    }
+
+    pub(super) fn argument(kernel: RegionId, number: usize) -> Self {
+        Self { target: Target::Argument { kernel, number, first: 0 }, element: PhantomData }
+    }
+
+    /// The field of one scalar of each element, in row-major order. It shares this one's storage.
+    pub fn component(self, number: usize) -> Field<E::Scalar> {
+        let mut target = if number < scalar_count::<E>() { self.target } else { Target::Missing };
+        if let Target::Placed(FieldRef { first, .. }) | Target::Argument { first, .. } = &mut target
+        {
+            *first += number;
+        }
+        Field { target, element: PhantomData }
+    }
+
+    /// The coordinates along `axis`; `0..1` along an axis that the field does not have.
+    #[track_caller]
+    pub fn range(self, axis: usize) -> Range<Expr<i32>> {
+        let edges = try_recorder(|recorder| {
+            let slot = self.component_in(recorder, 0).slot;
+            [false, true].map(|upper| recorder.emit(Op::Edge { slot, axis, upper }, &[], Type::I32))
+        });
+        let [start, end] = edges.unwrap_or([OUTSIDE_KERNEL; 2]).map(Expr::new);
+        start..end
+    }
+
+    /// The element at `indices`.
+    #[track_caller]
+    pub fn at(self, indices: impl Indices) -> E::Value {
+        let indices = indices.indices();
+        let element = try_recorder(|recorder| {
+            let indices = index_values(recorder, &indices);
+            assemble(|k, ty| {
+                let component = self.component_in(recorder, k);
+                recorder.emit(Op::Load(component), &indices, ty)
+            })
+        });
+        element.unwrap_or_else(|| assemble(|_, _| OUTSIDE_KERNEL))
+    }
+
+    /// Replaces the element at `indices`.
+    #[track_caller]
+    pub fn set(self, indices: impl Indices, value: impl IntoValue<E>) {
+        self.write(indices, value, Op::Store);
+    }
+
+    #[track_caller]
+    fn write(self, indices: impl Indices, value: impl IntoValue<E>, op: impl Fn(Component) -> Op) {
+        let (indices, scalars) = (indices.indices(), terms(value.into_value()));
+        recorder(|recorder| {
+            recorder.permit_effect();
+            let indices = index_values(recorder, &indices);
+            for (k, value) in recorder.values(&scalars).into_iter().enumerate() {
+                let component = self.component_in(recorder, k);
+                recorder.builder.write(op(component), &indices, value);
+            }
+        });
+    }
+
+    fn component_in(self, recorder: &mut Recorder, k: usize) -> Component {
+        let (source, index) = match self.target {
+            Target::Placed(field) => (SlotSource::Captured(field), k),
+            Target::Argument { kernel, number, first } => {
+                if !recorder.is_open(kernel) {
+                    recorder.refuse("a field argument of another kernel is used in this one");
+                }
+                (SlotSource::Argument(number), first + k)
+            }
+            Target::Missing => {
+                recorder.refuse(MISSING_COMPONENT);
+                (SlotSource::Argument(0), 0)
+            }
+        };
+        Component { slot: recorder.slot(source), index }
+    }
+}
+
+const MISSING_COMPONENT: &str = "`component` was given a number past the end of the element";
+
+fn index_values(recorder: &mut Recorder, indices: &[Expr<i32>]) -> Values {
+    indices.iter().map(|index| recorder.value(index.term)).collect()
+}
+
+impl<E: Element<Scalar: Number>> Field<E> {
+    /// Adds to the element at `indices`. Any number of iterations may add to the same one.
+    #[track_caller]
+    pub fn add(self, indices: impl Indices, amount: impl IntoValue<E>) {
+        self.write(indices, amount, |component| Op::Accumulate(component, Reduction::Add));
+    }
+
+    /// Lowers the element to `value`, if that is less. Any number of iterations may do so.
+    #[track_caller]
+    pub fn atomic_min(self, indices: impl Indices, value: impl IntoValue<E>) {
+        self.write(indices, value, |component| Op::Accumulate(component, Reduction::Min));
+    }
+
+    /// Raises the element to `value`, if that is greater. Any number of iterations may do so.
+    #[track_caller]
+    pub fn atomic_max(self, indices: impl Indices, value: impl IntoValue<E>) {
+        self.write(indices, value, |component| Op::Accumulate(component, Reduction::Max));
+    }
+}
+
+impl<T: Number> Field<T> {
+    /// Adds to the element and gives what it held before: the way to hand out slots from a
+    /// counter. On the CPU, iterations take their turns in row-major order.
+    #[track_caller]
+    pub fn fetch_add(self, indices: impl Indices, amount: impl Into<Expr<T>>) -> Expr<T> {
+        let (indices, amount) = (indices.indices(), amount.into().term);
+        Expr::new(recorder(|recorder| {
+            recorder.permit_effect();
+            let mut operands = index_values(recorder, &indices);
+            operands.push(recorder.value(amount));
+            let component = self.component_in(recorder, 0);
+            recorder.emit(Op::FetchAdd(component), &operands, T::TYPE)
+        }))
+    }
+}
+
+/// A field of any element, for lists such as the parameters of a recording: `&[&x, &mass]`.
+pub trait AnyField {
+    /// The field, as it was used at `at`.
+    #[doc(hidden)]
+    fn untyped(&self, at: Source) -> Result<FieldRef>;
+
+    /// The type and the shape of an element.
+    #[doc(hidden)]
+    fn element(&self) -> (Type, &'static [usize]);
+}
+
+impl<E: Element> AnyField for Field<E> {
+    fn untyped(&self, at: Source) -> Result<FieldRef> {
+        match self.target {
+            Target::Placed(field) => Ok(field),
+            Target::Argument { .. } => Err(Error::ForeignField { at }),
+            Target::Missing => Err(Error::InvalidArgument(format!("{at}: {MISSING_COMPONENT}"))),
+        }
+    }
+
+    fn element(&self) -> (Type, &'static [usize]) {
+        (E::Scalar::TYPE, E::SHAPE)
+    }
+}

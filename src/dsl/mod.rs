@@ -1,0 +1,33 @@
+//! The builder API: Rust code that runs once and records a kernel.
+
+mod aggregate;
+mod control;
+mod derivative;
+mod expr;
+mod field;
+mod local;
+mod matrix;
+mod operators;
+mod random;
+mod recorder;
+mod report;
+mod scalar;
+mod signature;
+mod vector;
+
+pub use aggregate::{Aggregate, Element, IntoValue, select};
+pub use control::{
+    Cell, Domain, Span, break_loop, continue_loop, if_else, parallel, parallel_over, repeat,
+    repeat_while, when,
+};
+pub use derivative::{custom_rule, gradient, refuse_derivative_unless, stop_gradient};
+pub use expr::Expr;
+pub use field::{AnyField, Field, Indices};
+pub use local::{LocalArray, Var, local_array, var};
+pub use matrix::{Mat2, Mat3, Matrix};
+pub use random::{random, random_normal};
+pub use recorder::{Draft, KEY_ARGUMENTS, SlotSource, record, refuse_host_call};
+pub use report::{assert, print};
+pub use scalar::{Integer, Number, Real, Scalar};
+pub use signature::{Argument, Given, KernelBody, Supplied};
+pub use vector::{Vec2, Vec3, Vector, vector};

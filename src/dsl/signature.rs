@@ -1,0 +1,178 @@
+//! The parameters of a kernel's closure, and the arguments that a launch gives for them.
+
+use smallvec::SmallVec;
+
+use super::{
+    Aggregate, AnyField, Element, Expr, Field, IntoValue, Matrix, Scalar, Vector,
+    aggregate::{assemble, scalar_count},
+    recorder::{Term, recorder},
+};
+use crate::{
+    error::{Error, Result},
+    fields::FieldRef,
+    ir::{Op, Source},
+};
+
+/// What a kernel's closure can take: an `Expr`, a `Vector`, a `Matrix` or a `Field`.
+pub trait Parameter {
+    fn declare() -> Self;
+}
+
+impl<E: Element> Parameter for Field<E> {
+    fn declare() -> Self {
+        recorder(|recorder| {
+            recorder.field_arguments += 1;
+            Field::argument(recorder.region(), recorder.field_arguments - 1)
+        })
+    }
+}
+
+impl<E: Element, const N: usize> Parameter for [Field<E>; N] {
+    fn declare() -> Self {
+        std::array::from_fn(|_| Field::declare())
+    }
+}
+
+/// A closure that can be recorded as a kernel. It takes up to eight parameters, each an [`Expr`],
+/// a [`Vector`], a [`Matrix`], a [`Field`] or an array of fields, with its type written out.
+pub trait KernelBody<Marker> {
+    /// `()`, the one parameter, or a tuple of them.
+    type Parameters;
+
+    #[doc(hidden)]
+    fn record(self);
+}
+
+/// A field that is given at launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Given {
+    Field(FieldRef),
+    /// A field of rank zero in place of the scalar argument with this number.
+    Scalar(usize, FieldRef),
+}
+
+/// The arguments of one launch.
+pub struct Supplied {
+    pub scalars: SmallVec<[u64; 4]>,
+    pub fields: SmallVec<[Given; 4]>,
+    pub at: Source,
+}
+
+impl Supplied {
+    pub fn value(&mut self, value: impl Aggregate) -> Result<()> {
+        let mut fault = None;
+        value.visit(&mut |term| match term {
+            Term::Const(constant) => self.scalars.push(constant.bits),
+            Term::Invalid(reason) => fault = Some(reason),
+            Term::Value { .. } => fault = Some("a value of a kernel is used outside it"),
+        });
+        fault.map_or(Ok(()), |reason| Err(Error::InvalidArgument(format!("{}: {reason}", self.at))))
+    }
+
+    fn value_in<E: Element>(&mut self, field: Field<E>) -> Result<()> {
+        for k in 0..scalar_count::<E>() {
+            let component = field.component(k).untyped(self.at)?;
+            self.fields.push(Given::Scalar(self.scalars.len(), component));
+            self.scalars.push(0);
+        }
+        Ok(())
+    }
+}
+
+/// What a launch can give for the parameters `P`: a number for an `Expr`, an array for a `Vector`
+/// or a `Matrix`, a field for a `Field`, and a tuple for several.
+///
+/// A field of rank zero can stand in for a number or an array, which makes the argument something
+/// to differentiate with respect to.
+pub trait Argument<P> {
+    #[doc(hidden)]
+    fn supply(self, supplied: &mut Supplied) -> Result<()>;
+}
+
+impl<E: Element> Argument<Field<E>> for Field<E> {
+    fn supply(self, supplied: &mut Supplied) -> Result<()> {
+        supplied.fields.push(Given::Field(self.untyped(supplied.at)?));
+        Ok(())
+    }
+}
+
+impl<E: Element, const N: usize> Argument<Self> for [Field<E>; N] {
+    fn supply(self, supplied: &mut Supplied) -> Result<()> {
+        self.into_iter().try_for_each(|field| Argument::<Field<E>>::supply(field, supplied))
+    }
+}
+
+macro_rules! value_parameters {
+    ($([$($size:ident)*] $value:ty, $element:ty, $bound:path;)*) => {$(
+        impl<T: Scalar, $(const $size: usize),*> Parameter for $value {
+            fn declare() -> Self {
+                recorder(|recorder| {
+                    assemble(|_, ty| {
+                        recorder.scalar_arguments += 1;
+                        recorder.emit(Op::Argument(recorder.scalar_arguments - 1), &[], ty)
+                    })
+                })
+            }
+        }
+
+        impl<T: Scalar, X: $bound, $(const $size: usize),*> Argument<$value> for X {
+            fn supply(self, supplied: &mut Supplied) -> Result<()> {
+                supplied.value(IntoValue::<$element>::into_value(self))
+            }
+        }
+
+        impl<T: Scalar, $(const $size: usize),*> Argument<$value> for Field<$element> {
+            fn supply(self, supplied: &mut Supplied) -> Result<()> {
+                supplied.value_in(self)
+            }
+        }
+    )*};
+}
+
+value_parameters! {
+    [] Expr<T>, T, Into<Expr<T>>;
+    [N] Vector<T, N>, Vector<T, N>, IntoValue<Vector<T, N>>;
+    [R C] Matrix<T, R, C>, Matrix<T, R, C>, IntoValue<Matrix<T, R, C>>;
+}
+
+impl<Body: Fn(P), P: Parameter> KernelBody<(P,)> for Body {
+    type Parameters = P;
+
+    fn record(self) {
+        self(P::declare());
+    }
+}
+
+macro_rules! signatures {
+    ($(($($parameter:ident $argument:ident $number:tt),*))*) => {$(
+        impl<Body: Fn($($parameter),*), $($parameter: Parameter),*> KernelBody<($($parameter,)*)>
+            for Body
+        {
+            type Parameters = ($($parameter,)*);
+
+            fn record(self) {
+                self($($parameter::declare()),*);
+            }
+        }
+
+        impl<$($parameter, $argument: Argument<$parameter>),*> Argument<($($parameter,)*)>
+            for ($($argument,)*)
+        {
+            fn supply(self, _supplied: &mut Supplied) -> Result<()> {
+                $(self.$number.supply(_supplied)?;)*
+                Ok(())
+            }
+        }
+    )*};
+}
+
+signatures! {
+    ()
+    (A S 0, B T 1)
+    (A S 0, B T 1, C U 2)
+    (A S 0, B T 1, C U 2, D V 3)
+    (A S 0, B T 1, C U 2, D V 3, E W 4)
+    (A S 0, B T 1, C U 2, D V 3, E W 4, F X 5)
+    (A S 0, B T 1, C U 2, D V 3, E W 4, F X 5, G Y 6)
+    (A S 0, B T 1, C U 2, D V 3, E W 4, F X 5, G Y 6, H Z 7)
+}

@@ -1,0 +1,106 @@
+//! Everything that can go wrong, each with its cause and, where there is one, the way out.
+
+use std::ops::Range;
+
+use crate::ir::Source;
+
+/// The result of every call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The runtime stays usable after any of these.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what the variant and its fields mean")]
+pub enum Error {
+    #[error("kernel `{kernel}` at {at}: {reason}")]
+    InvalidKernel { kernel: String, at: Source, reason: String },
+
+    #[error("field `{field}`: {reason}")]
+    InvalidField { field: String, reason: String },
+
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    #[error("field `{field}` has the shape {expected:?}, but the array has {found:?}")]
+    ShapeMismatch { field: String, expected: Vec<usize>, found: Vec<usize> },
+
+    #[error(
+        "the field used at {at} does not belong to this runtime; \
+         make it here, and carry its contents over with `read` and `write`"
+    )]
+    ForeignField { at: Source },
+
+    #[error("field `{field}`, used at {at}, has been freed")]
+    FreedField { field: String, at: Source },
+
+    #[error(
+        "kernel `{kernel}` at {at}: index {index} is outside {range:?}, \
+         the range of axis {axis} of field `{field}`"
+    )]
+    OutOfBounds {
+        kernel: String,
+        field: String,
+        at: Source,
+        axis: usize,
+        index: i32,
+        range: Range<i32>,
+    },
+
+    #[error("kernel `{kernel}` at {at}: an integer is divided by zero")]
+    DivisionByZero { kernel: String, at: Source },
+
+    #[error("kernel `{kernel}` at {at}: {message}")]
+    AssertionFailed { kernel: String, at: Source, message: String },
+
+    #[error(
+        "kernel `{kernel}`: iterations of one parallel loop race for element {element:?} of field \
+         `{field}`, {conflict}; {way_out}"
+    )]
+    Race {
+        kernel: String,
+        field: String,
+        element: Vec<i32>,
+        /// The lines of the two accesses.
+        at: [Source; 2],
+        conflict: String,
+        way_out: &'static str,
+    },
+
+    #[error("kernel `{kernel}` at {at} cannot be differentiated: {reason}")]
+    NotDifferentiable { kernel: String, at: Source, reason: String },
+
+    #[error("the derivative of field `{field}` is not finite{}", describe_origin(.origin))]
+    NotFinite {
+        field: String,
+        /// The kernel and the line that first gave an infinity or a NaN, if one did.
+        origin: Option<(String, Source)>,
+    },
+
+    #[error(
+        "field `{field}` depends on the parameters, so reading it at {at}, inside a recording, \
+         would cut its derivative; compute with it in a kernel, or read it inside `detached` if the \
+         value only steers the rollout"
+    )]
+    ReadCutsDerivative { field: String, at: Source },
+
+    #[error("a memory budget of {budget} bytes is too small: this rollout needs {minimum}")]
+    BudgetTooSmall { budget: usize, minimum: usize },
+
+    #[error("the device has no room for {bytes} more bytes")]
+    OutOfMemory { bytes: usize },
+
+    #[error("device `{device}` is not available: {reason}")]
+    DeviceUnavailable { device: String, reason: String },
+
+    #[error("the device failed: {0}")]
+    DeviceFailed(String),
+}
+
+fn describe_origin(origin: &Option<(String, Source)>) -> String {
+    origin.as_ref().map_or_else(String::new, |(kernel, at)| {
+        format!(
+            ": it first becomes so in kernel `{kernel}` at {at}; keep that operation away from \
+             its singular point, or check that the simulation is stable"
+        )
+    })
+}

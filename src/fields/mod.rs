@@ -1,0 +1,145 @@
+//! The storages of a runtime: their layouts, their fields' names and the trees that own them.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
+use crate::{
+    error::{Error, Result},
+    ir::{Layout, MAX_COMPONENTS, MAX_RANK, Source},
+};
+
+/// Coordinates stay within this distance of zero, so that sums of two of them cannot overflow.
+const MAX_COORDINATE: usize = 1 << 30;
+/// No device holds more, and below it sizes can be added without a thought of overflow.
+const MAX_BYTES: usize = 1 << 44;
+
+/// The cells of one SNode. Numbers are never reused, so a stale one is always detected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StorageId(u32);
+
+/// A storage's own values, or those of one of its adjoint and dual SNodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StorageKey {
+    pub storage: StorageId,
+    pub adjoint: bool,
+    pub dual: bool,
+}
+
+impl StorageId {
+    pub fn primal(self) -> StorageKey {
+        StorageKey { storage: self, adjoint: false, dual: false }
+    }
+}
+
+/// An untyped field: the components of a storage's cells from `first` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FieldRef {
+    runtime: u32,
+    pub storage: StorageId,
+    pub first: usize,
+}
+
+#[derive(Clone)]
+struct Storage {
+    /// `None` once freed, and for the storages that only tasks know of.
+    layout: Option<Arc<Layout>>,
+    /// The first storage of the same tree.
+    tree: StorageId,
+    /// The first component and the name of each field.
+    fields: Vec<(usize, String)>,
+}
+
+pub struct Registry {
+    runtime: u32,
+    storages: Vec<Storage>,
+}
+
+impl Registry {
+    pub fn new() -> Self {
+        static RUNTIMES: AtomicU32 = AtomicU32::new(0);
+        Self { runtime: RUNTIMES.fetch_add(1, Ordering::Relaxed), storages: Vec::new() }
+    }
+
+    /// A storage without a layout yet, in `tree` or else in a tree of its own.
+    pub fn reserve(&mut self, tree: Option<StorageId>) -> StorageId {
+        let id = StorageId(self.storages.len() as u32);
+        self.storages.push(Storage { layout: None, tree: tree.unwrap_or(id), fields: Vec::new() });
+        id
+    }
+
+    pub fn add_field(&mut self, storage: StorageId, first: usize, name: &str) -> FieldRef {
+        self.storages[storage.0 as usize].fields.push((first, name.into()));
+        FieldRef { runtime: self.runtime, storage, first }
+    }
+
+    /// Gives a reserved storage its layout, which makes its fields usable.
+    pub fn define(&mut self, storage: StorageId, layout: Arc<Layout>) -> Result<()> {
+        if let Some(reason) = exceeded_limit(&layout) {
+            return Err(Error::InvalidField { field: self.name(storage, 0), reason });
+        }
+        self.storages[storage.0 as usize].layout = Some(layout);
+        Ok(())
+    }
+
+    /// A new storage with the layout, the names and the tree of `original`.
+    pub fn mirror(&mut self, original: StorageId) -> StorageId {
+        self.storages.push(self.storages[original.0 as usize].clone());
+        StorageId(self.storages.len() as u32 - 1)
+    }
+
+    /// The number of storages ever made.
+    pub fn count(&self) -> usize {
+        self.storages.len()
+    }
+
+    /// Those of the first `count` storages that hold fields.
+    pub fn live_before(&self, count: usize) -> Vec<StorageId> {
+        let live =
+            (0..).zip(&self.storages[..count]).filter(|(_, storage)| storage.layout.is_some());
+        live.map(|(id, _)| StorageId(id)).collect()
+    }
+
+    /// Frees the tree of `storage`, and gives all the storages that it had.
+    pub fn free_tree(&mut self, storage: StorageId) -> Vec<StorageId> {
+        let tree = self.storages[storage.0 as usize].tree;
+        let members = (tree.0..).zip(&mut self.storages[tree.0 as usize..]);
+        let members = members.filter(|(_, member)| member.tree == tree);
+        members.filter_map(|(id, member)| member.layout.take().map(|_| StorageId(id))).collect()
+    }
+
+    /// The layout of a field, used at `at`, that belongs to this runtime and has not been freed.
+    pub fn layout(&self, field: FieldRef, at: Source) -> Result<&Arc<Layout>> {
+        if field.runtime != self.runtime {
+            return Err(Error::ForeignField { at });
+        }
+        let layout = self.storages[field.storage.0 as usize].layout.as_ref();
+        layout.ok_or_else(|| Error::FreedField { field: self.name(field.storage, field.first), at })
+    }
+
+    /// The name of the field that holds a component.
+    pub fn name(&self, storage: StorageId, component: usize) -> String {
+        let fields = &self.storages[storage.0 as usize].fields;
+        let holder = fields.iter().rfind(|(first, _)| *first <= component);
+        holder.map_or("(internal)", |(_, name)| name).into()
+    }
+}
+
+fn exceeded_limit(layout: &Layout) -> Option<String> {
+    let too_far = |start: i32, len: usize| {
+        start.unsigned_abs() as usize >= MAX_COORDINATE || len >= MAX_COORDINATE
+    };
+    if layout.axes().len() > MAX_RANK {
+        Some(format!("it has {} axes, and the most is {MAX_RANK}", layout.axes().len()))
+    } else if layout.types().len() > MAX_COMPONENTS {
+        let scalars = layout.types().len();
+        Some(format!("a cell holds {scalars} scalars, and the most is {MAX_COMPONENTS}"))
+    } else if layout.axes().iter().any(|axis| too_far(axis.start, axis.len)) {
+        Some(format!("the length and the offset of each axis must be below {MAX_COORDINATE}"))
+    } else if layout.bytes() > MAX_BYTES {
+        Some("it would take more than 16 TiB".into())
+    } else {
+        None
+    }
+}
