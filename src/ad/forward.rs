@@ -1,0 +1,151 @@
+//! Forward mode: computes a tangent beside each active value, and keeps those of memory in dual
+//! slots.
+
+use rustc_hash::FxHashMap;
+
+use super::{Products, Refusal, activity::Activity, rules::partial};
+use crate::{
+    ir::{
+        Binary, Block, Builder, Component, ComponentSet, Op, Scratch, Stmt, Task, Type, Value,
+        ValueMap, Values,
+    },
+    opt::clean_up,
+};
+
+/// The task, extended to carry the tangents of the `active` components along.
+pub fn with_tangents(
+    task: &Task,
+    active: &[ComponentSet],
+    products: Products,
+) -> Result<Task, Refusal> {
+    let activity = Activity::of_task(task, active)?;
+    let mut extended = Task { body: Block::default(), ..task.clone() };
+    let duals: Vec<_> =
+        (0..task.slots.len()).map(|slot| extended.add_mirror(slot, |b| b.dual = true)).collect();
+    let mut builder = Builder::new(task.types.clone());
+    Forward::new(&mut builder, &activity, &duals, products).statements(&task.body);
+    builder.finish(&mut extended, task.body.params.clone());
+    clean_up(&mut extended);
+    Ok(extended)
+}
+
+pub(super) struct Forward<'a> {
+    builder: &'a mut Builder,
+    activity: &'a Activity,
+    duals: &'a [usize],
+    products: Products,
+    pub tangents: FxHashMap<Value, Value>,
+    dual_arrays: FxHashMap<u32, u32>,
+}
+
+impl<'a> Forward<'a> {
+    pub fn new(
+        builder: &'a mut Builder,
+        activity: &'a Activity,
+        duals: &'a [usize],
+        products: Products,
+    ) -> Self {
+        let (tangents, dual_arrays) = Default::default();
+        Self { builder, activity, duals, products, tangents, dual_arrays }
+    }
+
+    pub fn tangent(&mut self, value: Value) -> Value {
+        self.tangents.get(&value).copied().unwrap_or_else(|| self.builder.number(0.0, value))
+    }
+
+    /// Appends the block's statements, with their own values, and those that give the tangents.
+    pub fn statements(&mut self, block: &Block) {
+        for stmt in &block.stmts {
+            self.builder.source = stmt.source;
+            if matches!(stmt.op, Op::If | Op::Loop) {
+                self.control_flow(stmt);
+                continue;
+            }
+            self.builder.push(stmt.clone());
+            let gives_active = stmt.results.iter().any(|&result| self.activity.value(result));
+            match stmt.op {
+                Op::Custom if gives_active => self.custom(stmt),
+                _ if gives_active && stmt.op.is_arithmetic() => self.arithmetic(stmt),
+                _ => self.memory(stmt),
+            }
+        }
+    }
+
+    fn arithmetic(&mut self, stmt: &Stmt) {
+        let (result, mut sum) = (stmt.result(), None);
+        for (k, operand) in stmt.operands.iter().enumerate() {
+            let Some(&tangent) = self.tangents.get(operand) else { continue };
+            let (ty, builder) = (self.builder.ty(result), &mut *self.builder);
+            let partial = partial(builder, &stmt.op, &stmt.operands, result, k);
+            if let Some(term) = partial.apply(builder, tangent, ty, self.products) {
+                sum = Some(sum.map_or(term, |sum| builder.binary(Binary::Add, sum, term)));
+            }
+        }
+        self.tangents.extend(sum.map(|sum| (result, sum)));
+    }
+
+    fn custom(&mut self, stmt: &Stmt) {
+        let inputs = &stmt.operands[stmt.results.len()..];
+        let tangents: Values = inputs.iter().map(|&input| self.tangent(input)).collect();
+        let (rule, mut map) = (&stmt.blocks[0], ValueMap::default());
+        map.bind(&rule.params, &tangents);
+        let tangents = self.builder.inline(rule, &mut map, |_| true);
+        self.tangents.extend(stmt.results.iter().copied().zip(tangents));
+    }
+
+    /// Does to the tangents in memory what the statement did to the values.
+    fn memory(&mut self, stmt: &Stmt) {
+        let mut op = stmt.op.clone();
+        if let Op::Stash(array) | Op::Recall(array) = &mut op
+            && self.activity.array(array.id)
+        {
+            let fresh = || self.builder.fresh(Type::I32).0;
+            *array =
+                Scratch { id: *self.dual_arrays.entry(array.id).or_insert_with(fresh), ..*array };
+        } else if let Some(component) = op.component_mut().filter(|c| self.activity.component(**c))
+        {
+            *component = Component { slot: self.duals[component.slot], ..*component };
+        } else {
+            return;
+        }
+        if let [result] = stmt.results[..] {
+            let tangent = self.builder.emit(op, &stmt.operands, self.builder.ty(result));
+            self.tangents.insert(result, tangent);
+        } else if self.tangents.contains_key(&stmt.value()) || !matches!(op, Op::Accumulate(..)) {
+            let tangent = self.tangent(stmt.value());
+            self.builder.write(op, stmt.indices(), tangent);
+        }
+    }
+
+    fn control_flow(&mut self, stmt: &Stmt) {
+        let active: Vec<_> =
+            (0..stmt.results.len()).filter(|&k| self.activity.value(stmt.results[k])).collect();
+        // A loop's operands, parameters and yields each have one value ahead of the carried ones.
+        let (is_loop, mut operands) = (stmt.op == Op::Loop, stmt.operands.clone());
+        let carried = |values: &[Value]| -> Values {
+            active.iter().map(|k| values[k + usize::from(is_loop)]).collect()
+        };
+        let mut blocks = Vec::new();
+        for block in &stmt.blocks {
+            let (mut params, mut yields) = (block.params.clone(), block.yields.clone());
+            if is_loop {
+                operands.extend(carried(&stmt.operands).into_iter().map(|v| self.tangent(v)));
+                params.extend(self.declare(&carried(&block.params)));
+            }
+            self.builder.open();
+            self.statements(block);
+            yields.extend(carried(&block.yields).into_iter().map(|v| self.tangent(v)));
+            blocks.push(self.builder.close(params, yields));
+        }
+        let mut results = stmt.results.clone();
+        results.extend(self.declare(&active.iter().map(|&k| stmt.results[k]).collect::<Values>()));
+        self.builder.source = stmt.source;
+        self.builder.nest(stmt.op.clone(), &operands, blocks, results);
+    }
+
+    fn declare(&mut self, values: &[Value]) -> Values {
+        let tangents = self.builder.fresh_like(values);
+        self.tangents.extend(values.iter().copied().zip(tangents.iter().copied()));
+        tangents
+    }
+}

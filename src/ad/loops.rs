@@ -1,0 +1,126 @@
+//! The adjoint of a loop of any length, in a fixed amount of memory.
+//!
+//! Going backwards, each pass needs the values that were carried into it. They are checkpointed by
+//! the hexadecimal digits of the counter: the state before pass `m` is kept at the level of `m`'s
+//! lowest nonzero digit, in the place of that digit. Stepping back across a multiple of `16^l`
+//! replays `16^l` passes, so `n` passes cost `n log₁₆ n` in all. Where the adjoint needs no carried
+//! value, as for a sum, all of this is dead code and goes.
+
+use super::{
+    Refusal,
+    reverse::{Reverse, is_recomputed},
+};
+use crate::ir::{Binary, Block, Builder, Op, Scratch, Stmt, Type, Unary, Value, Values};
+
+const DIGIT_BITS: i32 = 4;
+const DIGITS: i32 = 1 << DIGIT_BITS;
+const PLACES: u32 = (DIGITS * 32 / DIGIT_BITS) as u32;
+
+impl Reverse<'_> {
+    pub(super) fn repeat(&mut self, stmt: &Stmt, seeds: &[Option<Value>]) -> Result<(), Refusal> {
+        let (body, initial) = (&stmt.blocks[0], self.primal.all(&stmt.operands[1..]));
+        let passes = self.count_passes(stmt);
+        let arrays: Vec<_> = (initial.iter())
+            .map(|_| Scratch { id: self.builder.fresh(Type::I32).0, len: PLACES })
+            .collect();
+        let first = self.builder.int(0);
+        stash(self.builder, &arrays, first, &initial);
+
+        // The reversed loop carries the adjoints of what the loop carries, then of what it captures.
+        let active = |k: &usize| self.activity.value(stmt.results[*k]);
+        let positions: Vec<_> = (0..initial.len()).filter(active).collect();
+        let pick = |values: &[Value]| positions.iter().map(|k| values[k + 1]).collect::<Values>();
+        let captures = self.captures(stmt);
+        let mut adjoints: Values = (positions.iter())
+            .map(|&k| seeds[k].unwrap_or_else(|| self.builder.number(0.0, stmt.results[k])))
+            .collect();
+        adjoints.extend(self.take(&captures));
+
+        let params = self.builder.open_loop(&adjoints);
+        let (of_carried, of_captures) = params[1..].split_at(positions.len());
+        let done = self.builder.binary(Binary::Sub, passes, params[0]);
+        let pass = self.builder.binary_with(Binary::Sub, done, 1);
+        let start = latest_checkpoint(self.builder, done, params[0]);
+        let carried = self.replay(body, &arrays, start, pass);
+        self.primal.bind(&body.params, &[&[pass], &carried[..]].concat());
+
+        let mut body_seeds = vec![None; body.yields.len()];
+        positions.iter().zip(of_carried).for_each(|(k, &seed)| body_seeds[k + 1] = Some(seed));
+        self.put(&captures, of_captures);
+        self.block(body, &body_seeds)?;
+        let next = self.take(&[&pick(&body.params)[..], &captures].concat());
+        let results = self.builder.close_loop(passes, &adjoints, params, &next);
+
+        let (of_initial, of_captures) = results.split_at(positions.len());
+        self.put(&captures, of_captures);
+        self.add_all(
+            &pick(&stmt.operands),
+            &of_initial.iter().copied().map(Some).collect::<Vec<_>>(),
+        );
+        Ok(())
+    }
+
+    /// How often the body ran. A loop that can leave early is run again to find out.
+    fn count_passes(&mut self, stmt: &Stmt) -> Value {
+        let (body, mut operands) = (&stmt.blocks[0], self.primal.all(&stmt.operands));
+        if self.truths.contains(&body.yields[0]) {
+            return self.builder.binary_with(Binary::Max, operands[0], 0);
+        }
+        operands.push(self.builder.int(0));
+        let params = self.builder.open_loop(&operands[1..]);
+        self.primal.bind(&body.params, &params);
+        let mut yields = self.builder.inline(body, &mut self.primal, is_recomputed);
+        yields.push(self.builder.binary_with(Binary::Add, params[0], 1));
+        let (counting, results) =
+            (self.builder.close(params, yields), self.builder.fresh_like(&operands[1..]));
+        self.builder.nest(Op::Loop, &operands, vec![counting], results)[stmt.results.len()]
+    }
+
+    /// The values carried into `pass`, from the checkpoint at `start`. Leaves new checkpoints.
+    fn replay(&mut self, body: &Block, arrays: &[Scratch], start: Value, pass: Value) -> Values {
+        let place = place_of(self.builder, start);
+        let recalled: Values = (arrays.iter().zip(&body.params[1..]))
+            .map(|(&array, &like)| {
+                self.builder.emit(Op::Recall(array), &[place], self.builder.ty(like))
+            })
+            .collect();
+        let distance = self.builder.binary(Binary::Sub, pass, start);
+        let params = self.builder.open_loop(&recalled);
+        let counter = self.builder.binary(Binary::Add, start, params[0]);
+        self.primal.bind(&body.params, &[&[counter], &params[1..]].concat());
+        let next = self.builder.inline(body, &mut self.primal, |stmt| !stmt.op.has_effect());
+        let following = self.builder.binary_with(Binary::Add, counter, 1);
+        let place = place_of(self.builder, following);
+        stash(self.builder, arrays, place, &next[1..]);
+        self.builder.close_loop(distance, &recalled, params, &next[1..])
+    }
+}
+
+fn stash(builder: &mut Builder, arrays: &[Scratch], place: Value, values: &[Value]) {
+    for (&array, &value) in arrays.iter().zip(values) {
+        builder.effect(Op::Stash(array), &[place, value]);
+    }
+}
+
+/// The bits below the lowest nonzero digit of `pass`; none for zero.
+fn shift_of(builder: &mut Builder, pass: Value) -> Value {
+    let zeros = builder.unary(Unary::TrailingZeros, pass);
+    builder.binary_with(Binary::And, zeros, 32 - DIGIT_BITS)
+}
+
+fn place_of(builder: &mut Builder, pass: Value) -> Value {
+    let shift = shift_of(builder, pass);
+    let shifted = builder.binary(Binary::Shr, pass, shift);
+    let digit = builder.binary_with(Binary::And, shifted, DIGITS - 1);
+    let level = builder.binary_with(Binary::Mul, shift, DIGITS / DIGIT_BITS);
+    builder.binary(Binary::Add, level, digit)
+}
+
+/// The last pass before `done` whose state is kept, after `steps` steps backwards.
+fn latest_checkpoint(builder: &mut Builder, done: Value, steps: Value) -> Value {
+    let (zero, one, shift) = (builder.int(0), builder.int(1), shift_of(builder, done));
+    let stride = builder.binary(Binary::Shl, one, shift);
+    let kept = builder.binary(Binary::Sub, done, stride);
+    let is_first_step = builder.binary(Binary::Eq, steps, zero);
+    builder.select(is_first_step, zero, kept)
+}

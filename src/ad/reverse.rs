@@ -1,0 +1,244 @@
+//! Reverse mode: a block's adjoint recomputes its values, then walks its statements backwards.
+//!
+//! Loads must see memory as it was before the task; `log` sees to those that would not.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Products, Refusal, activity::Activity, rules::partial};
+use crate::{
+    ir::{
+        Binary, Block, Builder, Component, ComponentSet, Constant, Failure, Op, Reduction, Stmt,
+        Task, Value, ValueMap, Values, rewrite,
+    },
+    opt::optimise,
+};
+
+/// The task that takes the adjoints of the `active` components from after `task` to before it.
+pub fn adjoint_of(
+    task: &Task,
+    active: &[ComponentSet],
+    products: Products,
+) -> Result<Task, Refusal> {
+    let activity = Activity::of_task(task, active)?;
+    let mut adjoint = Task { body: Block::default(), ..task.clone() };
+    let slots: Vec<_> =
+        (0..task.slots.len()).map(|slot| adjoint.add_mirror(slot, |b| b.adjoint = true)).collect();
+    let mut builder = Builder::new(task.types.clone());
+    Reverse::new(&mut builder, &activity, &slots, products, &task.body).block(&task.body, &[])?;
+    builder.finish(&mut adjoint, task.body.params.clone());
+    rewrite(&mut adjoint, |builder, stmt| match stmt.op {
+        Op::Logged(_) => Values::from_slice(&[stmt.value()]),
+        _ => builder.push(stmt),
+    });
+    optimise(&mut adjoint);
+    Ok(adjoint)
+}
+
+/// Appends the pullback of `seeds` through a block without effects, at `arguments`, and gives the
+/// adjoints of its parameters. Only those in `inputs` are differentiated; `None` stands for zero.
+pub(super) fn pull_back(
+    builder: &mut Builder,
+    function: &Block,
+    (inputs, arguments): (&[Value], ValueMap),
+    seeds: &[Option<Value>],
+    products: Products,
+) -> Result<Vec<Option<Value>>, Refusal> {
+    let activity = Activity::of_function(builder.types(), function, inputs)?;
+    let mut reverse = Reverse::new(builder, &activity, &[], products, function);
+    reverse.primal = arguments;
+    reverse.block(function, seeds)?;
+    Ok(function.params.iter().map(|param| reverse.adjoints.get(param).copied()).collect())
+}
+
+/// Whether a statement is repeated when values are recomputed.
+pub(super) fn is_recomputed(stmt: &Stmt) -> bool {
+    match &stmt.op {
+        Op::Assert(failure) => matches!(**failure, Failure::Singular(_)),
+        op => !op.has_effect(),
+    }
+}
+
+/// Both maps are keyed by the values of the forward code.
+pub(super) struct Reverse<'a> {
+    pub builder: &'a mut Builder,
+    pub activity: &'a Activity,
+    pub primal: ValueMap,
+    pub adjoints: FxHashMap<Value, Value>,
+    /// The values that are the constant `true`.
+    pub truths: FxHashSet<Value>,
+    adjoint_slots: &'a [usize],
+    products: Products,
+}
+
+impl<'a> Reverse<'a> {
+    fn new(
+        builder: &'a mut Builder,
+        activity: &'a Activity,
+        adjoint_slots: &'a [usize],
+        products: Products,
+        code: &Block,
+    ) -> Self {
+        let truths = code.stmts.iter().filter(|stmt| stmt.op == Op::Const(Constant::bool(true)));
+        let (truths, (primal, adjoints)) = (truths.map(Stmt::result).collect(), Default::default());
+        Self { builder, activity, primal, adjoints, truths, adjoint_slots, products }
+    }
+
+    /// Appends the adjoint of a block, given the adjoints of its yields.
+    pub fn block(&mut self, block: &Block, seeds: &[Option<Value>]) -> Result<(), Refusal> {
+        self.builder.open();
+        self.builder.inline(block, &mut self.primal, is_recomputed);
+        let recomputed = self.builder.close(Values::new(), Values::new());
+
+        self.builder.open();
+        self.add_all(&block.yields, seeds);
+        for stmt in block.stmts.iter().rev() {
+            self.builder.source = stmt.source;
+            self.stmt(stmt)?;
+        }
+        let reversed = self.builder.close(Values::new(), Values::new());
+        interleave(self.builder, recomputed.stmts, reversed.stmts);
+        Ok(())
+    }
+
+    pub fn add_all(&mut self, values: &[Value], adjoints: &[Option<Value>]) {
+        for (&value, &adjoint) in values.iter().zip(adjoints) {
+            if let Some(adjoint) = adjoint.filter(|_| self.activity.value(value)) {
+                let earlier = self.adjoints.get(&value).copied();
+                let sum =
+                    earlier.map_or(adjoint, |sum| self.builder.binary(Binary::Add, sum, adjoint));
+                self.adjoints.insert(value, sum);
+            }
+        }
+    }
+
+    /// Removes the adjoints of `values` and gives them, with zeros for those that have none.
+    pub fn take(&mut self, values: &[Value]) -> Values {
+        let mut take =
+            |value| self.adjoints.remove(&value).unwrap_or_else(|| self.builder.number(0.0, value));
+        values.iter().map(|&value| take(value)).collect()
+    }
+
+    pub fn put(&mut self, values: &[Value], adjoints: &[Value]) {
+        self.adjoints.extend(values.iter().copied().zip(adjoints.iter().copied()));
+    }
+
+    /// The active values that the blocks of `stmt` use from outside.
+    pub fn captures(&self, stmt: &Stmt) -> Vec<Value> {
+        stmt.captures().into_iter().filter(|&value| self.activity.value(value)).collect()
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Result<(), Refusal> {
+        let seeds: Vec<_> =
+            stmt.results.iter().map(|result| self.adjoints.remove(result)).collect();
+        if seeds.iter().all(Option::is_none) && !self.activity.is_written_by(stmt) {
+            return Ok(());
+        }
+        match (&stmt.op, seeds.first()) {
+            (Op::If, _) => return self.branch(stmt, &seeds),
+            (Op::Loop, _) => return self.repeat(stmt, &seeds),
+            (Op::Custom, _) => return self.custom(stmt, &seeds),
+            (op, Some(&Some(seed))) if op.is_arithmetic() => self.arithmetic(stmt, seed),
+            (&(Op::Load(component) | Op::Logged(component)), Some(&Some(seed))) => {
+                let add = Op::Accumulate(self.adjoint_component(component), Reduction::Add);
+                self.builder.write(add, &self.primal.all(stmt.indices()), seed);
+            }
+            (&(Op::Store(component) | Op::Accumulate(component, Reduction::Add)), _) => {
+                let (component, indices) =
+                    (self.adjoint_component(component), self.primal.all(stmt.indices()));
+                let adjoint = self.builder.load(component, &indices, self.builder.ty(stmt.value()));
+                if matches!(stmt.op, Op::Store(_)) {
+                    let zero = self.builder.number(0.0, adjoint);
+                    self.builder.write(Op::Store(component), &indices, zero);
+                }
+                self.add_all(&[stmt.value()], &[Some(adjoint)]);
+            }
+            _ => {
+                return Err(Refusal {
+                    at: stmt.source,
+                    reason: "this operation has no reverse rule",
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn adjoint_component(&self, component: Component) -> Component {
+        Component { slot: self.adjoint_slots[component.slot], ..component }
+    }
+
+    fn arithmetic(&mut self, stmt: &Stmt, seed: Value) {
+        let (operands, result) = (self.primal.all(&stmt.operands), self.primal.get(stmt.result()));
+        for (k, &operand) in stmt.operands.iter().enumerate() {
+            if self.activity.value(operand) {
+                let (ty, builder) = (self.builder.ty(operand), &mut *self.builder);
+                let partial = partial(builder, &stmt.op, &operands, result, k);
+                let adjoint = partial.apply(builder, seed, ty, self.products);
+                self.add_all(&[operand], &[adjoint]);
+            }
+        }
+    }
+
+    fn branch(&mut self, stmt: &Stmt, seeds: &[Option<Value>]) -> Result<(), Refusal> {
+        let captures = self.captures(stmt);
+        let before = self.take(&captures);
+        let mut reverse_arm = |arm| {
+            self.builder.open();
+            self.put(&captures, &before);
+            self.block(arm, seeds)?;
+            let yields = self.take(&captures);
+            Ok(self.builder.close(Values::new(), yields))
+        };
+        let (then, otherwise) = (reverse_arm(&stmt.blocks[0])?, reverse_arm(&stmt.blocks[1])?);
+        let after = self.builder.branch(self.primal.get(stmt.operands[0]), then, otherwise);
+        self.put(&captures, &after);
+        Ok(())
+    }
+
+    /// The rule is linear in the tangents, so its pullback at any point is its transpose.
+    fn custom(&mut self, stmt: &Stmt, seeds: &[Option<Value>]) -> Result<(), Refusal> {
+        let (rule, inputs) = (&stmt.blocks[0], &stmt.operands[stmt.results.len()..]);
+        let mut arguments = ValueMap::default();
+        for seen in [&stmt.captures()[..], &stmt.results] {
+            arguments.bind(seen, &self.primal.all(seen));
+        }
+        let zeros: Values = inputs.iter().map(|&input| self.builder.number(0.0, input)).collect();
+        arguments.bind(&rule.params, &zeros);
+        let active: Values = (rule.params.iter().zip(inputs))
+            .filter_map(|(&param, &input)| self.activity.value(input).then_some(param))
+            .collect();
+        let adjoints = pull_back(self.builder, rule, (&active, arguments), seeds, self.products)?;
+        self.add_all(inputs, &adjoints);
+        Ok(())
+    }
+}
+
+/// Appends both lists, with each recomputed statement just ahead of its first use. Computed all at
+/// the start, the values would only be spilled.
+fn interleave(builder: &mut Builder, recomputed: Vec<Stmt>, reversed: Vec<Stmt>) {
+    let positions: FxHashMap<Value, usize> = (recomputed.iter().enumerate())
+        .flat_map(|(position, stmt)| stmt.results.iter().map(move |&result| (result, position)))
+        .collect();
+    let mut waiting: Vec<_> = recomputed.into_iter().map(Some).collect();
+    let inputs = |stmt: &Stmt| {
+        let captures = if stmt.blocks.is_empty() { Vec::new() } else { stmt.captures() };
+        stmt.operands.clone().into_iter().chain(captures)
+    };
+    for stmt in reversed {
+        let (mut wanted, mut due): (Vec<_>, Vec<_>) = (inputs(&stmt).collect(), Vec::new());
+        while let Some(value) = wanted.pop() {
+            if let Some(&position) = positions.get(&value)
+                && let Some(earlier) = waiting[position].take()
+            {
+                wanted.extend(inputs(&earlier));
+                due.push((position, earlier));
+            }
+        }
+        due.sort_unstable_by_key(|&(position, _)| position);
+        for stmt in due.into_iter().map(|(_, earlier)| earlier).chain([stmt]) {
+            builder.push(stmt);
+        }
+    }
+    for stmt in waiting.into_iter().flatten() {
+        builder.push(stmt);
+    }
+}

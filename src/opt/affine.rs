@@ -1,0 +1,156 @@
+//! Indices as linear forms, and what the difference of two of them can be.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::range::{Interval, Ranges};
+use crate::ir::{Binary, Block, Component, Op, Task, Type, Unary, Value};
+
+/// How often a value changes during a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Variance {
+    Never,
+    /// With the iteration of the parallel loop.
+    PerIteration,
+    /// With the passes of an inner loop too.
+    PerPass,
+}
+
+/// `constant + Σ coefficient * atom`, where an atom is any value that is not such a sum.
+#[derive(Clone, Debug, Default)]
+struct Form {
+    constant: i128,
+    terms: SmallVec<[(Value, i128); 2]>,
+}
+
+impl Form {
+    fn coefficient(&self, atom: Value) -> i128 {
+        self.terms.iter().find(|term| term.0 == atom).map_or(0, |term| term.1)
+    }
+
+    /// `self + factor * other`, unless a coefficient leaves the range of `i32`, and so wraps.
+    fn plus(mut self, factor: i128, other: &Self) -> Option<Self> {
+        self.constant += factor * other.constant;
+        for &(atom, coefficient) in &other.terms {
+            let sum = self.coefficient(atom) + factor * coefficient;
+            self.terms.retain(|term| term.0 != atom);
+            self.terms.extend((sum != 0).then_some((atom, sum)));
+        }
+        let fits = |number| Interval::ANY.contains(number);
+        (fits(self.constant) && self.terms.iter().all(|term| fits(term.1))).then_some(self)
+    }
+}
+
+/// One index minus another: `rest + Σ coefficient * (distance of the iterations along an axis)`.
+pub struct Difference {
+    pub distances: SmallVec<[(usize, i128); 2]>,
+    pub rest: Interval,
+    /// No choice of the terms makes up for the constant, as in `2i + 1` against `2j`.
+    pub indivisible: bool,
+}
+
+pub struct Forms {
+    forms: FxHashMap<Value, Form>,
+    variances: Vec<Variance>,
+    indices: Vec<Value>,
+    pub ranges: Ranges,
+}
+
+impl Forms {
+    pub fn of(task: &Task) -> Self {
+        let mut written = FxHashSet::default();
+        task.body.walk(&mut |stmt| written.extend(stmt.op.written()));
+        let mut forms = Self {
+            forms: FxHashMap::default(),
+            variances: vec![Variance::Never; task.types.len()],
+            indices: task.body.params.to_vec(),
+            ranges: Ranges::of(task),
+        };
+        forms.analyse(task, &task.body, Variance::PerIteration, &written);
+        forms
+    }
+
+    /// `most` is the variance of a value of this block about which nothing is known.
+    fn analyse(
+        &mut self,
+        task: &Task,
+        block: &Block,
+        most: Variance,
+        written: &FxHashSet<Component>,
+    ) {
+        block.params.iter().for_each(|param| self.variances[param.index()] = most);
+        for stmt in &block.stmts {
+            let repeatable = stmt.op.is_arithmetic()
+                || matches!(stmt.op, Op::Load(component) if !written.contains(&component));
+            let operands = stmt.operands.iter().map(|&operand| self.variance(operand));
+            let variance =
+                if repeatable { operands.max().unwrap_or(Variance::Never) } else { most };
+            stmt.results.iter().for_each(|result| self.variances[result.index()] = variance);
+            for nested in &stmt.blocks {
+                let most = if stmt.op == Op::Loop { Variance::PerPass } else { most };
+                self.analyse(task, nested, most, written);
+            }
+            if stmt.op.is_arithmetic()
+                && task.ty(stmt.result()) == Type::I32
+                && let Some(form) = self.combine(&stmt.op, &stmt.operands)
+            {
+                self.forms.insert(stmt.result(), form);
+            }
+        }
+    }
+
+    fn combine(&self, op: &Op, operands: &[Value]) -> Option<Form> {
+        let form = |k: usize| self.form(operands[k]);
+        match op {
+            Op::Const(constant) => {
+                Some(Form { constant: constant.to_i64().into(), ..Form::default() })
+            }
+            Op::Unary(Unary::Neg) => Form::default().plus(-1, &form(0)),
+            Op::Binary(Binary::Add) => form(0).plus(1, &form(1)),
+            Op::Binary(Binary::Sub) => form(0).plus(-1, &form(1)),
+            Op::Binary(Binary::Mul) if form(1).terms.is_empty() => {
+                Form::default().plus(form(1).constant, &form(0))
+            }
+            _ => None,
+        }
+    }
+
+    fn form(&self, value: Value) -> Form {
+        let atom = || Form { constant: 0, terms: SmallVec::from_slice(&[(value, 1)]) };
+        self.forms.get(&value).cloned().unwrap_or_else(atom)
+    }
+
+    pub fn variance(&self, value: Value) -> Variance {
+        self.variances[value.index()]
+    }
+
+    /// `a - b`, where the values that vary no more than `shared` are the same on both sides.
+    pub fn difference(&self, a: Value, b: Value, shared: Variance) -> Difference {
+        let (a, b) = (self.form(a), self.form(b));
+        let constant = a.constant - b.constant;
+        let (mut distances, mut rest, mut step) = (SmallVec::new(), Interval::point(constant), 0);
+        let only_in_b = b.terms.iter().filter(|term| a.coefficient(term.0) == 0);
+        for &(atom, _) in a.terms.iter().chain(only_in_b) {
+            let (in_a, in_b) = (a.coefficient(atom), b.coefficient(atom));
+            let axis = self.indices.iter().position(|&index| index == atom);
+            let free = match axis {
+                _ if self.variance(atom) <= shared => [in_a - in_b, 0],
+                Some(axis) if in_a == in_b => {
+                    distances.push((axis, in_a));
+                    step = gcd(step, in_a);
+                    continue;
+                }
+                _ => [in_a, -in_b],
+            };
+            for coefficient in free {
+                rest = rest + self.ranges.get(atom) * Interval::point(coefficient);
+                step = gcd(step, coefficient);
+            }
+        }
+        Difference { distances, rest, indivisible: step != 0 && constant % step != 0 }
+    }
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}

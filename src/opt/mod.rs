@@ -1,0 +1,57 @@
+//! Analyses of the IR, and the passes that keep a task's meaning.
+
+mod access;
+mod affine;
+mod dead_code;
+mod fold;
+mod footprint;
+mod promote;
+mod races;
+mod range;
+mod serialise;
+mod simplify;
+mod split;
+mod variables;
+
+pub use access::{Access, Accesses};
+pub use dead_code::remove_dead_code;
+pub use footprint::{Footprint, footprints, separate_outputs};
+pub use races::guard_races;
+pub use range::Ranges;
+pub use serialise::serialise;
+pub use split::split_into_tasks;
+pub use variables::remove_variables;
+
+use crate::ir::{Task, verify};
+
+/// Folds, numbers and prunes until nothing changes.
+///
+/// Reaching the fixed point matters: an adjoint recomputes the forward values, and would round
+/// them differently if a later run found another product to fuse.
+pub fn clean_up(task: &mut Task) {
+    let size = |task: &Task| {
+        let mut size = 0;
+        task.body.walk(&mut |stmt| size += 1 + stmt.operands.len());
+        size
+    };
+    let mut before = usize::MAX;
+    loop {
+        debug_assert_eq!(verify(task), Ok(()), "in\n{task}");
+        simplify::simplify(task);
+        remove_dead_code(&mut task.body);
+        let after = size(task);
+        if std::mem::replace(&mut before, after) == after {
+            break;
+        }
+    }
+}
+
+/// Cleans up, and keeps in registers the elements that one iteration has to itself.
+pub fn optimise(task: &mut Task) {
+    clean_up(task);
+    // An element that was promoted can be the index of another.
+    while promote::promote_elements(task) {
+        remove_variables(task);
+        clean_up(task);
+    }
+}

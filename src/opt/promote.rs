@@ -1,0 +1,153 @@
+//! Keeps an element in a variable while one iteration has it to itself: one load before, one store
+//! after. This is what lets an adjoint recompute an update in place.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{Access, Accesses};
+use crate::ir::{
+    Binary, Block, Builder, Component, Op, Source, Stmt, Task, Touch, Type, Values, Variable,
+};
+
+struct Element {
+    component: Component,
+    indices: Values,
+    ty: Type,
+    variable: Variable,
+    source: Source,
+}
+
+/// Says whether any element was promoted; the task then has variables.
+pub fn promote_elements(task: &mut Task) -> bool {
+    let accesses = Accesses::of(task);
+    let mut pass = Pass {
+        builder: Builder::new(task.types.clone()),
+        elements: Vec::new(),
+        owners: FxHashMap::default(),
+        loads: FxHashMap::default(),
+        stores: FxHashMap::default(),
+    };
+    for group in accesses.groups().filter(|group| !task.slots[group[0].component.slot].bookkeeping)
+    {
+        let mut by_indices = BTreeMap::<_, Vec<_>>::new();
+        for access in group {
+            by_indices.entry(&access.indices).or_default().push(access);
+        }
+        for same in by_indices.values() {
+            if let Some(depth) = home_depth(task, &accesses, group, same) {
+                pass.plan(task, same, depth);
+            }
+        }
+    }
+    if pass.elements.is_empty() {
+        return false;
+    }
+    let body = std::mem::take(&mut task.body);
+    pass.statements(body.stmts, &mut Vec::new());
+    pass.builder.finish(task, body.params);
+    true
+}
+
+/// If the accesses in `same` are worth promoting, the length of the path to their common block.
+fn home_depth(
+    task: &Task,
+    accesses: &Accesses,
+    group: &[Access],
+    same: &[&Access],
+) -> Option<usize> {
+    let (first, last) = (same[0], same[same.len() - 1]);
+    let shared = first.path.iter().zip(&last.path).take_while(|(a, b)| a == b).count();
+    let depth = shared.min(first.path.len() - 1) / 2 * 2;
+    let is_direct = |access: &&Access| access.path.len() == depth + 1;
+
+    let touches: Vec<_> = same.iter().map(|access| access.touch).collect();
+    let is_minimal = touches.len() == 1 || touches == [Touch::Load, Touch::Store];
+    let only_one_kind = touches.iter().all(|&touch| touch == first.touch && touch != Touch::Store);
+    let axes = task.layout(first.component.slot).axes();
+    let in_bounds =
+        first.indices.iter().zip(axes).all(|(&i, &a)| accesses.ranges().is_within(i, a));
+    let stands_apart =
+        |other: &Access| other.indices == first.indices || !accesses.can_coincide(first, other);
+    let promotable = !is_minimal
+        && !only_one_kind
+        && (in_bounds || same.iter().any(is_direct))
+        && group.iter().all(stands_apart)
+        && accesses.is_exclusive(first, group);
+    promotable.then_some(depth)
+}
+
+struct Pass {
+    builder: Builder,
+    elements: Vec<Element>,
+    /// By the path of a statement: the element that it accesses, those to load before it, and
+    /// those to store after it.
+    owners: FxHashMap<Vec<usize>, usize>,
+    loads: FxHashMap<Vec<usize>, Vec<usize>>,
+    stores: FxHashMap<Vec<usize>, Vec<usize>>,
+}
+
+impl Pass {
+    fn plan(&mut self, task: &Task, same: &[&Access], depth: usize) {
+        let (first, last, number) = (same[0], same[same.len() - 1], self.elements.len());
+        let ty = task.component_type(first.component);
+        self.elements.push(Element {
+            component: first.component,
+            indices: first.indices.clone(),
+            ty,
+            variable: self.builder.variable(ty),
+            source: first.source,
+        });
+        self.owners.extend(same.iter().map(|access| (access.path.clone(), number)));
+        self.loads.entry(first.path[..=depth].to_vec()).or_default().push(number);
+        self.stores.entry(last.path[..=depth].to_vec()).or_default().push(number);
+    }
+
+    fn statements(&mut self, stmts: Vec<Stmt>, path: &mut Vec<usize>) {
+        for (position, mut stmt) in stmts.into_iter().enumerate() {
+            path.push(position);
+            for &number in self.loads.get(path).into_iter().flatten() {
+                let element = &self.elements[number];
+                self.builder.source = element.source;
+                let value = self.builder.load(element.component, &element.indices, element.ty);
+                self.builder.set(element.variable, value);
+            }
+            for (number, block) in stmt.blocks.iter_mut().enumerate() {
+                let Block { params, stmts, yields } = std::mem::take(block);
+                path.push(number);
+                self.builder.open();
+                self.statements(stmts, path);
+                *block = self.builder.close(params, yields);
+                path.pop();
+            }
+            match self.owners.get(path) {
+                Some(&number) => self.use_variable(&stmt, self.elements[number].variable),
+                None => drop(self.builder.push(stmt)),
+            }
+            for &number in self.stores.get(path).into_iter().flatten() {
+                let element = &self.elements[number];
+                self.builder.source = element.source;
+                let value = self.builder.get(element.variable);
+                self.builder.write(Op::Store(element.component), &element.indices, value);
+            }
+            path.pop();
+        }
+    }
+
+    fn use_variable(&mut self, stmt: &Stmt, variable: Variable) {
+        let builder = &mut self.builder;
+        builder.source = stmt.source;
+        if !stmt.results.is_empty() {
+            builder.nest(Op::Get(variable), &[], Vec::new(), stmt.results.clone());
+        }
+        let combine = match stmt.op {
+            Op::Store(_) => return builder.set(variable, stmt.value()),
+            Op::Accumulate(_, how) => how.operation(),
+            Op::FetchAdd(_) => Binary::Add,
+            _ => return,
+        };
+        let old = builder.get(variable);
+        let new = builder.binary(combine, old, stmt.value());
+        builder.set(variable, new);
+    }
+}

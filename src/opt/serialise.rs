@@ -1,0 +1,30 @@
+//! Turns a parallel task into nested loops that run its iterations in row-major order.
+
+use crate::ir::{Axis, Binary, Builder, Op, Task, Value, ValueMap, Values};
+
+pub fn serialise(task: &mut Task) {
+    let mut builder = Builder::new(std::mem::take(&mut task.types));
+    let body = std::mem::take(&mut task.body);
+    if let Some(first) = body.stmts.first() {
+        builder.source = first.source;
+    }
+    let mut loops = Vec::new();
+    for (axis, &index) in std::mem::take(&mut task.domain).into_iter().zip(&body.params) {
+        let (start, len) = start_and_len(&mut builder, axis);
+        let params = builder.open_loop(&[]);
+        let add = Op::Binary(Binary::Add);
+        builder.nest(add, &[params[0], start], Vec::new(), Values::from_slice(&[index]));
+        loops.push((len, params));
+    }
+    builder.inline(&body, &mut ValueMap::default(), |_| true);
+    for (len, params) in loops.into_iter().rev() {
+        builder.close_loop(len, &[], params, &[]);
+    }
+    builder.finish(task, Values::new());
+}
+
+pub(super) fn start_and_len(builder: &mut Builder, axis: Axis) -> (Value, Value) {
+    let (start, end) = (builder.bound(axis.start), builder.bound(axis.end));
+    let end = builder.binary(Binary::Max, end, start);
+    (start, builder.binary(Binary::Sub, end, start))
+}
