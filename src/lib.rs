@@ -1,3 +1,46 @@
-//! Differentiable physics.
+//! Differentiable physics: write the plain in-place simulation, and get its gradient.
+//!
+//! A [`Runtime`] holds [`Field`]s and records [`Kernel`]s. [`Runtime::record`] runs a rollout of
+//! launches and gives a [`Tape`], which differentiates it in reverse and forward mode.
+//!
+//! # Panics
+//!
+//! Bad input is an [`Error`]. The exception is a statement such as [`Field::set`] or [`parallel`]
+//! outside the closure of a kernel: it has nothing to return an error through, and panics.
 
+mod ad;
+mod codegen;
+mod dsl;
+mod engine;
+mod error;
+mod fields;
 mod ir;
+mod opt;
+pub mod optim;
+mod runtime;
+mod tape;
+
+pub use dsl::{Aggregate, Argument, Domain, Indices, IntoValue, KernelBody, Span};
+pub use engine::{Listing, Phase, Profile, ProfileRow};
+pub use ir::Source;
+pub use ndarray;
+pub use prelude::*;
+pub use runtime::{Changes, Dense, Root, Snapshot};
+pub use tape::TapeStats;
+
+/// All that a simulation usually needs: `use costate::prelude::*`.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use crate::optim::Optimiser;
+    pub use crate::{
+        dsl::{
+            AnyField, Cell, Element, Expr, Field, Integer, LocalArray, Mat2, Mat3, Matrix, Number,
+            Real, Scalar, Var, Vec2, Vec3, Vector, assert, break_loop, continue_loop, custom_rule,
+            gradient, if_else, local_array, parallel, parallel_over, print, random, random_normal,
+            refuse_derivative_unless, repeat, repeat_while, select, stop_gradient, var, vector,
+            when,
+        },
+        error::{Error, Result},
+        runtime::{Derivative, Device, Kernel, Runtime, Seed, Tape},
+    };
+}

@@ -1,0 +1,109 @@
+//! What a device must do: hold buffers, load tasks, and run batches of commands in order.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use crate::{
+    error::Result,
+    ir::{Constant, Failure, Source, Task},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BufferId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProgramId(pub usize);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Launch {
+    pub program: ProgramId,
+    /// In `Batch::buffers`: a buffer for each slot, no smaller than its layout, and no two alike.
+    pub buffers: Range<usize>,
+    /// In `Batch::arguments`.
+    pub arguments: Range<usize>,
+    /// A replay prints nothing.
+    pub is_replay: bool,
+    /// Comes back in a fault.
+    pub tag: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Command {
+    Launch(Launch),
+    /// Between two different buffers, each with an offset.
+    Copy {
+        from: (BufferId, usize),
+        to: (BufferId, usize),
+        bytes: usize,
+    },
+    /// Zeroes the first `bytes`.
+    Clear {
+        buffer: BufferId,
+        bytes: usize,
+    },
+    Upload {
+        buffer: BufferId,
+        data: Vec<u8>,
+    },
+}
+
+/// Commands, each of which sees all the effects of those before it.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub commands: Vec<Command>,
+    pub buffers: Vec<BufferId>,
+    /// The bits of scalar arguments, zero-extended.
+    pub arguments: Vec<u64>,
+    /// Asks for `Report::durations`.
+    pub is_timed: bool,
+}
+
+/// A check that failed. Its launch may stop anywhere after it; later commands still run.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub tag: usize,
+    pub failure: Arc<Failure>,
+    pub at: Source,
+    pub details: Vec<Constant>,
+}
+
+/// What happened since the last wait.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// That of the first launch to fail.
+    pub fault: Option<Fault>,
+    pub printed: Vec<String>,
+    /// One for each command of the timed batches.
+    pub durations: Vec<Duration>,
+}
+
+pub trait Backend {
+    /// A buffer with arbitrary contents, aligned to `Layout::ALIGNMENT`.
+    fn allocate(&mut self, bytes: usize) -> Result<BufferId>;
+
+    /// Frees a buffer, once the batches that were submitted have run.
+    fn release(&mut self, buffer: BufferId);
+
+    /// The bytes that could still be allocated.
+    fn free_memory(&self) -> usize;
+
+    /// Takes a verified task without variables. Compiling it may wait for the next submission.
+    fn load(&mut self, task: &Task) -> Result<ProgramId>;
+
+    /// The code that was generated for a program.
+    fn listing(&mut self, program: ProgramId) -> Result<String>;
+
+    /// Starts a batch, after those submitted before it.
+    fn submit(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Waits for all batches.
+    fn wait(&mut self) -> Result<Report>;
+
+    /// Reads from a buffer, after a wait.
+    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()>;
+}
+
+/// The text of a print or an assertion, with a value in place of each `{}`.
+pub fn fill_in(text: &str, values: &[Constant]) -> String {
+    let values = values.iter().map(Constant::to_string).chain([String::new()]);
+    text.split("{}").zip(values).map(|(piece, value)| format!("{piece}{value}")).collect()
+}

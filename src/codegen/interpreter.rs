@@ -1,0 +1,241 @@
+//! The reference back end: it walks the IR, one iteration at a time, and shares no lowering with
+//! the others.
+
+use std::{sync::Arc, time::Instant};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Backend, Batch, BufferId, Command, Fault, Launch, ProgramId, Report, fill_in, host};
+use crate::{
+    error::{Error, Result},
+    ir::{Binary, Block, Bound, Component, Constant, Failure, Op, Stmt, Task, Type, Value, eval},
+};
+
+#[derive(Default)]
+pub struct Interpreter {
+    buffers: Vec<Vec<u8>>,
+    programs: Vec<Task>,
+    report: Report,
+}
+
+impl Backend for Interpreter {
+    fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
+        let mut buffer = Vec::new();
+        if !host::has_room_for(bytes) || buffer.try_reserve_exact(bytes).is_err() {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        // Not zeros, so that tests notice a read of memory that nothing wrote.
+        buffer.resize(bytes, 0x7b);
+        self.buffers.push(buffer);
+        Ok(BufferId(self.buffers.len() - 1))
+    }
+
+    fn release(&mut self, buffer: BufferId) {
+        self.buffers[buffer.0] = Vec::new();
+    }
+
+    fn free_memory(&self) -> usize {
+        host::free_memory()
+    }
+
+    fn load(&mut self, task: &Task) -> Result<ProgramId> {
+        self.programs.push(task.clone());
+        Ok(ProgramId(self.programs.len() - 1))
+    }
+
+    fn listing(&mut self, program: ProgramId) -> Result<String> {
+        Ok(self.programs[program.0].to_string())
+    }
+
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
+        for command in &batch.commands {
+            let start = Instant::now();
+            match command {
+                Command::Launch(launch) => self.launch(batch, launch),
+                &Command::Copy { from, to, bytes } => {
+                    let data = self.buffers[from.0.0][from.1..][..bytes].to_vec();
+                    self.buffers[to.0.0][to.1..][..bytes].copy_from_slice(&data);
+                }
+                &Command::Clear { buffer, bytes } => self.buffers[buffer.0][..bytes].fill(0),
+                Command::Upload { buffer, data } => {
+                    self.buffers[buffer.0][..data.len()].copy_from_slice(data);
+                }
+            }
+            self.report.durations.extend(batch.is_timed.then(|| start.elapsed()));
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<Report> {
+        Ok(std::mem::take(&mut self.report))
+    }
+
+    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&self.buffers[buffer.0][offset..][..into.len()]);
+        Ok(())
+    }
+}
+
+impl Interpreter {
+    fn launch(&mut self, batch: &Batch, launch: &Launch) {
+        let task = &self.programs[launch.program.0];
+        let mut run = Run {
+            task,
+            launch,
+            slots: &batch.buffers[launch.buffers.clone()],
+            arguments: &batch.arguments[launch.arguments.clone()],
+            buffers: &mut self.buffers,
+            printed: &mut self.report.printed,
+            values: vec![Constant::bool(false); task.types.len()],
+            scratch: FxHashMap::default(),
+        };
+        if let Err(fault) = run.iterate(0) {
+            self.report.fault.get_or_insert(fault);
+        }
+    }
+}
+
+type Constants = SmallVec<[Constant; 4]>;
+
+struct Run<'a> {
+    task: &'a Task,
+    launch: &'a Launch,
+    slots: &'a [BufferId],
+    arguments: &'a [u64],
+    buffers: &'a mut [Vec<u8>],
+    printed: &'a mut Vec<String>,
+    values: Vec<Constant>,
+    scratch: FxHashMap<(u32, i64), Constant>,
+}
+
+impl Run<'_> {
+    /// Runs the iterations over the axes from `axis` on.
+    fn iterate(&mut self, axis: usize) -> Result<(), Fault> {
+        let Some(bounds) = self.task.domain.get(axis) else {
+            return self.block(&self.task.body, &[]).map(drop);
+        };
+        for index in self.bound(bounds.start)..self.bound(bounds.end) {
+            self.values[self.task.body.params[axis].index()] = Constant::from_i64(Type::I32, index);
+            self.iterate(axis + 1)?;
+        }
+        Ok(())
+    }
+
+    fn bound(&mut self, bound: Bound) -> i64 {
+        match bound {
+            Bound::Const(value) => value.into(),
+            Bound::Argument(index) => {
+                Constant { ty: Type::I32, bits: self.arguments[index] }.to_i64()
+            }
+            Bound::Cell(cell) => Constant::read(Type::I32, self.bytes(cell, &[])).to_i64(),
+        }
+    }
+
+    fn get(&self, values: &[Value]) -> Constants {
+        values.iter().map(|value| self.values[value.index()]).collect()
+    }
+
+    fn set(&mut self, values: &[Value], constants: &[Constant]) {
+        for (value, &constant) in values.iter().zip(constants) {
+            self.values[value.index()] = constant;
+        }
+    }
+
+    fn block(&mut self, block: &Block, arguments: &[Constant]) -> Result<Constants, Fault> {
+        self.set(&block.params, arguments);
+        for stmt in &block.stmts {
+            let results = self.stmt(stmt, &self.get(&stmt.operands))?;
+            self.set(&stmt.results, &results);
+        }
+        Ok(self.get(&block.yields))
+    }
+
+    fn stmt(&mut self, stmt: &Stmt, operands: &[Constant]) -> Result<Constants, Fault> {
+        let one = |constant| Constants::from_slice(&[constant]);
+        if let Some((component, _)) = stmt.op.access() {
+            return self.access(stmt, component, operands).map(one);
+        }
+        match &stmt.op {
+            Op::If => return self.block(&stmt.blocks[usize::from(!operands[0].is_true())], &[]),
+            Op::Loop => return self.repeat(&stmt.blocks[0], operands),
+            Op::Custom => return Ok(operands.into()),
+            Op::Recall(array) => return Ok(one(self.scratch[&(array.id, operands[0].to_i64())])),
+            &Op::Argument(index) => {
+                return Ok(one(Constant {
+                    ty: self.task.ty(stmt.result()),
+                    bits: self.arguments[index],
+                }));
+            }
+            Op::Stash(array) => {
+                drop(self.scratch.insert((array.id, operands[0].to_i64()), operands[1]))
+            }
+            Op::Print(text) => {
+                self.printed.extend((!self.launch.is_replay).then(|| fill_in(text, operands)))
+            }
+            Op::Assert(_) if operands[0].is_true() => {}
+            Op::Assert(failure) => return Err(self.fault(stmt, failure.clone(), &operands[1..])),
+            op => {
+                let result = eval::evaluate(op, operands, self.task.ty(stmt.result()));
+                return result
+                    .map(one)
+                    .ok_or_else(|| self.fault(stmt, Failure::DivisionByZero, &[]));
+            }
+        }
+        Ok(Constants::new())
+    }
+
+    fn repeat(&mut self, body: &Block, operands: &[Constant]) -> Result<Constants, Fault> {
+        // The first place holds the counter on the way in, and whether to go on on the way out.
+        let mut state = Constants::from_slice(operands);
+        for counter in 0..operands[0].to_i64() {
+            state[0] = Constant::from_i64(Type::I32, counter);
+            state = self.block(body, &state)?;
+            if !state[0].is_true() {
+                break;
+            }
+        }
+        Ok(state[1..].into())
+    }
+
+    /// Gives what the element held before.
+    fn access(
+        &mut self,
+        stmt: &Stmt,
+        component: Component,
+        operands: &[Constant],
+    ) -> Result<Constant, Fault> {
+        let axes = self.task.layout(component.slot).axes();
+        let (indices, value) = operands.split_at(axes.len());
+        for (axis, (&index, extent)) in indices.iter().zip(axes).enumerate() {
+            if !extent.coordinates().contains(&(index.to_i64() as i32)) {
+                return Err(self.fault(stmt, Failure::OutOfBounds { component, axis }, &[index]));
+            }
+        }
+        let (ty, bytes) = (self.task.component_type(component), self.bytes(component, indices));
+        let old = Constant::read(ty, bytes);
+        let new = match stmt.op {
+            Op::Store(_) => Some(value[0]),
+            Op::Accumulate(_, how) => eval::binary(how.operation(), old, value[0]),
+            Op::FetchAdd(_) => eval::binary(Binary::Add, old, value[0]),
+            _ => None,
+        };
+        new.unwrap_or(old).write(bytes);
+        Ok(old)
+    }
+
+    fn bytes(&mut self, component: Component, indices: &[Constant]) -> &mut [u8] {
+        let coordinates = indices.iter().map(|index| index.to_i64() as i32);
+        let address = self.task.layout(component.slot).address(component.index, coordinates);
+        &mut self.buffers[self.slots[component.slot].0][address..]
+    }
+
+    fn fault(&self, stmt: &Stmt, failure: impl Into<Arc<Failure>>, details: &[Constant]) -> Fault {
+        Fault {
+            tag: self.launch.tag,
+            failure: failure.into(),
+            at: stmt.source,
+            details: details.into(),
+        }
+    }
+}

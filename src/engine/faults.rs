@@ -1,0 +1,72 @@
+//! Turns a check that failed on the device into an error in the user's terms.
+
+use super::Engine;
+use crate::{
+    codegen::{Fault, fill_in},
+    error::Error,
+    ir::{Component, Failure, Reduction, Touch},
+};
+
+impl Engine {
+    pub(super) fn explain(&self, fault: &Fault) -> Error {
+        let (label, at) = (&self.labels[fault.tag], fault.at);
+        let kernel = label.kernel.to_string();
+        let name = |of: Component| self.registry.name(label.slots[of.slot].0, of.index);
+        let integers: Vec<_> = fault.details.iter().map(|detail| detail.to_i64() as i32).collect();
+        match &*fault.failure {
+            Failure::Message(text) => {
+                Error::AssertionFailed { kernel, at, message: fill_in(text, &fault.details) }
+            }
+            &Failure::OutOfBounds { component, axis } => {
+                let range = label.slots[component.slot].1.axes()[axis].coordinates();
+                Error::OutOfBounds {
+                    kernel,
+                    field: name(component),
+                    at,
+                    axis,
+                    index: integers[0],
+                    range,
+                }
+            }
+            Failure::DivisionByZero => Error::DivisionByZero { kernel, at },
+            &Failure::Race { component, this, other, other_source } => Error::Race {
+                kernel,
+                field: name(component),
+                element: integers,
+                at: [other_source, at],
+                conflict: format!(
+                    "which one {} at {other_source} and another {} at {at}",
+                    verb(other),
+                    verb(this)
+                ),
+                way_out: way_out([this, other]),
+            },
+            Failure::Singular(reason) => {
+                Error::NotDifferentiable { kernel, at, reason: reason.to_string() }
+            }
+            // The sweep that asked for this check knows which field it was after.
+            Failure::NotFinite(lines) => Error::NotFinite {
+                field: String::new(),
+                origin: integers.first().map(|&line| (kernel, lines[line as usize])),
+            },
+        }
+    }
+}
+
+fn verb(touch: Touch) -> &'static str {
+    match touch {
+        Touch::Load => "reads",
+        Touch::Store => "sets",
+        Touch::Accumulate(Reduction::Add) | Touch::FetchAdd => "adds to",
+        Touch::Accumulate(Reduction::Min) => "lowers",
+        Touch::Accumulate(Reduction::Max) => "raises",
+    }
+}
+
+fn way_out(touches: [Touch; 2]) -> &'static str {
+    if touches.contains(&Touch::Load) {
+        "write to a second field, split the loop in two, or use `repeat` if the order is meant"
+    } else {
+        "let all of them `add`, give each its own element, or split the loop in two"
+    }
+}

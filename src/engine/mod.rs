@@ -1,0 +1,115 @@
+//! Runs tasks on a back end, over storages whose old contents anyone can hold on to.
+
+mod faults;
+mod pool;
+mod profile;
+mod program;
+mod queue;
+mod state;
+mod version;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use profile::{Listing, Phase, Profile, ProfileRow};
+pub use program::{Operand, Program};
+pub use queue::Queue;
+pub use state::State;
+pub use version::Version;
+
+use crate::{
+    codegen::{Backend, ProgramId},
+    error::Result,
+    fields::Registry,
+    ir::{Constant, Layout, Task},
+};
+
+pub struct Engine {
+    pub queue: Queue,
+    pub registry: Registry,
+    pub printer: Box<dyn FnMut(&str)>,
+    /// Equal tasks are compiled once, whatever they are bound to.
+    loaded: FxHashMap<Task, ProgramId>,
+    /// By the tag of a launch.
+    labels: Vec<program::Label>,
+    profile: profile::Totals,
+}
+
+/// What sets one launch of a program apart from the next.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub arguments: &'a [u64],
+    pub is_replay: bool,
+    /// If present, these stand in for the operands that are no adjoints, in order.
+    pub kept: Option<&'a [Version]>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(arguments: &'a [u64]) -> Self {
+        Self { arguments, is_replay: false, kept: None }
+    }
+}
+
+impl Engine {
+    pub fn new(backend: Box<dyn Backend>) -> Self {
+        Self {
+            queue: Queue::new(backend),
+            registry: Registry::new(),
+            printer: Box::new(|line| println!("{line}")),
+            loaded: FxHashMap::default(),
+            labels: Vec::new(),
+            profile: profile::Totals::default(),
+        }
+    }
+
+    /// Queues a launch on the storages as `state` has them, and moves `state` on.
+    pub fn run(&mut self, state: &mut State, program: &Program, call: Call) -> Result<()> {
+        let mut kept = call.kept.map(<[Version]>::iter);
+        let (mut buffers, mut replaced) = (SmallVec::<[_; 12]>::new(), SmallVec::<[_; 4]>::new());
+        for operand in &program.operands {
+            let queue = &mut self.queue;
+            let given = kept.as_mut().filter(|_| !operand.key.adjoint).and_then(Iterator::next);
+            buffers.push(match given {
+                Some(version) => version.buffer(queue)?,
+                None if operand.footprint.writes => {
+                    state.writable(queue, operand, call.arguments)?
+                }
+                None => {
+                    let version = state.current(queue, operand.key, operand.bytes)?;
+                    replaced.extend(operand.is_replaced.then(|| version.clone()));
+                    version.buffer(queue)?
+                }
+            });
+        }
+        self.queue.launch(program, &buffers, call)
+    }
+
+    /// Runs all that is queued, and reports the first check that failed.
+    pub fn synchronise(&mut self) -> Result<()> {
+        let (report, timed) = self.queue.finish()?;
+        self.profile.add(&self.labels, &timed, &report.durations);
+        report.printed.iter().for_each(|line| (self.printer)(line));
+        report.fault.map_or(Ok(()), |fault| Err(self.explain(&fault)))
+    }
+
+    /// Synchronises, and fills `into` with the bytes of `version` from `offset` on.
+    pub fn download(&mut self, version: &Version, offset: usize, into: &mut [u8]) -> Result<()> {
+        let buffer = version.buffer(&mut self.queue)?;
+        self.synchronise()?;
+        self.queue.backend.download(buffer, offset, into)
+    }
+
+    /// One component of the cell at `coordinates`.
+    pub fn read_scalar(
+        &mut self,
+        version: &Version,
+        layout: &Layout,
+        component: usize,
+        coordinates: &[i32],
+    ) -> Result<Constant> {
+        let (ty, mut bytes) = (layout.types()[component], [0; 8]);
+        let address = layout.address(component, coordinates.iter().copied());
+        self.download(version, address, &mut bytes[..ty.size()])?;
+        Ok(Constant::read(ty, &bytes))
+    }
+}

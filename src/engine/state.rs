@@ -1,0 +1,60 @@
+//! A version of every storage. A clone is a snapshot, and copies nothing until one side writes.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::{Operand, Queue, Version};
+use crate::{codegen::BufferId, error::Result, fields::StorageKey};
+
+/// A storage that is absent holds zeros, and is allocated when it is first used.
+#[derive(Clone, Default)]
+pub struct State(FxHashMap<StorageKey, Version>);
+
+impl State {
+    pub fn get(&self, key: StorageKey) -> Option<&Version> {
+        self.0.get(&key)
+    }
+
+    pub fn set(&mut self, key: StorageKey, version: Option<Version>) {
+        match version {
+            Some(version) => self.0.insert(key, version),
+            None => self.0.remove(&key),
+        };
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(StorageKey) -> bool) {
+        self.0.retain(|&key, _| keep(key));
+    }
+
+    #[inline]
+    pub fn current(
+        &mut self,
+        queue: &mut Queue,
+        key: StorageKey,
+        bytes: usize,
+    ) -> Result<&mut Version> {
+        Ok(match self.0.entry(key) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Version::new(queue.zeros(bytes)?)),
+        })
+    }
+
+    /// The buffer in which a launch may write `operand` without anyone else seeing it.
+    #[inline]
+    pub fn writable(
+        &mut self,
+        queue: &mut Queue,
+        operand: &Operand,
+        arguments: &[u64],
+    ) -> Result<BufferId> {
+        let version = self.current(queue, operand.key, operand.bytes)?;
+        if version.is_shared() {
+            *version = match operand.footprint.replaces {
+                true => Version::new(queue.buffer(operand.bytes)?),
+                false => version.successor(queue, operand.written_bytes(arguments))?,
+            };
+        }
+        version.buffer(queue)
+    }
+}

@@ -1,0 +1,92 @@
+//! The contents of a storage at one moment.
+//!
+//! Holding a `Version` is the one way to keep old contents, for adjoints, checkpoints and snapshots
+//! alike: a write to a version that is shared leaves the old bytes with its other holders.
+
+use std::{cell::RefCell, ops::Range, rc::Rc};
+
+use super::{Queue, pool::Buffer};
+use crate::{
+    codegen::{BufferId, Command},
+    error::Result,
+};
+
+#[derive(Clone)]
+pub struct Version(Rc<RefCell<Contents>>);
+
+struct Contents {
+    buffer: Buffer,
+    /// If present, the buffer holds only some bytes, at this offset, and the rest are those of the
+    /// other version. Of all the versions so linked, one is whole.
+    patches: Option<(usize, Version)>,
+    /// The bytes in the patches that lead here.
+    patched_bytes: usize,
+}
+
+impl Version {
+    pub fn new(buffer: Buffer) -> Self {
+        Self(Rc::new(RefCell::new(Contents { buffer, patches: None, patched_bytes: 0 })))
+    }
+
+    pub fn is_shared(&self) -> bool {
+        Rc::strong_count(&self.0) > 1
+    }
+
+    /// The buffer that holds the contents, until another version linked to this one is asked.
+    #[inline]
+    pub fn buffer(&self, queue: &mut Queue) -> Result<BufferId> {
+        if self.0.borrow().patches.is_some() {
+            self.make_whole(queue)?;
+        }
+        Ok(self.0.borrow().buffer.id)
+    }
+
+    /// Applies the patches between the whole version and this one, and turns each around.
+    fn make_whole(&self, queue: &mut Queue) -> Result<()> {
+        let other = |version: &Self| version.0.borrow().patches.clone().map(|(_, other)| other);
+        let chain: Vec<_> = std::iter::successors(Some(self.clone()), other).collect();
+        for link in chain.windows(2).rev() {
+            let (mut patch, mut whole) = (link[0].0.borrow_mut(), link[1].0.borrow_mut());
+            let (offset, bytes) = (patch.patches.as_ref().map_or(0, |p| p.0), patch.buffer.bytes);
+            let undo = queue.duplicate(whole.buffer.id, offset, bytes)?;
+            queue.push(Command::Copy {
+                from: (patch.buffer.id, 0),
+                to: (whole.buffer.id, offset),
+                bytes,
+            })?;
+            patch.buffer = std::mem::replace(&mut whole.buffer, undo);
+            patch.patches = None;
+            whole.patches = Some((offset, link[0].clone()));
+        }
+        Ok(())
+    }
+
+    /// A version with the same contents, of which the bytes in `written` may be changed.
+    ///
+    /// The new one takes over the buffer, which is in the cache, and this one gets the copy.
+    pub fn successor(&self, queue: &mut Queue, written: Option<Range<usize>>) -> Result<Self> {
+        let id = self.buffer(queue)?;
+        let mut old = self.0.borrow_mut();
+        // A holder of the oldest version keeps all later patches alive, so chains are cut.
+        let room = old.buffer.bytes.saturating_sub(old.patched_bytes);
+        let patch = written.filter(|bytes| bytes.len() <= room.min(old.buffer.bytes / 2));
+        let saved = patch.clone().unwrap_or(0..old.buffer.bytes);
+        let copy = queue.duplicate(id, saved.start, saved.len())?;
+        let new = Self::new(std::mem::replace(&mut old.buffer, copy));
+        if patch.is_some() {
+            new.0.borrow_mut().patched_bytes = old.patched_bytes + saved.len();
+            old.patches = Some((saved.start, new.clone()));
+        }
+        Ok(new)
+    }
+}
+
+impl Drop for Contents {
+    /// Unlinks a chain in a loop: by recursion, a long one would overflow the stack.
+    fn drop(&mut self) {
+        let mut next = self.patches.take();
+        while let Some(contents) = next.and_then(|(_, version)| Rc::into_inner(version.0)) {
+            next = contents.borrow_mut().patches.take();
+        }
+    }
+}

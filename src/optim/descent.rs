@@ -1,0 +1,189 @@
+//! First-order optimisers. Their state is fields, and a step is a few launches with no wait.
+
+use crate::prelude::*;
+
+/// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`.
+pub trait Parameter<T>: AnyField {
+    /// The field of each scalar of an element.
+    fn components(&self) -> Vec<Field<T>>;
+}
+
+impl<E: Element> Parameter<E::Scalar> for Field<E> {
+    fn components(&self) -> Vec<Field<E::Scalar>> {
+        (0..E::SHAPE.iter().product()).map(|number| self.component(number)).collect()
+    }
+}
+
+/// Moves parameters against a gradient.
+pub trait Optimiser {
+    /// Queues one step, from the values that the parameters had when the recording began.
+    fn step(&mut self, gradient: &Derivative) -> Result<()>;
+}
+
+/// What both optimisers do first: fetch the slopes, and measure them if they are to be clipped.
+#[derive(Debug)]
+struct Slopes<T> {
+    rt: Runtime,
+    parameters: Vec<Field<T>>,
+    largest: Field<T>,
+    /// Of the slopes divided by the largest, which cannot overflow.
+    squares: Field<T>,
+    find_largest: Kernel<Field<T>>,
+    add_squares: Kernel<Field<T>>,
+}
+
+impl<T: Real> Slopes<T> {
+    fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>]) -> Result<Self> {
+        let (largest, squares) =
+            (rt.field::<T>("largest slope", [])?, rt.field::<T>("squares", [])?);
+        let find_largest = rt.kernel("largest slope", |slope: Field<T>| {
+            parallel_over(slope, |cell| largest.atomic_max((), slope.at(cell).abs()));
+        })?;
+        let add_squares = rt.kernel("gradient norm", |slope: Field<T>| {
+            parallel_over(slope, |cell| {
+                squares.add((), (slope.at(cell) / largest.at(())).squared())
+            });
+        })?;
+        let parameters = parameters.iter().flat_map(|parameter| parameter.components()).collect();
+        Ok(Self { rt: rt.clone(), parameters, largest, squares, find_largest, add_squares })
+    }
+
+    fn fetch(&self, gradient: &Derivative, rate: f64, clip: Option<f64>) -> Result<Vec<Field<T>>> {
+        require(
+            rate >= 0.0 && rate.is_finite(),
+            "the learning rate must be finite and not negative",
+        )?;
+        require(clip.is_none_or(|clip| clip > 0.0), "the norm to clip at must be positive")?;
+        let slopes = self.parameters.iter().map(|&parameter| gradient.field(parameter));
+        let slopes = slopes.collect::<Result<Vec<_>>>()?;
+        gradient.rewind_parameters()?;
+        self.rt.fill(self.largest, T::min_positive_value())?;
+        self.rt.fill(self.squares, 0.0)?;
+        if clip.is_some() {
+            slopes.iter().try_for_each(|&slope| self.find_largest.launch(slope))?;
+            slopes.iter().try_for_each(|&slope| self.add_squares.launch(slope))?;
+        }
+        Ok(slopes)
+    }
+
+    /// In a kernel: the factor that brings the gradient's norm down to `clip`.
+    fn scale(&self, clip: Expr<T>) -> Expr<T> {
+        (clip / self.largest.at(()) / self.squares.at(()).sqrt()).min(1.0)
+    }
+}
+
+fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::InvalidArgument(rule.into())) }
+}
+
+/// Subtracts the gradient times a rate.
+#[derive(Debug)]
+pub struct GradientDescent<T> {
+    /// The learning rate. It may be changed between steps.
+    pub rate: f64,
+    /// A gradient whose norm, over all parameters, is greater is first scaled down to this.
+    pub clip: Option<f64>,
+    slopes: Slopes<T>,
+    update: Kernel<([Field<T>; 2], Vector<T, 2>)>,
+}
+
+impl<T: Real> GradientDescent<T> {
+    /// An optimiser of `parameters`, without clipping.
+    pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
+        let slopes = Slopes::new(rt, parameters)?;
+        let update =
+            rt.kernel("descend", |[x, slope]: [Field<T>; 2], settings: Vector<T, 2>| {
+                let [rate, clip] = settings.entries();
+                let factor = rate * slopes.scale(clip);
+                parallel_over(x, |cell| x.add(cell, -factor * slope.at(cell)));
+            })?;
+        Ok(Self { rate, clip: None, slopes, update })
+    }
+}
+
+impl<T: Real> Optimiser for GradientDescent<T> {
+    fn step(&mut self, gradient: &Derivative) -> Result<()> {
+        let slopes = self.slopes.fetch(gradient, self.rate, self.clip)?;
+        let settings = [self.rate, self.clip.unwrap_or(f64::INFINITY)];
+        let mut pairs = self.slopes.parameters.iter().zip(slopes);
+        pairs.try_for_each(|(&x, slope)| self.update.launch(([x, slope], settings)))
+    }
+}
+
+/// Adam (Kingma and Ba, 2015): steps by the running mean of each slope over its running root mean
+/// square.
+#[derive(Debug)]
+pub struct Adam<T> {
+    /// The learning rate. It may be changed between steps.
+    pub rate: f64,
+    /// A gradient whose norm, over all parameters, is greater is first scaled down to this.
+    pub clip: Option<f64>,
+    /// How much of the two running means is kept at each step; 0.9 and 0.999 at first.
+    pub betas: [f64; 2],
+    /// Added to the root mean square; 1e-8 at first.
+    pub epsilon: f64,
+    /// The steps taken. With the [`moments`](Self::moments), it is all of the optimiser's state.
+    pub steps: u32,
+    slopes: Slopes<T>,
+    moments: Vec<Field<T>>,
+    update: Kernel<([Field<T>; 4], Vector<T, 7>)>,
+}
+
+impl<T: Real> Adam<T> {
+    /// An optimiser of `parameters`, without clipping.
+    pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
+        let slopes = Slopes::new(rt, parameters)?;
+        let names = ["mean slope", "mean squared slope"];
+        let moments =
+            slopes.parameters.iter().flat_map(|x| names.map(|name| rt.field_like(name, x)));
+        let moments = moments.collect::<Result<_>>()?;
+        let update = rt.kernel("adam", |fields: [Field<T>; 4], settings: Vector<T, 7>| {
+            let [x, slope, mean, mean_square] = fields;
+            let [rate, clip, epsilon, new, new_square, weight, weight_square] = settings.entries();
+            let scale = slopes.scale(clip);
+            parallel_over(x, |cell| {
+                let slope = scale * slope.at(cell);
+                mean.add(cell, new * (slope - mean.at(cell)));
+                mean_square.add(cell, new_square * (slope.squared() - mean_square.at(cell)));
+                let size = (mean_square.at(cell) / weight_square).sqrt() + epsilon;
+                x.add(cell, -rate * mean.at(cell) / weight / size);
+            });
+        })?;
+        Ok(Self {
+            rate,
+            clip: None,
+            betas: [0.9, 0.999],
+            epsilon: 1e-8,
+            steps: 0,
+            slopes,
+            moments,
+            update,
+        })
+    }
+
+    /// The fields of the running means, two for each scalar of each parameter's element. Read and
+    /// write them to carry an optimisation on in another process.
+    pub fn moments(&self) -> &[Field<T>] {
+        &self.moments
+    }
+}
+
+impl<T: Real> Optimiser for Adam<T> {
+    fn step(&mut self, gradient: &Derivative) -> Result<()> {
+        require(
+            self.betas.iter().all(|beta| (0.0..1.0).contains(beta)),
+            "Adam's betas must be in 0..1",
+        )?;
+        require(self.epsilon > 0.0, "Adam's epsilon must be positive")?;
+        let slopes = self.slopes.fetch(gradient, self.rate, self.clip)?;
+        self.steps = self.steps.saturating_add(1);
+        let [new, new_square] = self.betas.map(|beta| 1.0 - beta);
+        let [weight, weight_square] = self.betas.map(|beta| 1.0 - beta.powf(self.steps.into()));
+        let clip = self.clip.unwrap_or(f64::INFINITY);
+        let settings = [self.rate, clip, self.epsilon, new, new_square, weight, weight_square];
+        let mut groups = self.slopes.parameters.iter().zip(slopes).zip(self.moments.chunks(2));
+        groups.try_for_each(|((&x, slope), means)| {
+            self.update.launch(([x, slope, means[0], means[1]], settings))
+        })
+    }
+}

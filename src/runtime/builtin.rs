@@ -1,0 +1,144 @@
+//! The kernels behind the host's operations on fields. Being kernels, they are recorded and
+//! differentiated like any other.
+
+use std::rc::Rc;
+
+use super::session::{Located, Session};
+use crate::{
+    dsl::refuse_host_call,
+    error::Result,
+    fields::FieldRef,
+    ir::{Binary, Builder, Component, Failure, Op, Task, Type, Unary, Value, Values},
+    tape::Step,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Operation {
+    /// The arguments are the element.
+    Fill,
+    /// The arguments are the element, then its coordinates.
+    Set,
+    /// From a field with the same axes.
+    Copy(FieldRef),
+    /// Zeros that have the derivative of a field with the same axes.
+    CopyChange(FieldRef),
+    /// Keeps the values, and gives them the derivative of a field with the same axes.
+    AttachChange(FieldRef),
+    CheckFinite,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Builtin {
+    pub target: FieldRef,
+    scalars: usize,
+    operation: Operation,
+}
+
+impl Session {
+    pub fn builtin_steps(
+        &mut self,
+        operation: Operation,
+        target: &Located,
+    ) -> Result<Rc<[Rc<Step>]>> {
+        let builtin =
+            Builtin { target: target.field, scalars: target.components().len(), operation };
+        if let Some(steps) = self.builtins.get(&builtin) {
+            return Ok(steps.clone());
+        }
+        let (mut task, mut storages) = (Task::default(), vec![target.storage()]);
+        task.add_slot(target.layout.clone());
+        let (name, source) = match operation {
+            Operation::Fill => ("fill", target.field),
+            Operation::Set => ("set", target.field),
+            Operation::CheckFinite => ("check", target.field),
+            Operation::Copy(source) => ("copy", source),
+            Operation::CopyChange(source) | Operation::AttachChange(source) => ("rule", source),
+        };
+        if source.storage != target.storage() {
+            task.add_slot(self.engine.registry.layout(source, target.at)?.clone());
+            storages.push(source.storage);
+        }
+        build(
+            &mut task,
+            operation,
+            target,
+            Component { slot: storages.len() - 1, index: source.first },
+        );
+        let steps: Rc<[_]> = Step::split(&mut self.engine, &name.into(), task, &storages).into();
+        self.builtins.insert(builtin, steps.clone());
+        Ok(steps)
+    }
+
+    pub fn launch_builtin(
+        &mut self,
+        operation: Operation,
+        target: &Located,
+        arguments: &[u64],
+    ) -> Result<()> {
+        refuse_host_call(target.at)?;
+        let steps = self.builtin_steps(operation, target)?;
+        self.launch(&steps, arguments)
+    }
+}
+
+fn build(task: &mut Task, operation: Operation, target: &Located, source: Component) {
+    let mut b = Builder::new(Vec::new());
+    b.source = target.at;
+    let axes = target.layout.axes();
+    if operation == Operation::Set {
+        let numbers = (target.components().len()..).take(axes.len());
+        let indices: Values =
+            numbers.map(|number| b.emit(Op::Argument(number), &[], Type::I32)).collect();
+        apply(&mut b, operation, target, source, &indices);
+    } else {
+        let ends = axes.iter().flat_map(|axis| [axis.coordinates().start, axis.coordinates().end]);
+        let bounds: Values = ends.map(|end| b.int(end)).collect();
+        let indices: Values = axes.iter().map(|_| b.fresh(Type::I32)).collect();
+        b.open();
+        apply(&mut b, operation, target, source, &indices);
+        let body = b.close(indices, Values::new());
+        b.nest(Op::Parallel, &bounds, vec![body], Values::new());
+    }
+    b.finish(task, Values::new());
+}
+
+fn apply(
+    b: &mut Builder,
+    operation: Operation,
+    target: &Located,
+    source: Component,
+    indices: &[Value],
+) {
+    let ty = target.element.0;
+    for (k, index) in target.components().enumerate() {
+        let to = Component { slot: 0, index };
+        let from = b.load(Component { index: source.index + k, ..source }, indices, ty);
+        let value = match operation {
+            Operation::Fill | Operation::Set => b.emit(Op::Argument(k), &[], ty),
+            Operation::Copy(_) => from,
+            Operation::CopyChange(_) => {
+                let zero = b.number(0.0, from);
+                with_derivative_of(b, zero, from)
+            }
+            Operation::AttachChange(_) => {
+                let own = b.load(to, indices, ty);
+                let own = b.unary(Unary::StopGradient, own);
+                with_derivative_of(b, own, from)
+            }
+            Operation::CheckFinite => {
+                let size = b.unary(Unary::Abs, from);
+                let is_finite = b.binary_with(Binary::Lt, size, f64::INFINITY);
+                b.assert(is_finite, Failure::NotFinite(Vec::new()), &[]);
+                continue;
+            }
+        };
+        b.write(Op::Store(to), indices, value);
+    }
+}
+
+fn with_derivative_of(b: &mut Builder, value: Value, carrier: Value) -> Value {
+    b.open();
+    let tangent = b.fresh_like(&[carrier]);
+    let (rule, result) = (b.close(tangent.clone(), tangent), b.fresh_like(&[value]));
+    b.nest(Op::Custom, &[value, carrier], vec![rule], result)[0]
+}

@@ -1,0 +1,208 @@
+//! Kernels: recorded once, and bound to storages for each set of fields that they are given.
+
+use std::{cell::RefCell, marker::PhantomData, rc::Rc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Runtime, session::Session};
+use crate::{
+    ad::expand_gradients,
+    dsl::{self, Argument, Draft, Given, KernelBody, SlotSource, Supplied},
+    error::{Error, Result},
+    fields::{FieldRef, StorageId},
+    ir::{Component, Extent, Op, Source, Task, Value, Values, rewrite},
+    opt::{clean_up, remove_variables},
+    tape::{Step, refused},
+};
+
+type Steps = Rc<[Rc<Step>]>;
+
+/// A recorded kernel, made by [`Runtime::kernel`]. `P` is the type of its one parameter, or a
+/// tuple for several.
+pub struct Kernel<P = ()> {
+    runtime: Runtime,
+    name: Rc<str>,
+    draft: Draft,
+    /// The steps for each set of fields, and the session's generation when they were checked.
+    bound: RefCell<(u64, FxHashMap<SmallVec<[Given; 4]>, Steps>)>,
+    parameters: PhantomData<fn(P)>,
+}
+
+impl Runtime {
+    /// Records a kernel by running `body` once. Rust loops in it unroll, and Rust functions inline.
+    /// The closure's parameters are given at each launch.
+    ///
+    /// ```
+    /// # use costate::prelude::*;
+    /// # let rt = Runtime::new(Device::interpreter())?;
+    /// let ramp = rt.kernel("ramp", |target: Field<f32>, slope: Expr<f32>| {
+    ///     parallel_over(target, |cell| target.set(cell, slope * cell[0].cast::<f32>()));
+    /// })?;
+    /// let x = rt.field::<f32>("x", [4])?;
+    /// ramp.launch((x, 0.5))?;
+    /// assert_eq!(rt.get(x, 3)?, 1.5);
+    /// # Ok::<(), costate::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn kernel<Body: KernelBody<M>, M>(
+        &self,
+        name: &str,
+        body: Body,
+    ) -> Result<Kernel<Body::Parameters>> {
+        let mut draft = dsl::record(name, || body.record())?;
+        remove_variables(&mut draft.task);
+        let kernel = Kernel {
+            runtime: self.clone(),
+            name: name.into(),
+            draft,
+            bound: RefCell::default(),
+            parameters: PhantomData,
+        };
+        if kernel.draft.slots.iter().all(|(source, _)| matches!(source, SlotSource::Captured(_))) {
+            kernel.steps(&mut self.session(), &[], Source::caller())?;
+        }
+        Ok(kernel)
+    }
+}
+
+impl<P> Kernel<P> {
+    /// Queues a run: `launch(())`, `launch(dt)` or `launch((source, target, dt))`.
+    #[track_caller]
+    pub fn launch(&self, arguments: impl Argument<P>) -> Result<()> {
+        let at = Source::caller();
+        dsl::refuse_host_call(at)?;
+        let key = self.runtime.session().next_key();
+        let mut supplied =
+            Supplied { scalars: SmallVec::from_slice(&key), fields: SmallVec::new(), at };
+        arguments.supply(&mut supplied)?;
+        let session = &mut *self.runtime.session();
+        let steps = self.steps(session, &supplied.fields, at)?;
+        session.launch(&steps, &supplied.scalars)
+    }
+
+    fn steps(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Steps> {
+        let (generation, bound) = &mut *self.bound.borrow_mut();
+        if std::mem::replace(generation, session.generation) != session.generation {
+            bound.clear();
+        }
+        if let Some(steps) = bound.get(given) {
+            return Ok(steps.clone());
+        }
+        let mut binder = Binder {
+            session,
+            kernel: &self.name,
+            task: self.draft.task.clone(),
+            storages: Vec::new(),
+        };
+        binder.bind(&self.draft, given, at)?;
+        let Binder { mut task, storages, .. } = binder;
+        clean_up(&mut task);
+        expand_gradients(&mut task).map_err(|refusal| refused(&self.name, refusal))?;
+        let steps: Steps = Step::split(&mut session.engine, &self.name, task, &storages).into();
+        bound.insert(given.into(), steps.clone());
+        Ok(steps)
+    }
+}
+
+impl<P> std::fmt::Debug for Kernel<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Kernel").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Gives a draft one slot for each storage, however many of its fields lie there.
+struct Binder<'a> {
+    session: &'a Session,
+    kernel: &'a str,
+    task: Task,
+    storages: Vec<StorageId>,
+}
+
+impl Binder<'_> {
+    fn first_component(&mut self, field: FieldRef, at: Source) -> Result<Component> {
+        let layout = self.session.engine.registry.layout(field, at)?;
+        let slot =
+            self.storages.iter().position(|&known| known == field.storage).unwrap_or_else(|| {
+                self.storages.push(field.storage);
+                self.task.add_slot(layout.clone())
+            });
+        Ok(Component { slot, index: field.first })
+    }
+
+    fn bind(&mut self, draft: &Draft, given: &[Given], launch: Source) -> Result<()> {
+        let (mut arguments, mut stand_ins) = (Vec::new(), FxHashMap::default());
+        for &given in given {
+            match given {
+                Given::Field(field) => arguments.push(field),
+                Given::Scalar(number, field) => {
+                    drop(stand_ins.insert(number, self.first_component(field, launch)?))
+                }
+            }
+        }
+        let firsts = draft.slots.iter().map(|&(source, at)| match source {
+            SlotSource::Captured(field) => self.first_component(field, at),
+            SlotSource::Argument(number) => self.first_component(arguments[number], launch),
+        });
+        let firsts = firsts.collect::<Result<Vec<_>>>()?;
+        let layouts: Vec<_> = self.task.slots.iter().map(|slot| slot.layout.clone()).collect();
+        let extent =
+            |slot: usize, axis: usize| layouts[firsts[slot].slot].axes().get(axis).copied();
+        let absent = absent_indices(&self.task, |slot, axis| extent(slot, axis).is_none());
+
+        let mut mismatch = None;
+        rewrite(&mut self.task, |builder, mut stmt| {
+            if let Op::Edge { slot, axis, upper } = stmt.op {
+                let range = extent(slot, axis).unwrap_or(Extent { start: 0, len: 1 }).coordinates();
+                return Values::from_slice(&[builder.int(if upper {
+                    range.end
+                } else {
+                    range.start
+                })]);
+            }
+            if let Some(component) = stmt.op.component_mut() {
+                let first = firsts[component.slot];
+                *component = Component { slot: first.slot, index: first.index + component.index };
+            } else if let Op::Argument(number) = stmt.op
+                && let Some(&cell) = stand_ins.get(&number)
+            {
+                (stmt.op, stmt.source) = (Op::Load(cell), launch);
+            }
+            if let Some((component, _)) = stmt.op.access() {
+                let (rank, mut count) =
+                    (layouts[component.slot].axes().len(), stmt.indices().len());
+                while count > rank && absent.contains(&stmt.operands[count - 1]) {
+                    count -= 1;
+                    stmt.operands.remove(count);
+                }
+                if count != rank {
+                    mismatch.get_or_insert((component, rank, count, stmt.source));
+                }
+            }
+            builder.push(stmt)
+        });
+        mismatch.map_or(Ok(()), |(component, rank, count, at)| {
+            let name =
+                self.session.engine.registry.name(self.storages[component.slot], component.index);
+            let reason =
+                format!("field `{name}` has {rank} axes, but is used with {count} indices");
+            Err(Error::InvalidKernel { kernel: self.kernel.into(), at, reason })
+        })
+    }
+}
+
+/// The indices of `parallel_over` along the axes that its field does not have.
+fn absent_indices(task: &Task, is_absent: impl Fn(usize, usize) -> bool) -> FxHashSet<Value> {
+    let mut absent = FxHashSet::default();
+    task.body.walk(&mut |stmt| match stmt.op {
+        Op::Edge { slot, axis, .. } if is_absent(slot, axis) => drop(absent.insert(stmt.result())),
+        Op::Parallel => {
+            let axes = stmt.operands.chunks(2).zip(&stmt.blocks[0].params);
+            let found: Values =
+                axes.filter(|(ends, _)| absent.contains(&ends[1])).map(|(_, &i)| i).collect();
+            absent.extend(found);
+        }
+        _ => {}
+    });
+    absent
+}

@@ -1,0 +1,101 @@
+//! The host's side of the public API: devices, fields, kernels and tapes.
+
+mod builtin;
+mod derivative;
+mod device;
+mod kernel;
+mod record;
+mod session;
+mod snode;
+mod transfer;
+
+use std::{
+    cell::{RefCell, RefMut},
+    rc::Rc,
+};
+
+pub use derivative::{Derivative, Seed, Tape};
+pub use device::Device;
+pub use kernel::Kernel;
+pub use record::Changes;
+pub use snode::{Dense, Root};
+pub use transfer::Snapshot;
+
+use crate::{
+    engine::{Engine, Listing, Profile},
+    error::Result,
+};
+use session::Session;
+
+/// Owns the fields and the compiled kernels on one device. A clone is another handle to the same
+/// runtime; each thread needs a runtime of its own.
+///
+/// A launch only queues work. It runs when a result is read, and that is also where an error inside
+/// a kernel, such as an index out of bounds, is returned.
+#[derive(Clone)]
+pub struct Runtime {
+    session: Rc<RefCell<Session>>,
+    device: Device,
+}
+
+impl Runtime {
+    /// Starts a runtime on `device`.
+    pub fn new(device: Device) -> Result<Self> {
+        let session = Session::new(Engine::new(device.open()?));
+        Ok(Self { session: Rc::new(RefCell::new(session)), device })
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Runs all that is queued, waits for it, and returns the first error.
+    pub fn synchronise(&self) -> Result<()> {
+        self.session().synchronise()
+    }
+
+    /// Restarts the kernels' random numbers from `seed`. A new runtime starts from 0.
+    pub fn seed(&self, seed: u64) {
+        self.session().reseed(seed);
+    }
+
+    /// Limits the bytes that each later tape may store; past that, it replays from checkpoints.
+    /// `None`, the default, stands for half of the memory that is free when a tape needs it.
+    pub fn set_memory_budget(&self, bytes: Option<usize>) {
+        self.session().budget = bytes;
+    }
+
+    /// Sends the lines that kernels [`print`](crate::print()) to `printer`, in place of standard
+    /// output.
+    pub fn on_print(&self, printer: impl FnMut(&str) + Send + 'static) {
+        // Being `Send`, it cannot hold this runtime and call back into it.
+        self.session().engine.printer = Box::new(printer);
+    }
+
+    /// Runs `work`, and measures the time that each kernel takes on the device.
+    pub fn profile(&self, work: impl FnOnce() -> Result<()>) -> Result<Profile> {
+        self.synchronise()?;
+        self.session().engine.queue.set_timed(true)?;
+        let outcome = work().and(self.synchronise());
+        let engine = &mut self.session().engine;
+        engine.queue.set_timed(false)?;
+        let profile = engine.take_profile();
+        outcome.map(|()| profile)
+    }
+
+    /// The IR and the generated code of all that has been compiled.
+    pub fn listings(&self) -> Result<Vec<Listing>> {
+        self.session().engine.listings()
+    }
+
+    fn session(&self) -> RefMut<'_, Session> {
+        self.session.borrow_mut()
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").field("device", &self.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,166 @@
+//! The mutable state behind a runtime, and the one way by which actions reach the device.
+
+use std::{ops::Range, rc::Rc, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::builtin::Builtin;
+use crate::{
+    dsl::{AnyField, KEY_ARGUMENTS},
+    engine::{Engine, State},
+    error::{Error, Result},
+    fields::{FieldRef, StorageId},
+    ir::{ComponentSet, Layout, Source, Type},
+    tape::{Action, Recording, Step},
+};
+
+/// A field that has been found to be alive in this runtime.
+#[derive(Clone)]
+pub struct Located {
+    pub field: FieldRef,
+    pub layout: Arc<Layout>,
+    pub element: (Type, &'static [usize]),
+    pub at: Source,
+}
+
+impl Located {
+    pub fn storage(&self) -> StorageId {
+        self.field.storage
+    }
+
+    pub fn components(&self) -> Range<usize> {
+        self.field.first..self.field.first + self.element.1.iter().product::<usize>()
+    }
+
+    pub fn component_set(&self) -> ComponentSet {
+        self.components().collect()
+    }
+
+    /// That of its ndarray: the field's axes, then the element's.
+    pub fn shape(&self) -> Vec<usize> {
+        self.layout
+            .axes()
+            .iter()
+            .map(|axis| axis.len)
+            .chain(self.element.1.iter().copied())
+            .collect()
+    }
+}
+
+/// What a second storage with the same layout is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Mirror {
+    /// Holds data on its way into one of the fields of a shared cell.
+    Staging,
+    /// Shows a derivative to kernels.
+    Derivative,
+    /// The change of an input of a custom rule, and that of an output.
+    InputChange,
+    OutputChange,
+}
+
+pub struct Session {
+    pub engine: Engine,
+    pub state: State,
+    pub recording: Option<Recording>,
+    pub budget: Option<usize>,
+    pub builtins: FxHashMap<Builtin, Rc<[Rc<Step>]>>,
+    /// Counts the trees freed, so that kernels know when to check their fields again.
+    pub generation: u64,
+    /// Launches are held constant for derivatives while this is set.
+    pub is_detached: bool,
+    mirrors: FxHashMap<(StorageId, Mirror), StorageId>,
+    pub random_state: u64,
+}
+
+impl Session {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            state: State::default(),
+            recording: None,
+            budget: None,
+            builtins: FxHashMap::default(),
+            generation: 0,
+            is_detached: false,
+            mirrors: FxHashMap::default(),
+            random_state: 0,
+        }
+    }
+
+    pub fn locate(&self, field: &dyn AnyField, at: Source) -> Result<Located> {
+        let (element, field) = (field.element(), field.untyped(at)?);
+        Ok(Located { field, layout: self.engine.registry.layout(field, at)?.clone(), element, at })
+    }
+
+    pub fn name(&self, field: &Located) -> String {
+        self.engine.registry.name(field.storage(), field.field.first)
+    }
+
+    pub fn invalid(&self, field: &Located, reason: impl Into<String>) -> Error {
+        Error::InvalidField { field: self.name(field), reason: reason.into() }
+    }
+
+    /// The same field in a second storage, which is made on first use and freed with the first.
+    pub fn mirror(&mut self, of: &Located, purpose: Mirror) -> Located {
+        let registry = &mut self.engine.registry;
+        let make = || registry.mirror(of.storage());
+        let storage = *self.mirrors.entry((of.storage(), purpose)).or_insert_with(make);
+        let mut mirror = of.clone();
+        mirror.field.storage = storage;
+        mirror
+    }
+
+    pub fn perform(&mut self, action: Action) -> Result<()> {
+        match &mut self.recording {
+            Some(recording) => recording.push(action),
+            None => action.perform(&mut self.engine, &mut self.state)?,
+        }
+        Ok(())
+    }
+
+    pub fn launch(&mut self, steps: &[Rc<Step>], arguments: &[u64]) -> Result<()> {
+        steps.iter().try_for_each(|step| {
+            let step = if self.is_detached && self.recording.is_some() {
+                step.detached()
+            } else {
+                step.clone()
+            };
+            self.perform(Action::Launch(step, arguments.into()))
+        })
+    }
+
+    pub fn synchronise(&mut self) -> Result<()> {
+        match &mut self.recording {
+            Some(recording) => recording.flush(&mut self.engine, &mut self.state),
+            None => self.engine.synchronise(),
+        }
+    }
+
+    /// Synchronises, and refuses a field whose derivative would be lost on the host.
+    pub fn release_to_host(&mut self, field: &Located) -> Result<()> {
+        self.synchronise()?;
+        let recording = self.recording.as_ref().filter(|_| !self.is_detached);
+        match recording.is_some_and(|r| r.active(field.storage()).intersects(field.component_set()))
+        {
+            true => Err(Error::ReadCutsDerivative { field: self.name(field), at: field.at }),
+            false => Ok(()),
+        }
+    }
+
+    pub fn reseed(&mut self, seed: u64) {
+        self.random_state = scramble(seed);
+    }
+
+    /// The key of the random numbers of the next launch.
+    pub fn next_key(&mut self) -> [u64; KEY_ARGUMENTS] {
+        self.random_state = self.random_state.wrapping_add(1);
+        let key = scramble(self.random_state);
+        [key >> 32, key & u64::from(u32::MAX)]
+    }
+}
+
+/// A bijection that spreads neighbouring numbers apart. The cipher does the real mixing.
+fn scramble(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(27)
+}

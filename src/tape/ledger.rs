@@ -1,0 +1,65 @@
+//! Predicts the memory that keeping each entry of a rollout takes.
+
+use rustc_hash::FxHashMap;
+
+use super::{passes::Passes, planner::budget_for_halving};
+use crate::fields::StorageKey;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By entry.
+    pub costs: Vec<usize>,
+    pub total: usize,
+    /// The bytes of all storages that are written, and so of one checkpoint.
+    pub state: usize,
+    largest: usize,
+    storages: FxHashMap<StorageKey, Storage>,
+}
+
+#[derive(Default)]
+struct Storage {
+    /// An adjoint reads the present version, so the next write has to save it.
+    is_held: bool,
+    is_written: bool,
+}
+
+impl Ledger {
+    /// Adds a launch, or with `None` an entry that keeps nothing.
+    pub fn add(&mut self, launch: Option<(&Passes, &[u64])>) {
+        let cost = launch.map_or(0, |(passes, arguments)| self.cost_of(passes, arguments));
+        self.costs.push(cost);
+        self.total += cost;
+        self.largest = self.largest.max(cost);
+    }
+
+    fn cost_of(&mut self, passes: &Passes, arguments: &[u64]) -> usize {
+        let mut cost = 0;
+        let kept = passes.backward.iter().flat_map(|backward| &backward.operands);
+        for operand in kept.filter(|operand| !operand.key.adjoint) {
+            self.storages.entry(operand.key).or_default().is_held = true;
+        }
+        for operand in passes.forward.operands.iter().filter(|operand| operand.footprint.writes) {
+            let storage = self.storages.entry(operand.key).or_default();
+            if !std::mem::replace(&mut storage.is_written, true) {
+                self.state += operand.bytes;
+            }
+            if storage.is_held {
+                // Each chain of patches ends with a copy as large as all of it.
+                let patch = operand.written_bytes(arguments).map(|bytes| 2 * bytes.len());
+                let patch = patch.filter(|&bytes| bytes <= operand.bytes);
+                cost += patch.unwrap_or(operand.bytes);
+                storage.is_held = patch.is_some();
+            }
+        }
+        cost
+    }
+
+    /// The least budget for the entries so far, beside the first checkpoint and the working state.
+    pub fn least_budget(&self) -> usize {
+        self.total.min(self.budget_for_halving())
+    }
+
+    pub fn budget_for_halving(&self) -> usize {
+        budget_for_halving(self.costs.len(), self.largest, self.state)
+    }
+}

@@ -1,0 +1,244 @@
+//! The programs that a step becomes in each kind of sweep, and how they are run.
+
+use std::{cell::RefCell, rc::Rc, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{Step, step::refused};
+use crate::{
+    ad::{Products, adjoint_of, log_loads, trace_non_finite, with_tangents},
+    engine::{Call, Engine, Phase, Program, State, Version},
+    error::Result,
+    fields::StorageId,
+    ir::{Binding, ComponentSet, Layout, Task},
+    opt::{footprints, separate_outputs},
+};
+
+/// What a sweep computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    pub adjoints: bool,
+    /// With adjoints too, this is forward mode over both sweeps.
+    pub tangents: bool,
+    pub products: Products,
+    /// Fail at the first value that is not finite.
+    pub traced: bool,
+}
+
+impl Mode {
+    pub const REVERSE: Self =
+        Self { adjoints: true, tangents: false, products: Products::Plain, traced: false };
+}
+
+/// A step, with the components that are active in it.
+pub struct Derived {
+    pub kernel: Rc<str>,
+    task: Task,
+    pub active: Vec<ComponentSet>,
+    writes_active: bool,
+    cache: RefCell<Cache>,
+}
+
+struct Cache {
+    storages: Vec<StorageId>,
+    /// The size of the log, if a launch has found the first too small.
+    capacity: Option<Vec<usize>>,
+    passes: Vec<(Mode, Rc<Passes>)>,
+}
+
+pub struct Passes {
+    pub forward: Program,
+    pub backward: Option<Program>,
+    log: Option<Log>,
+}
+
+struct Log {
+    storage: StorageId,
+    layout: Arc<Layout>,
+    demand: Option<(StorageId, Arc<Layout>)>,
+}
+
+/// What the adjoint of one launch reads.
+#[derive(Clone)]
+pub struct Kept {
+    passes: Rc<Passes>,
+    versions: SmallVec<[Version; 6]>,
+}
+
+impl Derived {
+    pub fn new(step: &Step, task: Task, active: Vec<ComponentSet>) -> Self {
+        let writes_active =
+            step.writes.iter().zip(&active).any(|(writes, &set)| writes.intersects(set));
+        let cache = Cache { storages: step.storages.clone(), capacity: None, passes: Vec::new() };
+        Self { kernel: step.kernel.clone(), task, active, writes_active, cache: cache.into() }
+    }
+
+    pub fn passes(&self, engine: &mut Engine, mode: Mode) -> Result<Rc<Passes>> {
+        let mut cache = self.cache.borrow_mut();
+        if let Some((_, passes)) = cache.passes.iter().find(|(known, _)| *known == mode) {
+            return Ok(passes.clone());
+        }
+        let passes = Rc::new(self.compile(engine, &mut cache, mode)?);
+        cache.passes.push((mode, passes.clone()));
+        Ok(passes)
+    }
+
+    fn compile(&self, engine: &mut Engine, cache: &mut Cache, mode: Mode) -> Result<Passes> {
+        let has_adjoint = mode.adjoints && self.writes_active;
+        let logged =
+            has_adjoint.then(|| log_loads(&self.task, cache.capacity.as_deref())).flatten();
+        let (writer, reader) =
+            logged.as_ref().map_or((&self.task, &self.task), |l| (&l.writer, &l.reader));
+        let storages = &mut cache.storages;
+        storages
+            .resize_with(storages.len().max(writer.slots.len()), || engine.registry.reserve(None));
+
+        let mut forward = self.finish(writer.clone(), mode)?;
+        let mut backward = None;
+        if has_adjoint {
+            let adjoint = adjoint_of(reader, &self.active, mode.products);
+            let adjoint =
+                self.finish(adjoint.map_err(|refusal| refused(&self.kernel, refusal))?, mode)?;
+            let read =
+                adjoint.slots.iter().zip(footprints(&adjoint)).filter(|(_, used)| used.reads);
+            let read: Vec<Binding> = read.map(|(slot, _)| slot.binding).collect();
+            for slot in 0..forward.slots.len() {
+                if read.contains(&forward.slots[slot].binding) {
+                    separate_outputs(&mut forward, slot);
+                }
+            }
+            backward = Some(engine.load(&self.kernel, Phase::Adjoint, adjoint, storages)?);
+        }
+        let bound = |slot: usize| (storages[slot], writer.layout(slot).clone());
+        let log = logged.as_ref().map(|logged| {
+            let (storage, layout) = bound(logged.log);
+            Log { storage, layout, demand: logged.demand.map(bound) }
+        });
+        Ok(Passes {
+            forward: engine.load(&self.kernel, Phase::Forward, forward, storages)?,
+            backward,
+            log,
+        })
+    }
+
+    /// Adds the tangents and the checks that `mode` asks for.
+    fn finish(&self, mut task: Task, mode: Mode) -> Result<Task> {
+        // A log has no set of its own, and any of its floats can be active.
+        let active = |task: &Task| -> Vec<_> {
+            let of_origin = |origin: usize| self.active.get(origin).copied();
+            task.slots
+                .iter()
+                .map(|s| of_origin(s.binding.origin).unwrap_or(s.layout.floats()))
+                .collect()
+        };
+        if mode.tangents && self.writes_active {
+            let extended = with_tangents(&task, &active(&task), mode.products);
+            task = extended.map_err(|refusal| refused(&self.kernel, refusal))?;
+        }
+        if mode.traced {
+            let active = active(&task);
+            trace_non_finite(&mut task, &active);
+        }
+        Ok(task)
+    }
+
+    /// Queues the forward pass. If `keep`, gives what the backward pass will need, if there is one.
+    pub fn advance(
+        &self,
+        engine: &mut Engine,
+        state: &mut State,
+        mode: Mode,
+        call: Call,
+        keep: bool,
+    ) -> Result<Option<Kept>> {
+        let passes = self.passes(engine, mode)?;
+        let Some(backward) = passes.backward.as_ref().filter(|_| keep) else {
+            self.run_forward(engine, state, &passes, call)?;
+            return Ok(None);
+        };
+        let wanted = || backward.operands.iter().filter(|operand| !operand.key.adjoint);
+        let mut versions = SmallVec::new();
+        if passes.log.is_none() {
+            for operand in wanted() {
+                versions
+                    .push(state.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
+            }
+            engine.run(state, &passes.forward, call)?;
+            return Ok(Some(Kept { passes, versions }));
+        }
+
+        let mut before = state.clone();
+        self.run_forward(engine, state, &passes, call)?;
+        if self.grow_log(engine, state, &passes)? {
+            *state = before;
+            return self.advance(engine, state, mode, Call { is_replay: true, ..call }, keep);
+        }
+        for operand in wanted() {
+            let source = if passes.is_log(operand.key.storage) { &mut *state } else { &mut before };
+            versions.push(source.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
+        }
+        Ok(Some(Kept { passes, versions }))
+    }
+
+    fn run_forward(
+        &self,
+        engine: &mut Engine,
+        state: &mut State,
+        passes: &Passes,
+        call: Call,
+    ) -> Result<()> {
+        if let Some(log) = &passes.log {
+            // Each launch starts a log of its own, whose size may differ from that of the last.
+            let demand = log.demand.as_ref().map(|(storage, _)| *storage);
+            state.retain(|key| key.storage != log.storage && Some(key.storage) != demand);
+        }
+        engine.run(state, &passes.forward, call)
+    }
+
+    /// Whether the launch found its log too small; the next passes then have a larger one.
+    fn grow_log(&self, engine: &mut Engine, state: &mut State, passes: &Passes) -> Result<bool> {
+        let Some(Log { layout, demand: Some((storage, lens)), .. }) = &passes.log else {
+            return Ok(false);
+        };
+        let demand = state.current(&mut engine.queue, storage.primal(), lens.bytes())?.clone();
+        let mut capacity = Vec::new();
+        for (axis, extent) in layout.axes().iter().enumerate() {
+            let needed = engine.read_scalar(&demand, lens, axis, &[])?.to_i64() as usize;
+            capacity.push(if needed > extent.len {
+                needed.next_power_of_two()
+            } else {
+                extent.len
+            });
+        }
+        let grew = capacity.iter().zip(layout.axes()).any(|(&len, extent)| len > extent.len);
+        if grew {
+            let mut cache = self.cache.borrow_mut();
+            cache.capacity = Some(capacity);
+            cache.passes.clear();
+        }
+        Ok(grew)
+    }
+}
+
+impl Passes {
+    pub fn is_log(&self, storage: StorageId) -> bool {
+        self.log.as_ref().is_some_and(|log| log.storage == storage)
+    }
+}
+
+impl Kept {
+    /// Queues the backward pass, unless all the adjoints that it would read are zero.
+    pub fn retreat(
+        &self,
+        engine: &mut Engine,
+        adjoints: &mut State,
+        arguments: &[u64],
+    ) -> Result<()> {
+        let Some(backward) = &self.passes.backward else { return Ok(()) };
+        let mut written = backward.operands.iter().filter(|operand| operand.key.adjoint);
+        if written.all(|operand| adjoints.get(operand.key).is_none()) {
+            return Ok(());
+        }
+        engine.run(adjoints, backward, Call { kept: Some(&self.versions), ..Call::new(arguments) })
+    }
+}

@@ -1,0 +1,105 @@
+//! Chooses where to put checkpoints, so that a reverse sweep fits in a budget.
+//!
+//! `costs` are the bytes that keeping each entry for its adjoint takes, and `state` those of one
+//! checkpoint. There already is a checkpoint before the first entry, outside the budget.
+
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    /// The entries before which to take one, in ascending order.
+    pub checkpoints: Vec<usize>,
+    /// The entries from here on are kept; the others will be replayed, under plans of their own.
+    pub keep_from: usize,
+}
+
+/// The budget with which halving, again and again, reverses `len` entries. With less, the replays
+/// would soon grow as the square of the length.
+pub fn budget_for_halving(len: usize, largest_cost: usize, state: usize) -> usize {
+    largest_cost + state * len.next_power_of_two().ilog2() as usize
+}
+
+/// `budget` must hold either all of `costs`, or `budget_for_halving`.
+pub fn plan(costs: &[usize], state: usize, budget: usize) -> Plan {
+    if let Some(checkpoints) = with_one_replay(costs, state, budget) {
+        return Plan { keep_from: checkpoints.last().copied().unwrap_or(0), checkpoints };
+    }
+    let largest = costs.iter().copied().max().unwrap_or(0);
+    let spare = budget.saturating_sub(budget_for_halving(costs.len(), largest, state));
+    let count = (1 + spare / state.max(1) / 2).min(costs.len().saturating_sub(1));
+    let mut checkpoints: Vec<_> =
+        (1..=count).map(|k| (k * costs.len()).div_ceil(count + 1)).collect();
+    let Some(&last) = checkpoints.last() else { return Plan { checkpoints, keep_from: 0 } };
+    let tail = plan(&costs[last..], state, budget.saturating_sub(count * state));
+    checkpoints.extend(tail.checkpoints.iter().map(|position| last + position));
+    Plan { checkpoints, keep_from: last + tail.keep_from }
+}
+
+/// The fewest checkpoints whose segments can each be kept whole, beside the checkpoints before it.
+fn with_one_replay(costs: &[usize], state: usize, budget: usize) -> Option<Vec<usize>> {
+    fn fitting<'a>(costs: impl Iterator<Item = &'a usize>, mut room: usize) -> usize {
+        costs.map_while(|&cost| room.checked_sub(cost).map(|left| room = left)).count()
+    }
+    let (mut covered, mut count) = (fitting(costs.iter(), budget), 0);
+    while covered < costs.len() {
+        count += 1;
+        let more = fitting(costs[covered..].iter(), budget.checked_sub(count * state)?);
+        covered += Some(more).filter(|&more| more > 0)?;
+    }
+    // Filled from the back, the last segment, which is never replayed, is as long as can be.
+    let mut checkpoints = vec![0; count];
+    for held in (1..=count).rev() {
+        covered -= fitting(costs[..covered].iter().rev(), budget - held * state);
+        checkpoints[held - 1] = covered;
+    }
+    checkpoints.dedup();
+    checkpoints.retain(|&position| 0 < position && position < costs.len());
+    Some(checkpoints)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    /// Follows the plans as a sweep does. Gives the most bytes held, and the entries run.
+    fn reverse(costs: &[usize], state: usize, budget: usize) -> (usize, usize) {
+        let (mut held, mut end, mut peak, mut runs) = (vec![0], costs.len(), 0, 0);
+        while end > 0 {
+            held.retain(|&position| position < end);
+            let start = held[held.len() - 1];
+            let plan = plan(&costs[start..end], state, budget - (held.len() - 1) * state);
+            assert!(plan.checkpoints.is_sorted() && start + plan.keep_from < end);
+            held.extend(plan.checkpoints.iter().map(|position| start + position));
+            let kept: usize = costs[start + plan.keep_from..end].iter().sum();
+            peak = peak.max((held.len() - 1) * state + kept);
+            runs += end - start;
+            end = start + plan.keep_from;
+        }
+        (peak, runs)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_budget_from_the_least_up_is_kept_to(
+            costs in prop::collection::vec(0usize..100, 1..400),
+            state in 1usize..200,
+            extra in prop_oneof![Just(0), 0usize..300, 0usize..20_000],
+        ) {
+            let budget = budget_for_halving(costs.len(), *costs.iter().max().unwrap(), state) + extra;
+            let (peak, runs) = reverse(&costs, state, budget);
+            prop_assert!(peak <= budget);
+            prop_assert!(runs <= costs.len() * (2 + costs.len().ilog2() as usize));
+            if costs.iter().sum::<usize>() <= budget {
+                prop_assert_eq!(runs, costs.len());
+            }
+        }
+    }
+
+    #[test]
+    fn a_budget_near_the_square_root_needs_one_replay() {
+        let (_, runs) = reverse(&[1; 10_000], 2, 220);
+        assert!(runs < 20_000, "{runs} entries were run");
+    }
+}

@@ -1,0 +1,183 @@
+//! Collects the actions of a rollout, and works out which components depend on the parameters.
+//!
+//! Actions wait until a result is read or the recording ends, so that activity and checkpoints are
+//! decided for as much of the rollout as possible at once. A component that is active anywhere in
+//! that part is active in all of it: each task is then compiled once, not once for every step in
+//! which the parameters' influence spreads.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Action, Mode, Step, Sweep, sweep::Entry};
+use crate::{
+    engine::{Engine, State},
+    error::{Error, Result},
+    fields::StorageId,
+    ir::{ComponentSet, MAX_COMPONENTS, Source},
+};
+
+pub type Components = FxHashMap<StorageId, ComponentSet>;
+
+/// What has been run of a recording.
+pub struct Rollout {
+    pub entries: Vec<Entry>,
+    pub sweep: Sweep,
+    pub written: Components,
+    /// The line of a custom rule for a group of launches, if there is one.
+    pub first_rule: Option<Source>,
+}
+
+/// The launches that a custom rule stands for.
+struct Rule {
+    at: Source,
+    /// Its inputs, and what its launches have written so far.
+    allowed: Components,
+}
+
+/// A read, by a launch under a rule, of something that the rule does not declare.
+#[derive(PartialEq, Eq, Hash)]
+struct Undeclared {
+    kernel: Rc<str>,
+    at: Source,
+    storage: StorageId,
+    components: ComponentSet,
+}
+
+pub struct Recording {
+    rollout: Rollout,
+    waiting: Vec<Action>,
+    active: Components,
+    rule: Option<Rule>,
+    undeclared: FxHashSet<Undeclared>,
+    /// A rollout that failed has no derivative, even if its closure goes on.
+    failure: Option<Error>,
+}
+
+impl Recording {
+    pub fn new(parameters: Components, initial: State, budget: Option<usize>) -> Self {
+        let sweep = Sweep::new(Mode::REVERSE, initial, budget);
+        let rollout = Rollout {
+            entries: Vec::new(),
+            sweep,
+            written: Components::default(),
+            first_rule: None,
+        };
+        Self {
+            rollout,
+            waiting: Vec::new(),
+            active: parameters,
+            rule: None,
+            undeclared: FxHashSet::default(),
+            failure: None,
+        }
+    }
+
+    pub fn push(&mut self, action: Action) {
+        if let (Some(rule), Action::Launch(step, _)) = (&mut self.rule, &action) {
+            for (slot, &storage) in step.storages.iter().enumerate() {
+                let allowed = rule.allowed.entry(storage).or_default();
+                let components = step.reads[slot].without(*allowed);
+                self.undeclared.insert(Undeclared {
+                    kernel: step.kernel.clone(),
+                    at: rule.at,
+                    storage,
+                    components,
+                });
+                *allowed = allowed.union(step.writes[slot]);
+            }
+        }
+        self.waiting.push(action);
+    }
+
+    /// The launches until `close_rule` may depend on the parameters through `inputs` only.
+    pub fn open_rule(&mut self, inputs: Components, at: Source) {
+        self.rollout.first_rule.get_or_insert(at);
+        self.rule = Some(Rule { at, allowed: inputs });
+    }
+
+    pub fn close_rule(&mut self) {
+        self.rule = None;
+    }
+
+    fn check_rules(&mut self, engine: &Engine) -> Result<()> {
+        std::mem::take(&mut self.undeclared).into_iter().try_for_each(|read| {
+            let active = self.active(read.storage);
+            let is_missed = |&c: &usize| read.components.contains(c) && active.contains(c);
+            (0..MAX_COMPONENTS).find(is_missed).map_or(Ok(()), |component| {
+                let reason = format!(
+                    "it reads field `{}`, which depends on the parameters, under a custom rule that \
+                     does not list that field among its inputs",
+                    engine.registry.name(read.storage, component)
+                );
+                Err(Error::NotDifferentiable { kernel: read.kernel.to_string(), at: read.at, reason })
+            })
+        })
+    }
+
+    /// The components of a storage that the actions flushed so far have made active.
+    pub fn active(&self, storage: StorageId) -> ComponentSet {
+        self.active.get(&storage).copied().unwrap_or_default()
+    }
+
+    /// Runs the waiting actions on `state`.
+    pub fn flush(&mut self, engine: &mut Engine, state: &mut State) -> Result<()> {
+        if self.failure.is_none() {
+            let outcome = self.enter_waiting().and_then(|()| {
+                self.check_rules(engine)?;
+                self.rollout.sweep.extend(engine, state, &self.rollout.entries, false)
+            });
+            self.failure = engine.synchronise().and(outcome).err();
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn into_rollout(self) -> Rollout {
+        self.rollout
+    }
+
+    fn enter_waiting(&mut self) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        let (mut steps, mut numbers) = (Vec::<Rc<Step>>::new(), FxHashMap::default());
+        for action in &waiting {
+            if let Action::Launch(step, _) = action {
+                numbers.entry(Rc::as_ptr(step)).or_insert_with(|| {
+                    steps.push(step.clone());
+                    steps.len() - 1
+                });
+            }
+        }
+        let derived = loop {
+            let (mut derived, mut grew) = (Vec::new(), false);
+            for step in &steps {
+                let before: Vec<_> =
+                    step.storages.iter().map(|&storage| self.active(storage)).collect();
+                let found = step.derive(&before)?;
+                grew |= found.active != before;
+                self.active.extend(step.storages.iter().copied().zip(found.active.iter().copied()));
+                derived.push(found);
+            }
+            if !grew {
+                break derived;
+            }
+        };
+
+        let written = &mut self.rollout.written;
+        for (&storage, &writes) in
+            steps.iter().flat_map(|step| step.storages.iter().zip(&step.writes))
+        {
+            let all = written.entry(storage).or_default();
+            *all = all.union(writes);
+        }
+        self.rollout.entries.extend(waiting.into_iter().map(|action| match action {
+            Action::Launch(step, arguments) => {
+                Entry::Launch(derived[numbers[&Rc::as_ptr(&step)]].clone(), arguments)
+            }
+            Action::Assign(storage, version) => {
+                written.insert(storage, ComponentSet::ALL);
+                Entry::Assign(storage, version)
+            }
+        }));
+        Ok(())
+    }
+}

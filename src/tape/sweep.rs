@@ -1,0 +1,268 @@
+//! Runs entries forwards, keeping what fits in the budget, and then backwards, replaying the rest.
+
+use std::{ops::Range, rc::Rc};
+
+use super::{
+    Arguments, Mode,
+    ledger::Ledger,
+    passes::{Derived, Kept},
+    planner::plan,
+};
+use crate::{
+    engine::{Call, Engine, State, Version},
+    error::{Error, Result},
+    fields::{StorageId, StorageKey},
+};
+
+/// Below this no budget is needed, and the device is not asked for its free memory.
+const ALWAYS_AFFORDABLE: usize = 32 << 20;
+
+pub enum Entry {
+    Launch(Rc<Derived>, Arguments),
+    Assign(StorageId, Option<Version>),
+}
+
+/// What a tape stored and replayed, from [`Tape::stats`](crate::Tape::stats).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TapeStats {
+    /// The tasks that were recorded.
+    pub launches: usize,
+    /// The tasks that were run again from a checkpoint.
+    pub replayed_launches: usize,
+    /// The most checkpoints held at once, that of the initial state included.
+    pub checkpoints: usize,
+    /// The most bytes reserved at once, for checkpoints and for the versions that adjoints read.
+    pub stored_bytes: usize,
+    /// The bytes that a sweep without any replay would need.
+    pub bytes_without_replay: usize,
+}
+
+pub struct Sweep {
+    mode: Mode,
+    /// In bytes; `None` for half of the free memory, until that is needed.
+    budget: Option<usize>,
+    ledger: Ledger,
+    /// Each with the number of the entry that it precedes. The first is the initial state.
+    checkpoints: Vec<(usize, State)>,
+    /// For the entries from `kept_from` on.
+    kept: Vec<Option<Kept>>,
+    kept_from: usize,
+    kept_bytes: usize,
+    /// The entries between checkpoints, once they are placed without knowing the length.
+    spacing: Option<usize>,
+    stats: TapeStats,
+}
+
+impl Sweep {
+    pub fn new(mode: Mode, initial: State, budget: Option<usize>) -> Self {
+        Self {
+            mode,
+            budget,
+            ledger: Ledger::default(),
+            checkpoints: vec![(0, initial)],
+            kept: Vec::new(),
+            kept_from: 0,
+            kept_bytes: 0,
+            spacing: None,
+            stats: TapeStats::default(),
+        }
+    }
+
+    pub fn initial(&self) -> &State {
+        &self.checkpoints[0].1
+    }
+
+    pub fn budget(&self) -> Option<usize> {
+        self.budget
+    }
+
+    /// Leaves the budget to a sweep in another `mode`, if that needs one and both might not fit.
+    pub fn make_room(&mut self, mode: Mode) {
+        let is_tight =
+            self.budget.is_some_and(|budget| self.stats().bytes_without_replay > budget / 3);
+        if mode.adjoints && is_tight {
+            self.rewind();
+        }
+    }
+
+    /// Lets go of all but the initial state.
+    fn rewind(&mut self) {
+        self.checkpoints.truncate(1);
+        self.forget_kept(self.ledger.costs.len());
+    }
+
+    pub fn stats(&self) -> TapeStats {
+        let bytes_without_replay = self.ledger.total + self.reserved(1);
+        TapeStats { launches: self.ledger.costs.len(), bytes_without_replay, ..self.stats }
+    }
+
+    /// Moves `state` through the entries that the sweep has not seen yet.
+    pub fn extend(
+        &mut self,
+        engine: &mut Engine,
+        state: &mut State,
+        entries: &[Entry],
+        is_replay: bool,
+    ) -> Result<()> {
+        let (new, total_before) = (self.ledger.costs.len()..entries.len(), self.ledger.total);
+        let mut run = Run { engine, state, entries, is_replay };
+        if !self.mode.adjoints {
+            return self.run(&mut run, new, false);
+        }
+        for entry in &entries[new.clone()] {
+            match entry {
+                Entry::Launch(derived, arguments) => {
+                    self.ledger.add(Some((&*derived.passes(run.engine, self.mode)?, arguments)));
+                }
+                Entry::Assign(..) => self.ledger.add(None),
+            }
+        }
+        let wanted = self.reserved(self.checkpoints.len()) + self.kept_bytes + self.ledger.total
+            - total_before;
+        if wanted > ALWAYS_AFFORDABLE && self.budget.is_none() {
+            self.budget = Some(run.engine.queue.free_memory() / 2);
+        }
+        let budget = self.budget.unwrap_or(usize::MAX);
+        let minimum = self.reserved(1) + self.ledger.least_budget();
+        if budget < minimum {
+            Err(Error::BudgetTooSmall { budget, minimum })
+        } else if wanted <= budget && self.spacing.is_none() {
+            self.run(&mut run, new, true)
+        } else if new.start == 0 {
+            self.run_planned(&mut run, new)
+        } else {
+            self.run_open_ended(&mut run, new, budget)
+        }
+    }
+
+    /// Takes `adjoints` from after the last entry to before the first.
+    pub fn reverse(
+        &mut self,
+        engine: &mut Engine,
+        entries: &[Entry],
+        adjoints: &mut State,
+    ) -> Result<()> {
+        let outcome = self.retreat(engine, entries, adjoints);
+        // If everything was kept it stays, for another gradient. Else the next starts afresh.
+        if self.kept_from > 0 || self.kept.len() < entries.len() {
+            self.rewind();
+        }
+        outcome
+    }
+
+    fn retreat(
+        &mut self,
+        engine: &mut Engine,
+        entries: &[Entry],
+        adjoints: &mut State,
+    ) -> Result<()> {
+        let mut end = entries.len();
+        loop {
+            for (entry, kept) in entries[self.kept_from..end].iter().zip(&self.kept).rev() {
+                match (entry, kept) {
+                    (Entry::Launch(_, arguments), Some(kept)) => {
+                        kept.retreat(engine, adjoints, arguments)?
+                    }
+                    (Entry::Launch(..), None) => {}
+                    (&Entry::Assign(storage, _), _) => clear_derivatives(adjoints, storage),
+                }
+            }
+            end = self.kept_from;
+            if end == 0 {
+                return Ok(());
+            }
+            self.forget_kept(end);
+            self.checkpoints.retain(|&(position, _)| position < end);
+            let (start, mut state) = self.checkpoints[self.checkpoints.len() - 1].clone();
+            self.stats.replayed_launches += end - start;
+            self.run_planned(
+                &mut Run { engine, state: &mut state, entries, is_replay: true },
+                start..end,
+            )?;
+        }
+    }
+
+    /// The bytes of this many checkpoints, and of the state that a replay works on.
+    fn reserved(&self, checkpoints: usize) -> usize {
+        (checkpoints + 1) * self.ledger.state
+    }
+
+    fn forget_kept(&mut self, position: usize) {
+        self.kept.clear();
+        (self.kept_from, self.kept_bytes) = (position, 0);
+    }
+
+    /// Runs a range that starts at the last checkpoint.
+    fn run_planned(&mut self, run: &mut Run, range: Range<usize>) -> Result<()> {
+        let room =
+            self.budget.unwrap_or(usize::MAX).saturating_sub(self.reserved(self.checkpoints.len()));
+        let plan = plan(&self.ledger.costs[range.clone()], self.ledger.state, room);
+        let mut position = range.start;
+        for next in plan.checkpoints.iter().map(|offset| range.start + offset) {
+            self.run(run, std::mem::replace(&mut position, next)..next, false)?;
+            self.checkpoints.push((next, run.state.clone()));
+        }
+        self.run(run, position..range.start + plan.keep_from, false)?;
+        self.run(run, range.start + plan.keep_from..range.end, true)
+    }
+
+    /// More may follow, so checkpoints are spaced evenly, and thinned whenever they are too many.
+    fn run_open_ended(&mut self, run: &mut Run, range: Range<usize>, budget: usize) -> Result<()> {
+        let spare = budget.saturating_sub(self.reserved(1) + self.ledger.budget_for_halving());
+        let most = 1 + spare / self.ledger.state.max(1) / 2;
+        let mut spacing = self.spacing.unwrap_or(1 + range.start / most);
+        for position in range {
+            if position >= self.checkpoints[self.checkpoints.len() - 1].0 + spacing {
+                self.checkpoints.push((position, run.state.clone()));
+            }
+            while self.checkpoints.len() > most {
+                let mut numbers = 0..;
+                self.checkpoints.retain(|_| numbers.next().is_some_and(|number| number % 2 == 0));
+                spacing *= 2;
+            }
+            self.run(run, position..position + 1, false)?;
+        }
+        self.spacing = Some(spacing);
+        Ok(())
+    }
+
+    fn run(&mut self, run: &mut Run, range: Range<usize>, keep: bool) -> Result<()> {
+        if keep {
+            self.kept_bytes += self.ledger.costs[range.clone()].iter().sum::<usize>();
+        } else {
+            self.forget_kept(range.end);
+        }
+        self.stats.checkpoints = self.stats.checkpoints.max(self.checkpoints.len());
+        let stored = self.reserved(self.checkpoints.len()) + self.kept_bytes;
+        self.stats.stored_bytes = self.stats.stored_bytes.max(stored);
+        for entry in &run.entries[range] {
+            let kept = match entry {
+                Entry::Launch(derived, arguments) => {
+                    let call = Call { is_replay: run.is_replay, ..Call::new(arguments) };
+                    derived.advance(run.engine, run.state, self.mode, call, keep)?
+                }
+                Entry::Assign(storage, version) => {
+                    run.state.set(storage.primal(), version.clone());
+                    clear_derivatives(run.state, *storage);
+                    None
+                }
+            };
+            self.kept.extend(keep.then_some(kept));
+        }
+        Ok(())
+    }
+}
+
+struct Run<'a> {
+    engine: &'a mut Engine,
+    state: &'a mut State,
+    entries: &'a [Entry],
+    is_replay: bool,
+}
+
+fn clear_derivatives(state: &mut State, storage: StorageId) {
+    for (adjoint, dual) in [(true, false), (false, true), (true, true)] {
+        state.set(StorageKey { storage, adjoint, dual }, None);
+    }
+}

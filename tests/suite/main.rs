@@ -1,0 +1,6 @@
+//! The conformance suite: every test runs on every back end.
+
+#[macro_use]
+mod harness;
+
+mod rollouts;
