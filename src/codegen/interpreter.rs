@@ -9,7 +9,10 @@ use smallvec::SmallVec;
 use super::{Backend, Batch, BufferId, Command, Fault, Launch, ProgramId, Report, fill_in, host};
 use crate::{
     error::{Error, Result},
-    ir::{Binary, Block, Bound, Component, Constant, Failure, Op, Stmt, Task, Type, Value, eval},
+    ir::{
+        Binary, Block, Bound, Component, Constant, Failure, Op, Reduction, Stmt, Task, Type, Value,
+        eval,
+    },
 };
 
 #[derive(Default)]
@@ -89,6 +92,7 @@ impl Interpreter {
             printed: &mut self.report.printed,
             values: vec![Constant::bool(false); task.types.len()],
             scratch: FxHashMap::default(),
+            lost: FxHashMap::default(),
         };
         if let Err(fault) = run.iterate(0) {
             self.report.fault.get_or_insert(fault);
@@ -107,6 +111,8 @@ struct Run<'a> {
     printed: &'a mut Vec<String>,
     values: Vec<Constant>,
     scratch: FxHashMap<(u32, i64), Constant>,
+    /// What rounding has dropped from each `f32` sum that all iterations share.
+    lost: FxHashMap<Component, f64>,
 }
 
 impl Run<'_> {
@@ -212,15 +218,22 @@ impl Run<'_> {
                 return Err(self.fault(stmt, Failure::OutOfBounds { component, axis }, &[index]));
             }
         }
-        let (ty, bytes) = (self.task.component_type(component), self.bytes(component, indices));
-        let old = Constant::read(ty, bytes);
+        let ty = self.task.component_type(component);
+        let old = Constant::read(ty, self.bytes(component, indices));
+        let is_shared = !self.task.domain.is_empty() && axes.iter().all(|axis| axis.len == 1);
         let new = match stmt.op {
             Op::Store(_) => Some(value[0]),
+            Op::Accumulate(_, Reduction::Add) if ty == Type::F32 && is_shared => {
+                let lost = self.lost.entry(component).or_default();
+                let sum = old.to_f64() + value[0].to_f64() + *lost;
+                *lost = if (sum as f32).is_finite() { sum - f64::from(sum as f32) } else { 0.0 };
+                Some(Constant::from_f64(ty, sum))
+            }
             Op::Accumulate(_, how) => eval::binary(how.operation(), old, value[0]),
             Op::FetchAdd(_) => eval::binary(Binary::Add, old, value[0]),
             _ => None,
         };
-        new.unwrap_or(old).write(bytes);
+        new.unwrap_or(old).write(self.bytes(component, indices));
         Ok(old)
     }
 
