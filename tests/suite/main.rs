@@ -3,4 +3,6 @@
 #[macro_use]
 mod harness;
 
+mod gradient_cases;
 mod rollouts;
+mod support;
