@@ -17,6 +17,7 @@ mod fields;
 mod ir;
 mod opt;
 pub mod optim;
+pub mod physics;
 mod runtime;
 mod tape;
 

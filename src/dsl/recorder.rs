@@ -127,12 +127,19 @@ pub fn try_recorder<R>(action: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     let caller = Source::caller();
     CURRENT.with_borrow_mut(|recorder| {
         let recorder = recorder.as_mut()?;
-        // `track_caller` stops at the closures in this module; the user's last line still holds.
-        if !caller.file.starts_with(file!().trim_end_matches("recorder.rs")) {
+        if is_users(caller.file) {
             recorder.builder.source = caller;
         }
         Some(action(recorder))
     })
+}
+
+/// `track_caller` stops at the closures of the builder and of the physics library, and in `core`
+/// for a function that is passed by name. The user's last line still holds for those.
+fn is_users(file: &str) -> bool {
+    let root = &file!()[..file!().len() - "dsl/recorder.rs".len()];
+    let is_ours = |path: &str| path.starts_with("dsl") || path.starts_with("physics");
+    !file.strip_prefix(root).is_some_and(is_ours) && !file.ends_with("core/src/ops/function.rs")
 }
 
 /// As `try_recorder`, for statements: outside a kernel one would be lost without a trace.

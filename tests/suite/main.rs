@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod decompositions;
 mod gradient_cases;
 mod rollouts;
 mod support;
