@@ -174,7 +174,7 @@ impl Run<'_> {
                 }));
             }
             Op::Stash(array) => {
-                drop(self.scratch.insert((array.id, operands[0].to_i64()), operands[1]))
+                _ = self.scratch.insert((array.id, operands[0].to_i64()), operands[1])
             }
             Op::Print(text) => {
                 self.printed.extend((!self.launch.is_replay).then(|| fill_in(text, operands)))

@@ -4,5 +4,23 @@ mod backend;
 mod host;
 mod interpreter;
 
+#[cfg(feature = "cpu")]
+mod cpu;
+#[cfg(feature = "llvm")]
+mod llvm;
+
+#[cfg(feature = "compiler")]
+mod cache;
+#[cfg(feature = "compiler")]
+mod groups;
+#[cfg(feature = "compiler")]
+mod lower;
+#[cfg(feature = "compiler")]
+mod math;
+#[cfg(feature = "compiler")]
+mod sharing;
+
 pub use backend::{Backend, Batch, BufferId, Command, Fault, Launch, ProgramId, Report, fill_in};
+#[cfg(feature = "cpu")]
+pub use cpu::Cpu;
 pub use interpreter::Interpreter;

@@ -44,6 +44,11 @@ impl Device {
     pub(super) fn open(self) -> Result<Box<dyn Backend>> {
         let opened: Result<Box<dyn Backend>, String> = match self.0 {
             Kind::Interpreter => Ok(Box::new(Interpreter::default())),
+            #[cfg(feature = "cpu")]
+            Kind::Cpu { threads, vector_bits } => {
+                crate::codegen::Cpu::new(threads, vector_bits).map(|cpu| Box::new(cpu) as _)
+            }
+            #[cfg(not(feature = "cpu"))]
             Kind::Cpu { .. } => Err("costate was built without the feature `cpu`".into()),
         };
         opened.map_err(|reason| Error::DeviceUnavailable { device: self.to_string(), reason })

@@ -136,7 +136,7 @@ impl Binder<'_> {
             match given {
                 Given::Field(field) => arguments.push(field),
                 Given::Scalar(number, field) => {
-                    drop(stand_ins.insert(number, self.first_component(field, launch)?))
+                    _ = stand_ins.insert(number, self.first_component(field, launch)?)
                 }
             }
         }

@@ -12,6 +12,11 @@ macro_rules! conformance {
             on_devices! {
                 $name:
                 interpreter = costate::Device::interpreter();
+                #[cfg(feature = "cpu")]
+                cpu = costate::Device::cpu();
+                // Another vector width, and more threads than most test machines have cores.
+                #[cfg(feature = "cpu")]
+                cpu_narrow = costate::Device::cpu_with(Some(3), Some(256));
             }
         }
     )*};

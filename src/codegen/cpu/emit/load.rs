@@ -1,0 +1,144 @@
+//! Loads. Cells are read whole and transposed, which beats the hardware's gathers. No load is
+//! masked: buffers have guard bytes, and scattered lanes that are off repeat one that is on.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Function,
+    address::{Cells, displacement},
+};
+use crate::{
+    codegen::{groups::Place, llvm::Val},
+    ir::{Binary, Component, Stmt, Type, Value, Values},
+};
+
+/// What the open blocks have read, so that the other components of a cell come free.
+#[derive(Clone, Default)]
+pub struct Loaded<'ctx> {
+    /// By slot, place, type and the byte in the buffer that the first cell's vectors start at.
+    vectors: FxHashMap<(usize, Place, Type, usize), Vec<Val<'ctx>>>,
+    /// By slot, bases and stride: a place, and each lane's address of it.
+    addresses: FxHashMap<(usize, Values, usize), (Place, Vec<Val<'ctx>>)>,
+}
+
+impl Loaded<'_> {
+    pub fn forget(&mut self, slot: usize) {
+        self.vectors.retain(|key, _| key.0 != slot);
+    }
+}
+
+impl<'ctx> Function<'_, 'ctx> {
+    pub(super) fn load(&mut self, component: Component, indices: &[Value]) -> Val<'ctx> {
+        let (slot, place) = (component.slot, self.offsets.place(indices));
+        let (layout, ty) = (self.plan.task.layout(slot), self.plan.task.component_type(component));
+        let (offset, stride, size) =
+            (layout.offset(component.index), layout.stride(component.index), ty.size());
+        let position = offset % stride / size;
+        let value = match self.cells(slot, &place, ty) {
+            Cells::Same(cell) => {
+                self.e.load(self.e.memory_type(ty), self.scalar_address(component, cell), size)
+            }
+            Cells::Consecutive(first) => {
+                let start = offset - position * size;
+                let vectors = self.remember((slot, place, ty, start), |this| {
+                    let start = this.cell_address(
+                        this.e.offset_by(this.buffers[slot], start as i64),
+                        first,
+                        stride,
+                    );
+                    this.load_vectors(start, ty, stride / size)
+                });
+                self.deinterleave(&vectors, position)
+            }
+            Cells::Scattered(cells) => {
+                let start = offset - position % 4 * size;
+                let key = (slot, place.clone(), ty, start);
+                self.remember(key, |this| {
+                    let addresses = this.lane_addresses(slot, &place, cells, stride, start);
+                    this.gather(&addresses, ty, stride > size)
+                })[position % 4]
+            }
+        };
+        self.e.loaded(value, ty)
+    }
+
+    /// Only serial tasks have these.
+    pub(super) fn fetch_add(&mut self, component: Component, stmt: &Stmt) -> Val<'ctx> {
+        let (ty, place) =
+            (self.plan.task.component_type(component), self.offsets.place(stmt.indices()));
+        let Cells::Same(cell) = self.cells(component.slot, &place, ty) else {
+            unreachable!("a serial task has one lane")
+        };
+        let (e, address) = (&self.e, self.scalar_address(component, cell));
+        let old = e.load(e.scalar_type(ty), address, ty.size());
+        e.store(address, e.binary(Binary::Add, ty, old, self.raw(stmt.value())), ty.size());
+        old
+    }
+
+    fn scalar_address(&self, component: Component, cell: Val<'ctx>) -> Val<'ctx> {
+        let layout = self.plan.task.layout(component.slot);
+        let start =
+            self.e.offset_by(self.buffers[component.slot], layout.offset(component.index) as i64);
+        self.cell_address(start, cell, layout.stride(component.index))
+    }
+
+    pub(super) fn load_vectors(&self, start: Val<'ctx>, ty: Type, count: usize) -> Vec<Val<'ctx>> {
+        let (e, lanes) = (&self.e, self.plan.lanes);
+        let vector = e.vector_type(e.memory_type(ty), lanes);
+        (0..count)
+            .map(|k| e.load(vector, e.offset_by(start, (k * lanes * ty.size()) as i64), ty.size()))
+            .collect()
+    }
+
+    fn remember(
+        &mut self,
+        key: (usize, Place, Type, usize),
+        load: impl FnOnce(&mut Self) -> Vec<Val<'ctx>>,
+    ) -> Vec<Val<'ctx>> {
+        if let Some(vectors) = self.loaded.vectors.get(&key) {
+            return vectors.clone();
+        }
+        let vectors = load(self);
+        self.loaded.vectors.insert(key, vectors.clone());
+        vectors
+    }
+
+    /// The cells of a stencil share the lanes' addresses of the first of them.
+    fn lane_addresses(
+        &mut self,
+        slot: usize,
+        place: &Place,
+        cells: Val<'ctx>,
+        stride: usize,
+        start: usize,
+    ) -> Vec<Val<'ctx>> {
+        let key = (slot, place.bases.clone(), stride);
+        if !self.loaded.addresses.contains_key(&key) {
+            let (e, offsets) = (&self.e, self.byte_offsets(slot, cells, stride));
+            let address = |lane| {
+                e.offset(self.buffers[slot], e.extract(offsets, e.int(Type::I32, lane as i64)))
+            };
+            let addresses = (0..self.plan.lanes).map(address).collect();
+            self.loaded.addresses.insert(key.clone(), (place.clone(), addresses));
+        }
+        let ((first, addresses), layout) =
+            (&self.loaded.addresses[&key], self.plan.task.layout(slot));
+        let bytes = (displacement(layout, place) - displacement(layout, first)) * stride as i64
+            + start as i64;
+        addresses.iter().map(|&address| self.e.offset_by(address, bytes)).collect()
+    }
+
+    /// The scalar at each address, or with `whole` the four that start there.
+    fn gather(&self, addresses: &[Val<'ctx>], ty: Type, whole: bool) -> Vec<Val<'ctx>> {
+        let (e, scalar) = (&self.e, self.e.memory_type(ty));
+        let unit = if whole { e.vector_type(scalar, 4) } else { scalar };
+        let units: Vec<_> =
+            addresses.iter().map(|&address| e.load(unit, address, ty.size())).collect();
+        if !whole {
+            return vec![e.pack(&units)];
+        }
+        let every_fourth =
+            |first| self.concatenate(&Vec::from_iter(units.iter().copied().skip(first).step_by(4)));
+        self.transpose([0, 1, 2, 3].map(every_fourth)).into()
+    }
+}

@@ -1,0 +1,308 @@
+//! Emits a task as explicit vector code: a lane for each iteration along the last axis, and a mask
+//! for the lanes that are on. Code runs only while some lane is, so a uniform value is always that
+//! of a real iteration.
+
+mod address;
+mod control;
+mod load;
+mod report;
+mod scratch;
+mod transpose;
+mod write;
+
+use inkwell::{
+    IntPredicate,
+    attributes::AttributeLoc,
+    basic_block::BasicBlock,
+    context::Context,
+    module::Module,
+    values::{FunctionValue, InstructionOpcode::*},
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    plan::{Class, Plan},
+    target::Target,
+};
+use crate::{
+    codegen::{
+        groups::{Offsets, group_writes},
+        llvm::{Emitter, Local, Val, built},
+    },
+    ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value},
+};
+
+/// The generated function. It gives zero, or one more than the number of the site that failed.
+///
+/// - `buffers`: one for each slot, then this thread's copy of each private slot.
+/// - `bounds`: the start and the end of each axis, for this thread.
+/// - `touched`: receives, for each private slot, the first and the last cell that it may have added to.
+/// - `workspace`: `Interface::workspace_bytes`, aligned; the values of a site are left at its start.
+/// - `printer`: a pointer to a `Printer`.
+pub type Entry = unsafe extern "C" fn(
+    buffers: *const *mut u8,
+    arguments: *const u64,
+    bounds: *const [i32; 2],
+    touched: *mut [i64; 2],
+    workspace: *mut u8,
+    printer: *mut Printer,
+) -> u32;
+
+/// The start of a larger structure, which the function is given back with the number of a site.
+pub type Printer = unsafe extern "C" fn(*mut std::ffi::c_void, u32);
+
+/// An assert or a print.
+pub struct Site {
+    pub op: Op,
+    pub at: Source,
+    pub types: Vec<Type>,
+}
+
+/// What the caller of a generated function must know.
+#[derive(Default)]
+pub struct Interface {
+    pub sites: Vec<Site>,
+    pub workspace_bytes: usize,
+}
+
+pub fn emit<'ctx>(
+    context: &'ctx Context,
+    plan: &Plan,
+    target: &Target,
+) -> (Module<'ctx>, FunctionValue<'ctx>, Interface) {
+    let module = context.create_module("task");
+    let pointer = context.ptr_type(Default::default()).into();
+    let function =
+        module.add_function("task", context.i32_type().fn_type(&[pointer; 6], false), None);
+    let bits = target.vector_bits.to_string();
+    for (key, value) in [
+        ("prefer-vector-width", &*bits),
+        ("min-legal-vector-width", &bits),
+        ("probe-stack", "inline-asm"),
+    ] {
+        function.add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
+    }
+    let interface = Function::new(Emitter::new(context, &module, function), plan, target).finish();
+    (module, function, interface)
+}
+
+struct Function<'a, 'ctx> {
+    e: Emitter<'a, 'ctx>,
+    plan: &'a Plan,
+    target: &'a Target,
+    offsets: Offsets,
+    /// A scalar unless the value's class is varying: for a consecutive one, that of the first lane.
+    values: Vec<Option<Val<'ctx>>>,
+    /// `None` where all lanes are on.
+    mask: Option<Val<'ctx>>,
+    buffers: Vec<Val<'ctx>>,
+    arguments: Val<'ctx>,
+    workspace: Val<'ctx>,
+    accesses_seen: usize,
+    loaded: load::Loaded<'ctx>,
+    totals: Vec<write::Total<'ctx>>,
+    /// The least and the greatest cell of each lane, for each private slot.
+    touched: Vec<[Local<'ctx>; 2]>,
+    arrays: FxHashMap<u32, usize>,
+    status: Local<'ctx>,
+    exit: BasicBlock<'ctx>,
+    interface: Interface,
+}
+
+impl<'a, 'ctx> Function<'a, 'ctx> {
+    fn new(e: Emitter<'a, 'ctx>, plan: &'a Plan, target: &'a Target) -> Self {
+        let params = e.function.get_params();
+        let buffer =
+            |number| e.load(e.pointer_type(), e.offset_by(params[0], 8 * number as i64), 8);
+        let mut widest_site = 0;
+        plan.task.body.walk(&mut |stmt| {
+            if matches!(stmt.op, Op::Assert(_) | Op::Print(_)) {
+                widest_site = widest_site.max(stmt.operands.len());
+            }
+        });
+        let mut function = Self {
+            plan,
+            target,
+            offsets: Offsets::of(&plan.task),
+            values: vec![None; plan.task.types.len()],
+            mask: None,
+            buffers: (0..plan.task.slots.len() + plan.private_slots.len()).map(buffer).collect(),
+            arguments: params[1],
+            workspace: params[4],
+            accesses_seen: 0,
+            loaded: load::Loaded::default(),
+            totals: Vec::new(),
+            touched: Vec::new(),
+            arrays: FxHashMap::default(),
+            status: e.local(e.int(Type::I32, 0)),
+            exit: e.block(),
+            interface: Interface {
+                sites: Vec::new(),
+                workspace_bytes: (8 * widest_site).next_multiple_of(64),
+            },
+            e,
+        };
+        function.touched =
+            plan.private_slots.iter().map(|&slot| function.untouched(slot)).collect();
+        function
+    }
+
+    fn finish(mut self) -> Interface {
+        // Read once, ahead of the loops: LLVM cannot know that no store changes them.
+        self.plan.task.body.walk(&mut |stmt| {
+            if let Op::Argument(number) = stmt.op {
+                let (e, ty) = (&self.e, self.plan.task.ty(stmt.result()));
+                let bits =
+                    e.load(e.memory_type(ty), e.offset_by(self.arguments, 8 * number as i64), 8);
+                self.values[stmt.result().index()] = Some(e.loaded(bits, ty));
+            }
+        });
+        self.iterate(0);
+        self.e.fall_into(self.exit);
+        self.flush_totals();
+        self.report_touched();
+        built(self.e.builder.build_return(Some(&self.e.get(self.status))));
+        self.interface
+    }
+
+    /// Emits the loops over the axes from `axis` on.
+    fn iterate(&mut self, axis: usize) {
+        let (task, e) = (&self.plan.task, &self.e);
+        let Some(&ends) = task.domain.get(axis) else { return self.block(&task.body) };
+        let [start, end] = [(0, ends.start), (1, ends.end)].map(|(side, bound)| match bound {
+            Bound::Const(known) if axis > 0 => e.int(Type::I64, known.into()),
+            _ => {
+                let address = e.offset_by(e.function.get_params()[2], 8 * axis as i64 + 4 * side);
+                e.cast(e.load(e.scalar_type(Type::I32), address, 4), Type::I32, Type::I64)
+            }
+        });
+        let step = if axis + 1 == task.domain.len() { self.plan.lanes } else { 1 };
+        let counter = e.local_from(start);
+        let head = e.fall_into(e.block());
+        let index = e.get(counter);
+        let after = e.begin_if(e.compare(IntPredicate::SLT, index, end));
+        e.set(counter, e.op(Add, index, e.int(Type::I64, step as i64)));
+        if step > 1 && ends.known_len().is_none_or(|len| len % step != 0) {
+            let left =
+                e.intrinsic("llvm.smin", &[e.op(Sub, end, index), e.int(Type::I64, step as i64)]);
+            let left = self.splat(e.cast(left, Type::I64, Type::I32));
+            self.mask = Some(e.compare(IntPredicate::SLT, self.lane_numbers(), left));
+        }
+        self.define(task.body.params[axis], self.e.cast(index, Type::I64, Type::I32));
+        self.iterate(axis + 1);
+        self.mask = None;
+        self.e.leave(head, after);
+    }
+
+    fn block(&mut self, block: &Block) {
+        let (plan, mut routes, mut seen) = (self.plan, Vec::new(), self.accesses_seen);
+        for stmt in &block.stmts {
+            routes.push(plan.routes.get(seen).copied());
+            stmt.walk(&mut |inner| seen += usize::from(inner.op.access().is_some()));
+        }
+        let groups = group_writes(&plan.task, block, &self.offsets, |position| routes[position]);
+        let mut writes = write::Writes::new(&groups);
+        for (position, stmt) in block.stmts.iter().enumerate() {
+            self.accesses_seen += usize::from(stmt.op.access().is_some());
+            match stmt.op {
+                Op::Store(_) | Op::Accumulate(..) => self.write(&mut writes, position),
+                _ => self.stmt(stmt),
+            }
+        }
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) {
+        let value = match stmt.op {
+            Op::Argument(_) => return,
+            Op::If => return self.branch(stmt),
+            Op::Loop => return self.repeat(stmt),
+            Op::Assert(_) => return self.assert(stmt),
+            Op::Print(_) => return self.print(stmt),
+            Op::Stash(array) => return self.stash(array, stmt),
+            Op::Recall(array) => self.recall(array, stmt),
+            Op::Load(component) => self.load(component, stmt.indices()),
+            Op::FetchAdd(component) => self.fetch_add(component, stmt),
+            _ => self.arithmetic(stmt),
+        };
+        self.define(stmt.result(), value);
+    }
+
+    fn arithmetic(&self, stmt: &Stmt) -> Val<'ctx> {
+        let (task, result) = (&self.plan.task, stmt.result());
+        let operands: Vec<_> =
+            stmt.operands.iter().map(|&operand| self.like(operand, result)).collect();
+        let from = task.ty(*stmt.operands.last().unwrap_or(&result));
+        self.e.arithmetic(&stmt.op, &operands, from, task.ty(result))
+    }
+
+    fn define(&mut self, value: Value, emitted: Val<'ctx>) {
+        self.values[value.index()] = Some(emitted);
+    }
+
+    /// The value as it is held.
+    fn raw(&self, value: Value) -> Val<'ctx> {
+        self.values[value.index()].expect("values are defined before they are used")
+    }
+
+    fn vector(&self, value: Value) -> Val<'ctx> {
+        match self.plan.class(value) {
+            Class::Uniform => self.splat(self.raw(value)),
+            Class::Consecutive => self.e.op(Add, self.splat(self.raw(value)), self.lane_numbers()),
+            Class::Varying => self.raw(value),
+        }
+    }
+
+    /// The value as a vector if `other` is held as one.
+    fn like(&self, value: Value, other: Value) -> Val<'ctx> {
+        if self.plan.class(other) == Class::Varying { self.vector(value) } else { self.raw(value) }
+    }
+
+    fn splat(&self, scalar: Val<'ctx>) -> Val<'ctx> {
+        self.e.splat(scalar, self.plan.lanes)
+    }
+
+    fn lane_numbers(&self) -> Val<'ctx> {
+        self.e.constants((0..self.plan.lanes).map(|lane| self.e.int(Type::I32, lane as i64)))
+    }
+
+    /// The lanes that are on, and in which `condition` holds.
+    fn masked(&self, condition: Val<'ctx>) -> Val<'ctx> {
+        self.mask.map_or(condition, |mask| self.e.op(And, mask, condition))
+    }
+
+    fn full_mask(&self) -> Val<'ctx> {
+        self.mask.unwrap_or_else(|| self.splat(self.e.constant(Constant::bool(true))))
+    }
+
+    /// A bit for each lane, in an `i32`.
+    fn bits(&self, mask: Val<'ctx>) -> Val<'ctx> {
+        let width = std::num::NonZero::new(self.plan.lanes as u32).expect("there is a lane");
+        let narrow = self.e.context.custom_width_int_type(width).expect("the width is small");
+        self.e.convert(
+            ZExt,
+            self.e.convert(BitCast, mask, narrow.into()),
+            self.e.scalar_type(Type::I32),
+        )
+    }
+
+    fn any(&self, mask: Val<'ctx>) -> Val<'ctx> {
+        self.e.compare(IntPredicate::NE, self.bits(mask), self.e.int(Type::I32, 0))
+    }
+
+    /// The number of the lowest of `bits`, of which one is set.
+    fn lowest(&self, bits: Val<'ctx>) -> Val<'ctx> {
+        self.e.intrinsic("llvm.cttz", &[bits, self.e.constant(Constant::bool(true))])
+    }
+
+    /// Emits a loop over the lanes that are on, in order.
+    fn for_each_lane(&self, body: impl FnOnce(Val<'ctx>)) {
+        let e = &self.e;
+        let left = e.local_from(self.bits(self.full_mask()));
+        let head = e.fall_into(e.block());
+        let bits = e.get(left);
+        body(self.lowest(bits));
+        let rest = e.op(And, bits, e.op(Sub, bits, e.int(Type::I32, 1)));
+        e.set(left, rest);
+        e.leave(head, e.begin_if(e.compare(IntPredicate::NE, rest, e.int(Type::I32, 0))));
+    }
+}

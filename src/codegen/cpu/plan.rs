@@ -1,0 +1,180 @@
+//! Decides how a task is spread over lanes and threads, so that scatters need no atomics.
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    codegen::{
+        lower::{lower, strip_derivatives},
+        sharing::{Sharing, sharing_of},
+    },
+    ir::{Binary, Block, Op, Reduction, Stmt, Task, Type, Value},
+    opt::{Ranges, serialise},
+};
+
+/// The passes that a loop of unknown length is taken to make, in estimates of cost.
+const TYPICAL_PASSES: usize = 16;
+
+/// How the lanes of a vector iteration differ in a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Uniform,
+    /// Lane `k` holds the first lane's value plus `k`.
+    Consecutive,
+    Varying,
+}
+
+/// Where a write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To the buffer: no thread that runs at the same time writes the element.
+    Direct,
+    /// To the thread's own copy of the slot, which is added to the buffer after the launch.
+    Private,
+    /// A minimum or a maximum, whose result does not depend on the order.
+    Atomic,
+}
+
+pub struct Plan {
+    /// Lowered, and serial unless its iterations can run in any order.
+    pub task: Task,
+    /// Along the last axis; one in a serial task.
+    pub lanes: usize,
+    pub classes: Vec<Class>,
+    /// By access, in program order: its route, and whether its terms are combined in registers.
+    pub routes: Vec<(Route, bool)>,
+    pub private_slots: Vec<usize>,
+    /// Threads that write directly stay this many rows of the first axis apart.
+    pub reach: usize,
+    /// Roughly, the instructions of one vector iteration.
+    pub cost: usize,
+}
+
+impl Plan {
+    pub fn new(mut task: Task, vector_bits: usize) -> Self {
+        strip_derivatives(&mut task);
+        let fetches = task.body.any(|stmt| matches!(stmt.op, Op::FetchAdd(_)));
+        let sharing = sharing_of(&task).filter(|_| !fetches).unwrap_or_else(|| {
+            serialise(&mut task);
+            sharing_of(&task).expect("a serial task has no races")
+        });
+
+        let mut accesses = Vec::new();
+        task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt.op.clone())));
+        let is_private = |(op, sharing): (&Op, &Sharing)| match (op, sharing) {
+            (&Op::Accumulate(component, Reduction::Add), Sharing::Fixed | Sharing::Anywhere) => {
+                (!task.domain.is_empty()).then_some(component.slot)
+            }
+            _ => None,
+        };
+        let mut private_slots: Vec<_> =
+            accesses.iter().zip(&sharing).filter_map(is_private).collect();
+        private_slots.sort_unstable();
+        private_slots.dedup();
+        let mut reach = 0;
+        let mut route = |op: &Op, sharing: Sharing| match (op, sharing) {
+            _ if task.domain.is_empty() => Route::Direct,
+            (Op::Accumulate(_, Reduction::Min | Reduction::Max), _) => Route::Atomic,
+            (_, Sharing::Exclusive) => Route::Direct,
+            (_, Sharing::Near(rows)) => {
+                reach = reach.max(rows);
+                Route::Direct
+            }
+            (_, Sharing::Fixed | Sharing::Anywhere) => Route::Private,
+        };
+        let routes = accesses
+            .iter()
+            .zip(sharing)
+            .map(|(op, s)| (route(op, s), s == Sharing::Fixed))
+            .collect();
+
+        lower(&mut task);
+        let mut is_wide = false;
+        task.body.walk(&mut |stmt| {
+            is_wide |= stmt.op.access().is_some_and(|(c, _)| task.component_type(c) == Type::F64)
+        });
+        let lanes = match task.domain.is_empty() {
+            true => 1,
+            false => (vector_bits / if is_wide { 64 } else { 32 }).max(4),
+        };
+        let classes = classify(&task);
+        let cost = cost_of(&task.body, &classes, &Ranges::of(&task), lanes);
+        Self { task, lanes, classes, routes, private_slots, reach, cost }
+    }
+
+    pub fn class(&self, value: Value) -> Class {
+        self.classes[value.index()]
+    }
+}
+
+fn classify(task: &Task) -> Vec<Class> {
+    let mut classes = vec![Class::Uniform; task.types.len()];
+    let Some(lane_index) = task.body.params.last() else { return classes };
+    classes[lane_index.index()] = Class::Consecutive;
+    // Carried values start out uniform, and are visited again until none turns varying.
+    let mut carried = FxHashSet::default();
+    loop {
+        let before = carried.len();
+        classify_block(&task.body, &mut classes, &mut carried);
+        if carried.len() == before {
+            return classes;
+        }
+    }
+}
+
+fn classify_block(block: &Block, classes: &mut [Class], carried: &mut FxHashSet<Value>) {
+    use Class::*;
+    for stmt in &block.stmts {
+        stmt.blocks.iter().for_each(|nested| classify_block(nested, classes, carried));
+        let varies = |classes: &[Class], values: &[Value]| {
+            values.iter().any(|v| classes[v.index()] != Uniform)
+        };
+        for (k, result) in stmt.results.iter().enumerate() {
+            let operands: Vec<_> =
+                stmt.operands.iter().map(|operand| classes[operand.index()]).collect();
+            let sources = match (&stmt.op, stmt.blocks.as_slice()) {
+                (Op::If, [then, otherwise]) => {
+                    vec![stmt.operands[0], then.yields[k], otherwise.yields[k]]
+                }
+                (Op::Loop, [body]) => {
+                    vec![stmt.operands[0], body.yields[0], stmt.operands[k + 1], body.yields[k + 1]]
+                }
+                _ => stmt.operands.to_vec(),
+            };
+            classes[result.index()] = match (&stmt.op, operands.as_slice()) {
+                (Op::Binary(Binary::Add), [Uniform, Consecutive])
+                | (Op::Binary(Binary::Add | Binary::Sub), [Consecutive, Uniform]) => Consecutive,
+                (Op::Recall(_), _) => Varying,
+                _ if varies(classes, &sources) => Varying,
+                _ => Uniform,
+            };
+            if stmt.op == Op::Loop && classes[result.index()] == Varying {
+                classes[stmt.blocks[0].params[k + 1].index()] = Varying;
+                carried.insert(*result);
+            }
+        }
+    }
+}
+
+fn cost_of(block: &Block, classes: &[Class], ranges: &Ranges, lanes: usize) -> usize {
+    let cost = |stmt: &Stmt| {
+        let nested = stmt.blocks.iter().map(|nested| cost_of(nested, classes, ranges, lanes));
+        let nested = nested.fold(1, usize::saturating_add);
+        match stmt.op {
+            Op::Const(_) | Op::Argument(_) => 0,
+            Op::Loop => {
+                let passes = ranges
+                    .get(stmt.operands[0])
+                    .single()
+                    .filter(|&passes| passes < i32::MAX.into());
+                nested
+                    .saturating_mul(passes.map_or(TYPICAL_PASSES, |passes| passes.max(0) as usize))
+            }
+            _ if stmt.op.access().is_none() => nested,
+            _ if stmt.indices().iter().any(|index| classes[index.index()] == Class::Varying) => {
+                lanes
+            }
+            _ => 4,
+        }
+    };
+    block.stmts.iter().map(cost).fold(0, usize::saturating_add)
+}

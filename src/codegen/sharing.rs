@@ -1,0 +1,63 @@
+//! Which iterations can meet at the element of each accumulate, and so what a back end must do.
+
+use crate::{
+    ir::{Reduction, Task, Touch},
+    opt::{Access, Accesses},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// No other iteration writes the element, or all store the same constant.
+    Exclusive,
+    /// All iterations accumulate into one element, which nothing else in the task touches, so their
+    /// terms can be combined first.
+    Fixed,
+    /// Only iterations at most this far apart along the first axis of the domain meet.
+    Near(usize),
+    Anywhere,
+}
+
+/// The sharing of each access, in program order; `None` if the task must be serialised first.
+pub fn sharing_of(task: &Task) -> Option<Vec<Sharing>> {
+    let accesses = Accesses::of(task);
+    if accesses.possible_races().next().is_some() {
+        return None;
+    }
+    let mut all = Vec::new();
+    for group in accesses.groups() {
+        for access in group {
+            all.push((access.number, classify(task, &accesses, access, group)?));
+        }
+    }
+    all.sort_unstable_by_key(|&(number, _)| number);
+    Some(all.into_iter().map(|(_, sharing)| sharing).collect())
+}
+
+fn classify(
+    task: &Task,
+    accesses: &Accesses,
+    access: &Access,
+    group: &[Access],
+) -> Option<Sharing> {
+    if matches!(access.touch, Touch::Load | Touch::Store) {
+        return Some(Sharing::Exclusive);
+    }
+    let is_seen =
+        |other: &Access| other.touch != access.touch && accesses.can_coincide(access, other);
+    let can_wait = !group.iter().any(is_seen);
+    let fetches = access.touch == Touch::FetchAdd;
+    let repeats = !task.domain.is_empty() || access.path.len() > 1;
+    if can_wait && !fetches && repeats && accesses.is_fixed(access) {
+        return Some(Sharing::Fixed);
+    }
+    let rows = task.domain.first().map(|axis| axis.known_len().unwrap_or(1 << 30));
+    let mut furthest = None;
+    for reach in group.iter().filter_map(|other| accesses.reach(access, other)) {
+        furthest = furthest.max(Some(reach[0]));
+        if reach[0] > 0 && Some(reach[0] * 8) > rows {
+            let is_add = matches!(access.touch, Touch::Accumulate(Reduction::Add));
+            return (can_wait || !is_add).then_some(Sharing::Anywhere);
+        }
+    }
+    Some(furthest.map_or(Sharing::Exclusive, Sharing::Near))
+}
