@@ -7,3 +7,4 @@ mod decompositions;
 mod gradient_cases;
 mod rollouts;
 mod support;
+mod workloads;

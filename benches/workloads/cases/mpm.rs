@@ -1,0 +1,127 @@
+//! MLS-MPM of a block that hits the floor, differentiated with respect to its initial velocities.
+
+use costate::prelude::*;
+
+use super::{Parameter, Workload, field_from, noise};
+
+const MU: f64 = 100.0;
+const LAMBDA: f64 = 100.0;
+const GRAVITY: f64 = 9.8;
+const WALL: usize = 3;
+const TARGET: [f64; 3] = [0.6, 0.4, 0.5];
+
+/// Fixed corotated in two dimensions, neo-Hookean in three.
+fn kirchhoff_stress<T: Real, const D: usize>(f: Matrix<T, D, D>) -> Matrix<T, D, D> {
+    let (volume, identity) = (f.determinant(), Matrix::identity());
+    if D == 3 {
+        return MU * (f * f.transpose() - identity) + LAMBDA * volume.ln() * identity;
+    }
+    let [cos, sin] = vector([f.trace(), f[(1, 0)] - f[(0, 1)]]).normalized().entries();
+    let rotation = Matrix::from_fn(|row, column| [[cos, -sin], [sin, cos]][row][column]);
+    2.0 * MU * (f - rotation) * f.transpose() + LAMBDA * (volume - 1.0) * volume * identity
+}
+
+/// The nodes around a particle, each with its weight and the way to it from the particle.
+fn stencil<T: Real, const D: usize>(
+    x: Vector<T, D>,
+    grid: usize,
+) -> impl Iterator<Item = (Vector<i32, D>, Expr<T>, Vector<T, D>)> {
+    let base = (x * grid - 0.5).floor();
+    let fraction = x * grid - base;
+    let weights = fraction.entries().map(|f| {
+        [0.5 * (1.5 - f).squared(), 0.75 - (f - 1.0).squared(), 0.5 * (f - 0.5).squared()]
+    });
+    (0..3usize.pow(D as u32)).map(move |number| {
+        let step = |axis: usize| number / 3usize.pow((D - 1 - axis) as u32) % 3;
+        let weight = Vector::<T, D>::from_fn(|axis| weights[axis][step(axis)]).product();
+        let offset = Vector::<i32, D>::from_fn(|axis| step(axis).into());
+        (base.cast() + offset, weight, (offset.cast() - fraction) * (1.0 / grid as f64))
+    })
+}
+
+pub fn build<T: Real, const D: usize>(
+    rt: &Runtime,
+    side: usize,
+    grid: usize,
+    steps: usize,
+) -> Result<Workload<T>> {
+    let (n, dx) = (side.pow(D as u32), 1.0 / grid as f64);
+    let dt = 0.036 * dx;
+    let vectors = |name| rt.tree(|root| root.dense([n]).apart().place::<Vector<T, D>>(name));
+    let matrices = |name| rt.tree(|root| root.dense([n]).apart().place::<Matrix<T, D, D>>(name));
+    let (x, v, affine, f) = (vectors("x")?, vectors("v")?, matrices("affine")?, matrices("f")?);
+    let (momentum, mass) = rt.tree(|root| {
+        let nodes = root.dense([grid; D]);
+        (nodes.place::<Vector<T, D>>("momentum"), nodes.place::<T>("mass"))
+    })?;
+    let (velocity, loss) =
+        (rt.field::<Vector<T, D>>("velocity", [grid; D])?, rt.field::<T>("loss", [])?);
+    let x0 = field_from(rt, vectors("x0")?, |k| {
+        let (particle, axis) = (k / D, k % D);
+        let site = particle / side.pow((D - 1 - axis) as u32) % side;
+        [0.25, 4.0 * dx, 0.25][axis] + (site as f64 + 0.5 + 0.25 * noise(k)) * dx / 2.0
+    })?;
+    let v0 = field_from(rt, vectors("v0")?, |k| [0.5, -1.5, 0.25][k % D] + 0.1 * noise(500 + k))?;
+
+    let reset = rt.kernel("reset", || {
+        parallel(n, |p| {
+            x.set(p, x0.at(p));
+            v.set(p, v0.at(p));
+            affine.set(p, Matrix::zero());
+            f.set(p, Matrix::identity());
+        });
+    })?;
+    let clear = rt.kernel("clear", || {
+        parallel_over(mass, |node| {
+            momentum.set(node, Vector::zero());
+            mass.set(node, 0.0);
+        });
+    })?;
+    let to_grid = rt.kernel("to_grid", || {
+        parallel(n, |p| {
+            f.add(p, dt * affine.at(p) * f.at(p));
+            let push = affine.at(p) - 4.0 * dt / (dx * dx) * kirchhoff_stress(f.at(p));
+            for (node, weight, arm) in stencil(x.at(p), grid) {
+                momentum.add(node, weight * (v.at(p) + push * arm));
+                mass.add(node, weight);
+            }
+        });
+    })?;
+    let on_grid = rt.kernel("on_grid", || {
+        parallel_over(mass, |node| {
+            let free = momentum.at(node) / (mass.at(node) + 1e-10) - dt * GRAVITY * Vector::unit(1);
+            let allowed = free.zip_with(node.coordinates(), |u, at| {
+                select(at.lt(WALL) & u.lt(0.0) | at.ge(grid - WALL) & u.gt(0.0), 0.0, u)
+            });
+            velocity.set(node, allowed);
+        });
+    })?;
+    let to_particles = rt.kernel("to_particles", || {
+        parallel(n, |p| {
+            let (mut mean, mut moment) = (Vector::zero(), Matrix::zero());
+            for (node, weight, arm) in stencil(x.at(p), grid) {
+                let share = weight * velocity.at(node);
+                mean += share;
+                moment += share.outer(arm);
+            }
+            v.set(p, mean);
+            affine.set(p, 4.0 / (dx * dx) * moment);
+            x.add(p, dt * mean);
+        });
+    })?;
+    let measure = rt.kernel("measure", || {
+        let target = Vector::from_fn(|axis| TARGET[axis].into());
+        loss.set((), 0.0);
+        parallel(n, |p| loss.add((), (x.at(p) - target).norm_squared() / n));
+    })?;
+
+    Workload::of(rt, Parameter::all(rt, v0, |k| k)?, loss, move || {
+        reset.launch(())?;
+        for _ in 0..steps {
+            [&clear, &to_grid, &on_grid, &to_particles]
+                .iter()
+                .try_for_each(|kernel| kernel.launch(()))?;
+        }
+        measure.launch(())
+    })
+}

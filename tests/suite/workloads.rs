@@ -1,0 +1,42 @@
+//! The tiny sizes of the benchmark cases, against the reference values.
+
+#[path = "../../benches/workloads/cases/mod.rs"]
+mod cases;
+
+use std::collections::HashMap;
+
+use approx::assert_relative_eq;
+use cases::{Summary, Workload};
+use costate::prelude::*;
+
+fn matches_reference<T: Real>(rt: &Runtime, case: &str, tolerance: f64) -> Result<()> {
+    let references = include_str!("../../benches/reference.json");
+    let expected = &serde_json::from_str::<HashMap<String, Summary>>(references).unwrap()[case];
+    let workload = Workload::<T>::new(rt, case, None)?;
+    // The second evaluation starts from the state and the buffers that the first left.
+    workload.evaluate()?;
+    let found = workload.summarise(&workload.evaluate()?)?;
+    assert_relative_eq!(found.loss, expected.loss, max_relative = tolerance);
+    assert_relative_eq!(found.grad_norm, expected.grad_norm, max_relative = tolerance);
+    assert_relative_eq!(found.grad_probe, expected.grad_probe, max_relative = tolerance);
+    assert_relative_eq!(
+        workload.slope_along_probe()?,
+        expected.grad_probe,
+        max_relative = tolerance
+    );
+    Ok(())
+}
+
+macro_rules! tiny {
+    ($($case:ident),*) => {$(
+        conformance! {
+            fn $case(rt: &Runtime) -> Result<()> {
+                let case = concat!(stringify!($case), "-tiny");
+                matches_reference::<f32>(rt, case, 1e-3)?;
+                matches_reference::<f64>(rt, case, 1e-9)
+            }
+        }
+    )*};
+}
+
+tiny!(mpm2d, mpm3d, cloth, robot, wave);
