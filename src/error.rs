@@ -7,7 +7,7 @@ use crate::ir::Source;
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. The runtime stays usable after any of these.
+/// Why a call failed. The runtime stays usable after any of these but `DeviceLost`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message says what the variant and its fields mean")]
@@ -91,6 +91,12 @@ pub enum Error {
 
     #[error("device `{device}` is not available: {reason}")]
     DeviceUnavailable { device: String, reason: String },
+
+    #[error("device `{device}` needs a driver for {needed} or later, and this one is for {found}")]
+    DriverTooOld { device: String, found: String, needed: String },
+
+    #[error("the device was lost, with all that it held: {0}")]
+    DeviceLost(String),
 
     #[error("the device failed: {0}")]
     DeviceFailed(String),

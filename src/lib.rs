@@ -26,7 +26,7 @@ pub use engine::{Listing, Phase, Profile, ProfileRow};
 pub use ir::Source;
 pub use ndarray;
 pub use prelude::*;
-pub use runtime::{Changes, Dense, Root, Snapshot};
+pub use runtime::{Changes, Dense, DeviceInfo, DeviceKind, Root, Snapshot};
 pub use tape::TapeStats;
 
 /// All that a simulation usually needs: `use costate::prelude::*`.

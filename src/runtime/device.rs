@@ -1,28 +1,86 @@
-//! Names the places where kernels can run, and opens their back ends.
+//! Names the places where kernels can run, lists those of this machine, and opens their back ends.
 
-use std::{fmt, str::FromStr};
+use std::{env, fmt, str::FromStr};
+
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use crate::{
     codegen::{Backend, Interpreter},
     error::{Error, Result},
 };
 
+/// The environment variable that overrides [`Device::best`].
+const OVERRIDE: &str = "COSTATE_DEVICE";
+const NAMES: &str = "the devices are `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER` and \
+                     `interpreter`";
+
 /// Where a [`Runtime`](crate::Runtime) keeps its fields and runs its kernels.
 ///
-/// It parses from `best`, `cpu`, `cpu:THREADS` and `interpreter`.
+/// It parses from `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER` and `interpreter`. Starting a
+/// runtime on a device that is absent is an error: no other takes its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    Cpu { threads: Option<usize>, vector_bits: Option<u32> },
+    Cpu {
+        threads: Option<usize>,
+        vector_bits: Option<u32>,
+    },
+    Cuda(usize),
     Interpreter,
+    /// What `OVERRIDE` holds, if that is the name of no device.
+    Misnamed,
+}
+
+/// The hardware behind a [`Device`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The processor, also where it stands in for a GPU.
+    Cpu,
+    /// A graphics card, or one that is built into the processor.
+    Gpu,
+}
+
+/// One entry of [`Device::list`]. It prints as a line of a table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// What to start a runtime on.
+    pub device: Device,
+    /// The name that its maker gives it.
+    pub name: String,
+    /// Whether it is a real GPU.
+    pub kind: DeviceKind,
+    /// All of its memory, used or not.
+    pub memory_bytes: usize,
+    /// What it has that matters to kernels, such as `f64` or `sm_90`.
+    pub capabilities: Vec<String>,
 }
 
 impl Device {
-    /// The fastest device of this machine.
+    /// The device that the environment variable `COSTATE_DEVICE` names; without that, the first
+    /// real GPU, or else the processor.
     pub fn best() -> Self {
-        Self::cpu()
+        let name = env::var_os(OVERRIDE).unwrap_or_default();
+        match &*name.to_string_lossy().trim().to_lowercase() {
+            "" | "best" => {
+                gpus().find(|gpu| gpu.kind == DeviceKind::Gpu).map_or(Self::cpu(), |gpu| gpu.device)
+            }
+            name => name.parse().unwrap_or(Self(Kind::Misnamed)),
+        }
+    }
+
+    /// The devices of this machine that can be used: the GPUs, then the processor.
+    ///
+    /// ```
+    /// for device in costate::Device::list() {
+    ///     println!("{device}");
+    /// }
+    /// ```
+    pub fn list() -> Vec<DeviceInfo> {
+        gpus().chain(cfg!(feature = "cpu").then(processor)).collect()
     }
 
     /// All cores of the processor, with its widest vectors.
@@ -35,6 +93,11 @@ impl Device {
         Self(Kind::Cpu { threads, vector_bits })
     }
 
+    /// The NVIDIA GPU with this number, counted from zero. It needs the driver, and no toolkit.
+    pub fn cuda(number: usize) -> Self {
+        Self(Kind::Cuda(number))
+    }
+
     /// The reference interpreter: slow, with nothing to compile, and what the others are tested
     /// against.
     pub fn interpreter() -> Self {
@@ -42,16 +105,36 @@ impl Device {
     }
 
     pub(super) fn open(self) -> Result<Box<dyn Backend>> {
-        let opened: Result<Box<dyn Backend>, String> = match self.0 {
+        let unavailable = |reason| Error::DeviceUnavailable { device: self.to_string(), reason };
+        match self.0 {
             Kind::Interpreter => Ok(Box::new(Interpreter::default())),
+            Kind::Misnamed => Err(unavailable(format!("{OVERRIDE} names it, but {NAMES}"))),
             #[cfg(feature = "cpu")]
             Kind::Cpu { threads, vector_bits } => {
-                crate::codegen::Cpu::new(threads, vector_bits).map(|cpu| Box::new(cpu) as _)
+                Ok(Box::new(crate::codegen::Cpu::new(threads, vector_bits).map_err(unavailable)?))
             }
-            #[cfg(not(feature = "cpu"))]
-            Kind::Cpu { .. } => Err("costate was built without the feature `cpu`".into()),
-        };
-        opened.map_err(|reason| Error::DeviceUnavailable { device: self.to_string(), reason })
+            #[allow(unreachable_patterns, reason = "it depends on the features")]
+            _ => Err(unavailable("costate was built without the feature of that name".into())),
+        }
+    }
+}
+
+/// In order of preference. A back end is asked only once those before it are used up.
+fn gpus() -> impl Iterator<Item = DeviceInfo> {
+    let back_ends: &[fn() -> Vec<DeviceInfo>] = &[];
+    back_ends.iter().flat_map(|list| list())
+}
+
+fn processor() -> DeviceInfo {
+    let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(wanted.with_cpu(CpuRefreshKind::nothing()));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    DeviceInfo {
+        device: Device::cpu(),
+        name: system.cpus().first().map_or("", |cpu| cpu.brand().trim()).into(),
+        kind: DeviceKind::Cpu,
+        memory_bytes: system.total_memory() as usize,
+        capabilities: vec!["f64".into(), format!("{threads} threads")],
     }
 }
 
@@ -60,8 +143,19 @@ impl fmt::Display for Device {
         match self.0 {
             Kind::Cpu { threads: Some(threads), .. } => write!(f, "cpu:{threads}"),
             Kind::Cpu { .. } => f.write_str("cpu"),
+            Kind::Cuda(0) => f.write_str("cuda"),
+            Kind::Cuda(number) => write!(f, "cuda:{number}"),
             Kind::Interpreter => f.write_str("interpreter"),
+            Kind::Misnamed => env::var_os(OVERRIDE).unwrap_or_default().display().fmt(f),
         }
+    }
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (device, gibibytes) =
+            (self.device.to_string(), self.memory_bytes as f64 / 2f64.powi(30));
+        write!(f, "{device:9} {}, {gibibytes:.1} GiB, {}", self.name, self.capabilities.join(", "))
     }
 }
 
@@ -74,11 +168,9 @@ impl FromStr for Device {
         match (name, number.map(str::parse).transpose()) {
             ("best", Ok(None)) => Ok(Self::best()),
             ("cpu", Ok(threads)) => Ok(Self::cpu_with(threads, None)),
+            ("cuda", Ok(number)) => Ok(Self::cuda(number.unwrap_or(0))),
             ("interpreter", Ok(None)) => Ok(Self::interpreter()),
-            _ => Err(Error::DeviceUnavailable {
-                device: text.into(),
-                reason: "the devices are `best`, `cpu`, `cpu:THREADS` and `interpreter`".into(),
-            }),
+            _ => Err(Error::DeviceUnavailable { device: text.into(), reason: NAMES.into() }),
         }
     }
 }

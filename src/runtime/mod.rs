@@ -15,7 +15,7 @@ use std::{
 };
 
 pub use derivative::{Derivative, Seed, Tape};
-pub use device::Device;
+pub use device::{Device, DeviceInfo, DeviceKind};
 pub use kernel::Kernel;
 pub use record::Changes;
 pub use snode::{Dense, Root};
