@@ -1,0 +1,70 @@
+//! Named arrays, and NumPy's `.npz` files that hold them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Cursor};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::{ArrayD, Dimension};
+use ndarray_npy::{NpzReader, NpzWriter, ReadNpyError, ReadNpzError};
+
+/// A controller's weights, or an optimiser's memory of them.
+pub type Arrays = BTreeMap<String, ArrayD<f32>>;
+
+pub type Reader = NpzReader<BufReader<File>>;
+
+pub fn open(path: &Path) -> Result<Reader> {
+    NpzReader::new(BufReader::new(File::open(path)?)).context("it is not a .npz file")
+}
+
+/// The arrays whose names start with `prefix`, in single precision or NumPy's default double.
+pub fn read(file: &mut Reader, prefix: &str) -> Result<Arrays> {
+    let mut arrays = Arrays::new();
+    for path in file.names()? {
+        let Some(name) = path.strip_prefix(prefix) else { continue };
+        let array = match file.by_name(&path) {
+            Err(ReadNpzError::Npy(ReadNpyError::WrongDescriptor(_))) => {
+                file.by_name(&path).map(|double: ArrayD<f64>| double.mapv(|value| value as f32))
+            }
+            single => single,
+        };
+        let array = array.with_context(|| format!("`{path}` is not a float32 or float64 array"))?;
+        arrays.insert(name.into(), array);
+    }
+    Ok(arrays)
+}
+
+/// Checks that `arrays` are finite, and have the names and shapes of `expected`.
+pub fn check(arrays: &Arrays, expected: &Arrays) -> Result<()> {
+    ensure!(
+        arrays.keys().eq(expected.keys()),
+        "it holds the arrays {:?}, but the scene needs {:?}",
+        arrays.keys(),
+        expected.keys()
+    );
+    for ((name, array), needed) in arrays.iter().zip(expected.values()) {
+        let (shape, needed) = (array.shape(), needed.shape());
+        ensure!(shape == needed, "`{name}` has shape {shape:?}, but the scene needs {needed:?}");
+        if let Some((index, value)) = array.indexed_iter().find(|(_, value)| !value.is_finite()) {
+            bail!("`{name}` holds {value} at {:?}", index.slice());
+        }
+    }
+    Ok(())
+}
+
+pub type Writer = NpzWriter<Cursor<Vec<u8>>>;
+
+/// The bytes of a file that `fill` adds arrays to.
+pub fn npz(fill: impl FnOnce(&mut Writer) -> Result<()>) -> Result<Vec<u8>> {
+    let mut file = NpzWriter::new(Cursor::default());
+    fill(&mut file)?;
+    Ok(file.finish()?.into_inner())
+}
+
+pub fn write(file: &mut Writer, prefix: &str, arrays: &Arrays) -> Result<()> {
+    for (name, array) in arrays {
+        file.add_array(format!("{prefix}{name}"), array)?;
+    }
+    Ok(())
+}

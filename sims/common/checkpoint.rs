@@ -1,0 +1,81 @@
+//! All that a run needs to carry on, kept in one file so that it is saved whole or not at all.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ndarray::{Array0, Array1, aview0, aview1};
+
+use super::arrays::{self, Arrays};
+
+const FORMAT: u64 = 1;
+
+/// One rollout, its gradient and the optimiser's step.
+#[derive(Clone, Copy)]
+pub struct Iteration {
+    /// The loss before the step.
+    pub loss: f32,
+    pub seconds: f64,
+}
+
+pub struct Checkpoint {
+    /// The scene's TOML.
+    pub scene: String,
+    pub seed: u64,
+    pub history: Vec<Iteration>,
+    /// The weights that gave the lowest loss in the history.
+    pub best: Arrays,
+    /// The weights that the next iteration starts from.
+    pub next: Arrays,
+    pub optimiser: Arrays,
+}
+
+impl Checkpoint {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(path).with_context(|| format!("cannot resume from {}", path.display()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let mut file = arrays::open(path)?;
+        let format: Array0<u64> = file.by_name("format")?;
+        ensure!(format[()] == FORMAT, "a later version of costate wrote it");
+        let (scene, seed): (Array1<u8>, Array0<u64>) =
+            (file.by_name("scene")?, file.by_name("seed")?);
+        let (losses, seconds): (Array1<f32>, Array1<f64>) =
+            (file.by_name("loss")?, file.by_name("seconds")?);
+        let history = losses.into_iter().zip(seconds);
+        Ok(Self {
+            scene: String::from_utf8(scene.to_vec())?,
+            seed: seed[()],
+            history: history.map(|(loss, seconds)| Iteration { loss, seconds }).collect(),
+            best: arrays::read(&mut file, "best/")?,
+            next: arrays::read(&mut file, "next/")?,
+            optimiser: arrays::read(&mut file, "optimiser/")?,
+        })
+    }
+
+    pub fn to_npz(&self) -> Result<Vec<u8>> {
+        arrays::npz(|file| {
+            file.add_array("format", &aview0(&FORMAT))?;
+            file.add_array("scene", &aview1(self.scene.as_bytes()))?;
+            file.add_array("seed", &aview0(&self.seed))?;
+            file.add_array("loss", &Array1::from_iter(self.losses()))?;
+            file.add_array("seconds", &Array1::from_iter(self.history.iter().map(|i| i.seconds)))?;
+            arrays::write(file, "best/", &self.best)?;
+            arrays::write(file, "next/", &self.next)?;
+            arrays::write(file, "optimiser/", &self.optimiser)
+        })
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = f32> {
+        self.history.iter().map(|iteration| iteration.loss)
+    }
+
+    pub fn history_csv(&self) -> Result<String> {
+        let mut csv = String::from("iteration,loss,seconds\n");
+        for (number, Iteration { loss, seconds }) in (1..).zip(&self.history) {
+            writeln!(csv, "{number},{loss},{seconds:.6}")?;
+        }
+        Ok(csv)
+    }
+}

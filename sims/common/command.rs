@@ -1,0 +1,169 @@
+//! The command line of every simulation.
+
+use std::io::{Write, stderr, stdout};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
+use costate::{Device, Runtime};
+
+use super::arrays::{self, Arrays};
+use super::checkpoint::Checkpoint;
+use super::folder::{CHECKPOINT, Folder};
+use super::run::Run;
+use super::trainer::Trainer;
+use super::{Scene, Source};
+
+/// What shells report for a process that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    scene: Option<PathBuf>,
+    /// How many iterations the run should have in all; 0 only replays the weights
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=1_000_000))]
+    iterations: u32,
+    /// Seeds the untrained weights [default: 0]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Where to compute: best, cpu, cpu:THREADS or interpreter
+    #[arg(long, value_name = "D", default_value = "best")]
+    device: Device,
+    /// The folder for the results [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Start from the weights in this .npz file
+    #[arg(long, value_name = "FILE", conflicts_with = "resume")]
+    weights: Option<PathBuf>,
+    /// Carry on with the run in DIR, or else the scene's last one under runs/
+    #[arg(long)]
+    resume: bool,
+    /// Replace an earlier run in DIR
+    #[arg(long, requires = "out", conflicts_with = "resume")]
+    overwrite: bool,
+    /// Print the scene's TOML, to start your own from, and do nothing else
+    #[arg(long)]
+    print_scene: bool,
+}
+
+/// The whole of a simulation's binary.
+pub fn main<S: Scene>() -> ExitCode {
+    let names: Vec<_> = S::BUNDLED.iter().map(|&(name, _)| name).collect();
+    let help = format!("A TOML file, or one of {} [default: {}]", names.join(", "), names[0]);
+    let command = Options::command().name(S::NAME).about(S::ABOUT);
+    let matches = command.mut_arg("scene", |scene| scene.help(help)).get_matches();
+    let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match execute::<S>(&options) {
+        Ok(()) if STOP.load(Ordering::Relaxed) => ExitCode::from(INTERRUPTED),
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Unlike `eprintln!`, it does not panic when the terminal has gone: the run must still be saved.
+fn note(message: &str) {
+    writeln!(stderr(), "{message}").ok();
+}
+
+fn execute<S: Scene>(options: &Options) -> Result<()> {
+    let default = Path::new(S::BUNDLED[0].0);
+    let source = Source::find(options.scene.as_deref().unwrap_or(default), S::BUNDLED)?;
+    if options.print_scene {
+        return Ok(stdout().write_all(source.text.as_bytes())?);
+    }
+    let mut run =
+        if options.resume { resume::<S>(options, source)? } else { begin::<S>(options, source)? };
+
+    ctrlc::set_handler(|| {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(INTERRUPTED.into());
+        }
+        note("\nStopping after this iteration. Press Ctrl-C again to leave at once.");
+    })?;
+    let (wanted, done) = (options.iterations as usize, run.state.history.len());
+    if done > 0 && done >= wanted {
+        note(&format!("The run has {done} iterations already; ask for more with --iterations."));
+    }
+    let trained = run.train(wanted, &STOP);
+    if trained.is_ok() || !run.state.history.is_empty() {
+        trained.and(report(&run, wanted))
+    } else {
+        trained
+    }
+}
+
+fn report(run: &Run, wanted: usize) -> Result<()> {
+    let (mut out, done) = (stdout(), run.state.history.len());
+    for (label, loss) in ["Before:", "After: "].into_iter().zip(run.film()?) {
+        writeln!(out, "{label} loss {loss:.4}, {}", run.trainer.simulation.describe(loss.into()))?;
+    }
+    let folder = run.folder.path.display();
+    writeln!(
+        out,
+        "Iterations: {done}. The best weights, the history and the pictures are in {folder}"
+    )?;
+    if done < wanted && STOP.load(Ordering::Relaxed) {
+        writeln!(out, "To carry on: --resume --iterations {wanted} --out {folder}")?;
+    }
+    Ok(())
+}
+
+fn trainer<S: Scene>(options: &Options, source: &Source) -> Result<Trainer> {
+    let (scene, training) = S::parse(source)?;
+    let rt = Runtime::new(options.device)?;
+    let simulation = scene.build(&rt)?;
+    Trainer::new(rt, simulation, training)
+}
+
+fn begin<S: Scene>(options: &Options, source: Source) -> Result<Run> {
+    let (trainer, seed) = (trainer::<S>(options, &source)?, options.seed.unwrap_or(0));
+    match &options.weights {
+        Some(path) => (arrays::open(path).and_then(|mut file| arrays::read(&mut file, "")))
+            .and_then(|weights| trainer.set_weights(&weights))
+            .with_context(|| format!("cannot use the weights in {}", path.display()))?,
+        None => trainer.set_weights(&trainer.untrained(seed))?,
+    }
+    let folder = match &options.out {
+        Some(path) if options.overwrite => Folder::claim(path)?,
+        Some(path) => Folder::claim_unused(path)?,
+        None => Folder::claim_next(&source.stem())?,
+    };
+    let (best, next) = (trainer.weights()?, trainer.weights()?);
+    let (history, optimiser) = (Vec::new(), Arrays::new());
+    let state = Checkpoint { scene: source.text, seed, history, best, next, optimiser };
+    Ok(Run { trainer, folder, state })
+}
+
+fn resume<S: Scene>(options: &Options, given: Source) -> Result<Run> {
+    let path = options.out.clone().unwrap_or_else(|| Folder::last(&given.stem()));
+    let file = path.join(CHECKPOINT);
+    ensure!(file.exists(), "there is no run to resume: {} does not exist", file.display());
+    let folder = Folder::claim(&path)?;
+    let mut state = Checkpoint::load(&file)?;
+
+    let saved = Source { name: format!("the scene in {}", file.display()), text: state.scene };
+    let source = if options.scene.is_some() { given } else { saved.clone() };
+    ensure!(
+        S::parse(&source)?.0 == S::parse(&saved)?.0,
+        "{} differs from {} in more than [training], so their losses cannot be compared. \
+         Start a new run from the old one's weights with --weights",
+        source.name,
+        saved.name
+    );
+    let seed = state.seed;
+    ensure!(options.seed.unwrap_or(seed) == seed, "the run in {} has seed {seed}", path.display());
+
+    let mut trainer = trainer::<S>(options, &source)?;
+    (trainer.set_weights(&state.next).and_then(|()| trainer.set_memory(&state.optimiser)))
+        .with_context(|| format!("cannot resume from {}", file.display()))?;
+    state.scene = source.text;
+    Ok(Run { trainer, folder, state })
+}

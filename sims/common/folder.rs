@@ -1,0 +1,107 @@
+//! The folder that a run writes to: choosing it, holding it, and replacing its files atomically.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+pub const CHECKPOINT: &str = "checkpoint.npz";
+pub const HISTORY: &str = "history.csv";
+pub const WEIGHTS: &str = "weights.npz";
+pub const PLOT: &str = "loss.svg";
+pub const ANIMATION: &str = "rollout.gif";
+const OUTPUTS: [&str; 5] = [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION];
+
+/// Where runs go that name no folder.
+const RUNS: &str = "runs";
+
+/// A folder that no other run can write to while this value lives.
+pub struct Folder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    /// Takes a folder, whatever it holds.
+    pub fn claim(path: &Path) -> Result<Self> {
+        Self::try_claim(path)?
+            .with_context(|| format!("another run is writing to {}", path.display()))
+    }
+
+    /// Takes a folder that holds no run.
+    pub fn claim_unused(path: &Path) -> Result<Self> {
+        let folder = Self::claim(path)?;
+        if let Some(file) = earlier_output(path) {
+            bail!(
+                "{} is from an earlier run. Carry on with --resume, replace it with --overwrite, \
+                 or name another folder with --out",
+                file.display()
+            );
+        }
+        Ok(folder)
+    }
+
+    /// Takes the next of `runs/SCENE`, `runs/SCENE-2` and so on.
+    pub fn claim_next(scene: &str) -> Result<Self> {
+        let mut number = last_number(scene);
+        loop {
+            number += 1;
+            if let Some(folder) = Self::try_claim(&numbered(scene, number))?
+                && earlier_output(&folder.path).is_none()
+            {
+                return Ok(folder);
+            }
+        }
+    }
+
+    /// The folder of the scene's last run under `runs`.
+    pub fn last(scene: &str) -> PathBuf {
+        numbered(scene, last_number(scene))
+    }
+
+    fn try_claim(path: &Path) -> Result<Option<Self>> {
+        let cannot = || format!("cannot write to the folder {}", path.display());
+        fs::create_dir_all(path).with_context(cannot)?;
+        let lock = File::options().create(true).append(true).open(path.join(".lock"));
+        let lock = lock.with_context(cannot)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(Self { path: path.into(), _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+        }
+    }
+
+    /// Writes a file so that a reader, or a crash, finds either all the old or all the new.
+    pub fn replace(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let (draft, path) = (self.path.join(format!(".{name}.draft")), self.path.join(name));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(bytes.as_ref())?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn earlier_output(folder: &Path) -> Option<PathBuf> {
+    OUTPUTS.iter().map(|name| folder.join(name)).find(|file| file.exists())
+}
+
+fn numbered(scene: &str, number: u64) -> PathBuf {
+    Path::new(RUNS).join(if number > 1 { format!("{scene}-{number}") } else { scene.into() })
+}
+
+/// The highest number among the scene's runs, or zero.
+fn last_number(scene: &str) -> u64 {
+    let number = |folder: PathBuf| {
+        earlier_output(&folder)?;
+        match folder.file_name()?.to_str()?.strip_prefix(scene)? {
+            "" => Some(1),
+            suffix => suffix.strip_prefix('-')?.parse::<u32>().ok(),
+        }
+    };
+    let entries = fs::read_dir(RUNS).into_iter().flatten().flatten();
+    entries.filter_map(|entry| number(entry.path())).max().map_or(0, u64::from)
+}

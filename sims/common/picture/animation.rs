@@ -1,0 +1,71 @@
+//! A GIF of several rollouts, one above another and seen by one camera.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use color_quant::NeuQuant;
+use gif::{DisposalMethod, Encoder, Frame, Repeat};
+
+use super::camera::{Bounds, Camera};
+use super::canvas::Canvas;
+use super::{Colour, Shape, Stage};
+
+const PANEL: [u32; 2] = [480, 230];
+/// How long a frame stays, and the last one, in hundredths of a second.
+const DELAYS: (u16, u16) = (5, 100);
+/// The palette's last entry: a pixel that is as in the frame before.
+const UNCHANGED: u8 = 127;
+
+pub struct Animation {
+    camera: Camera,
+    backdrop: Canvas,
+    /// The pixels of each frame, which grow downwards by a panel for each rollout.
+    frames: Vec<Vec<u8>>,
+}
+
+impl Animation {
+    pub fn new(stage: Stage, bounds: Bounds) -> Self {
+        let camera = Camera::fit(stage, bounds, PANEL);
+        Self { backdrop: Canvas::backdrop(&camera, stage, bounds), camera, frames: Vec::new() }
+    }
+
+    /// Adds a panel at the bottom of a frame.
+    pub fn draw(&mut self, frame: usize, label: &str, shapes: Vec<Shape>) {
+        let mut panel = self.backdrop.clone();
+        panel.draw(&self.camera, shapes);
+        panel.text([12, 10], label, Colour::INK);
+        self.frames.resize(self.frames.len().max(frame + 1), Vec::new());
+        self.frames[frame].extend(panel.into_rgba());
+    }
+
+    pub fn to_gif(&self) -> Result<Vec<u8>> {
+        let width = PANEL[0] as usize;
+        let height = self.frames.first().map_or(0, |frame| frame.len() / 4 / width);
+        let (width, height) = (width.try_into()?, height.try_into()?);
+
+        // One palette for all frames, so that nothing flickers and still pixels cost nothing.
+        let samples: Vec<u8> = self.frames.iter().step_by(8).flatten().copied().collect();
+        let palette = NeuQuant::new(5, UNCHANGED.into(), &samples);
+        let mut known = HashMap::new();
+        let mut index_of = |pixel: &[u8; 4]| {
+            *known.entry(*pixel).or_insert_with(|| palette.index_of(pixel) as u8) //
+        };
+
+        let mut gif = Encoder::new(Vec::new(), width, height, &palette.color_map_rgb())?;
+        gif.set_repeat(Repeat::Infinite)?;
+        let mut before: &[[u8; 4]] = &[];
+        for (number, pixels) in (1..).zip(&self.frames) {
+            let now = pixels.as_chunks().0;
+            let changes = now.iter().enumerate().map(|(i, pixel)| {
+                if before.get(i) == Some(pixel) { UNCHANGED } else { index_of(pixel) }
+            });
+            let changes: Vec<u8> = changes.collect();
+            let mut frame = Frame::from_indexed_pixels(width, height, changes, Some(UNCHANGED));
+            frame.dispose = DisposalMethod::Keep;
+            frame.delay = if number < self.frames.len() { DELAYS.0 } else { DELAYS.1 };
+            gif.write_frame(&frame)?;
+            before = now;
+        }
+        Ok(gif.into_inner()?)
+    }
+}

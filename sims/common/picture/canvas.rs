@@ -1,0 +1,120 @@
+//! Draws the ground, shapes and text into pixels.
+
+use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster};
+use tiny_skia::{Color, LineCap, Paint, PathBuilder, Pixmap, Stroke, Transform};
+
+use super::camera::{Bounds, Camera};
+use super::{Colour, Point, Shape, Stage};
+
+const SKY: Colour = Colour([0xfb, 0xfa, 0xf7]);
+const EARTH: Colour = Colour([0xe6, 0xe2, 0xd8]);
+const RULE: Colour = Colour([0xbd, 0xb7, 0xa8]);
+
+#[derive(Clone)]
+pub struct Canvas(Pixmap);
+
+impl Canvas {
+    /// The empty stage, ruled at round distances so that the eye can measure progress.
+    pub fn backdrop(camera: &Camera, stage: Stage, bounds: Bounds) -> Self {
+        let [width, height] = camera.size;
+        let mut canvas = Self(Pixmap::new(width, height).expect("the margins are never empty"));
+        canvas.0.fill(colour_of(if stage.solid { EARTH.mix(SKY, 0.5) } else { SKY }));
+
+        let (width, height) = (width as f32, height as f32);
+        let spacing = 10f32.powf((250.0 / camera.scale).log10().floor());
+        let reach = (width / camera.scale / spacing).ceil();
+        let [x, z] = [0, 2].map(|k| (0.5 * (bounds.low[k] + bounds.high[k]) / spacing).round());
+        let on_ground = |i: f32, k: f32| {
+            camera.pixel([(x + i) * spacing, stage.ground, (z + k) * spacing]) //
+        };
+        let rules = (-reach as i32..=reach as i32).map(|i| i as f32);
+        if stage.solid {
+            for i in rules {
+                canvas.line(on_ground(i, -reach), on_ground(i, reach), 1.0, RULE.mix(SKY, 0.3));
+                canvas.line(on_ground(-reach, i), on_ground(reach, i), 1.0, RULE.mix(SKY, 0.3));
+            }
+        } else {
+            let top = on_ground(0.0, 0.0)[1];
+            let below = top + height;
+            canvas.line([0.0, below], [width, below], 2.0 * height, EARTH);
+            canvas.line([0.0, top], [width, top], 1.5, RULE);
+            for [across, _] in rules.map(|i| on_ground(i, 0.0)) {
+                canvas.line([across, top], [across, top + 8.0], 1.5, RULE);
+            }
+        }
+        canvas
+    }
+
+    pub fn draw(&mut self, camera: &Camera, mut shapes: Vec<Shape>) {
+        let place = |shape: &Shape| -> Point {
+            let (Shape::Dot { at, .. } | Shape::Line { from: at, .. }) = *shape;
+            at
+        };
+        shapes.sort_by(|a, b| camera.nearness(place(a)).total_cmp(&camera.nearness(place(b))));
+        for shape in shapes {
+            match shape {
+                Shape::Dot { at, radius, colour } => {
+                    self.dot(camera.pixel(at), radius * camera.scale, colour);
+                }
+                Shape::Line { from, to, width, colour } => {
+                    self.line(camera.pixel(from), camera.pixel(to), width * camera.scale, colour);
+                }
+            }
+        }
+    }
+
+    pub fn text(&mut self, [mut left, top]: [usize; 2], text: &str, colour: Colour) {
+        let glyph = |c| get_raster(c, FontWeight::Regular, RasterHeight::Size16);
+        for glyph in text.chars().filter_map(glyph) {
+            for (y, row) in glyph.rows().enumerate() {
+                for (x, &cover) in row.iter().enumerate() {
+                    self.blend(left + x, top + y, colour, f32::from(cover) / 255.0);
+                }
+            }
+            left += glyph.width();
+        }
+    }
+
+    /// Four bytes a pixel, row by row.
+    pub fn into_rgba(self) -> Vec<u8> {
+        self.0.take()
+    }
+
+    fn line(&mut self, from: [f32; 2], to: [f32; 2], width: f32, colour: Colour) {
+        let (mut path, mut paint) = (PathBuilder::new(), Paint::default());
+        path.move_to(from[0], from[1]);
+        path.line_to(to[0], to[1]);
+        paint.set_color(colour_of(colour));
+        let stroke = Stroke { width, line_cap: LineCap::Round, ..Stroke::default() };
+        if let Some(path) = path.finish() {
+            self.0.stroke_path(&path, &paint, &stroke, Transform::identity(), None);
+        }
+    }
+
+    /// An animation has millions of particles, too many to fill a path for each.
+    fn dot(&mut self, [x, y]: [f32; 2], radius: f32, colour: Colour) {
+        let span = |centre: f32, end: u32| {
+            (centre - radius) as usize..(centre + radius + 1.0).min(end as f32) as usize
+        };
+        for row in span(y, self.0.height()) {
+            for column in span(x, self.0.width()) {
+                let (dx, dy) = (column as f32 + 0.5 - x, row as f32 + 0.5 - y);
+                let cover = (radius + 0.5 - (dx * dx + dy * dy).sqrt()).clamp(0.0, 1.0);
+                self.blend(column, row, colour, cover);
+            }
+        }
+    }
+
+    fn blend(&mut self, x: usize, y: usize, colour: Colour, cover: f32) {
+        let width = self.0.width() as usize;
+        if let Some([r, g, b, _]) = self.0.data_mut().as_chunks_mut().0.get_mut(y * width + x)
+            && x < width
+        {
+            [*r, *g, *b] = Colour([*r, *g, *b]).mix(colour, cover).0;
+        }
+    }
+}
+
+fn colour_of(Colour([r, g, b]): Colour) -> Color {
+    Color::from_rgba8(r, g, b, 255)
+}

@@ -1,0 +1,112 @@
+//! A training run: the loop with its progress bar, and the files that it leaves.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::arrays::{self, Arrays};
+use super::checkpoint::{Checkpoint, Iteration};
+use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, WEIGHTS};
+use super::picture::{Animation, Bounds, Shape};
+use super::plot;
+use super::trainer::Trainer;
+
+/// The most work that a crash or a power cut can undo, beside the iteration under way.
+const SAVE_EVERY: Duration = Duration::from_secs(5);
+const FRAMES: usize = 60;
+
+pub struct Run {
+    pub trainer: Trainer,
+    pub folder: Folder,
+    pub state: Checkpoint,
+}
+
+impl Run {
+    /// Trains until the history has `iterations` rows, or `stop` is set. Whatever ends it, the
+    /// iterations that were finished are saved.
+    pub fn train(&mut self, iterations: usize, stop: &AtomicBool) -> Result<()> {
+        let done = self.state.history.len();
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")?;
+        let bar = ProgressBar::new(iterations as u64).with_style(style).with_position(done as u64);
+        bar.reset_eta();
+        bar.tick();
+
+        let mut best = self.state.losses().fold(f32::INFINITY, f32::min);
+        let mut save_at = Instant::now();
+        let mut outcome = Ok(());
+        for number in (done + 1..=iterations).take_while(|_| !stop.load(Ordering::Relaxed)) {
+            match self.iterate(&mut best) {
+                Ok(loss) => bar.set_message(format!("loss {loss:.4}, best {best:.4}")),
+                Err(error) => {
+                    outcome = Err(error).with_context(|| format!("in iteration {number}"));
+                    break;
+                }
+            }
+            bar.inc(1);
+            if Instant::now() >= save_at {
+                self.save()?;
+                save_at = Instant::now() + SAVE_EVERY;
+            }
+        }
+        bar.finish_and_clear();
+        // A scene that fails at once leaves nothing in the way of the corrected one.
+        if outcome.is_ok() || !self.state.history.is_empty() {
+            self.save()?;
+        }
+        outcome
+    }
+
+    fn iterate(&mut self, best: &mut f32) -> Result<f32> {
+        let start = Instant::now();
+        let loss = self.trainer.iterate()?;
+        let (next, memory) = (self.trainer.weights()?, self.trainer.memory()?);
+        let tried = std::mem::replace(&mut self.state.next, next);
+        self.state.optimiser = memory;
+        if loss < *best {
+            (*best, self.state.best) = (loss, tried);
+        }
+        self.state.history.push(Iteration { loss, seconds: start.elapsed().as_secs_f64() });
+        Ok(loss)
+    }
+
+    /// The checkpoint goes first: the other files can be made again from it.
+    fn save(&self) -> Result<()> {
+        let Self { folder, state, .. } = self;
+        folder.replace(CHECKPOINT, state.to_npz()?)?;
+        folder.replace(WEIGHTS, arrays::npz(|file| arrays::write(file, "", &state.best))?)?;
+        folder.replace(HISTORY, state.history_csv()?)?;
+        folder.replace(PLOT, plot::losses(state.losses())?)
+    }
+
+    /// Films the untrained weights above the best, and gives the loss of each.
+    pub fn film(&self) -> Result<[f32; 2]> {
+        let untrained = self.trainer.untrained(self.state.seed);
+        let takes = [("before", &untrained), ("after", &self.state.best)];
+
+        // The camera must know where the robots go, and a second rollout is cheaper than keeping
+        // every particle of every frame.
+        let (mut bounds, mut losses) = (Bounds::EMPTY, [0.0; 2]);
+        for ((_, weights), loss) in takes.into_iter().zip(&mut losses) {
+            *loss = self.frames(weights, |_, shapes| bounds.include(&shapes))?;
+        }
+        let mut animation = Animation::new(self.trainer.simulation.stage(), bounds);
+        for (label, weights) in takes {
+            self.frames(weights, |frame, shapes| animation.draw(frame, label, shapes))?;
+        }
+        self.folder.replace(ANIMATION, animation.to_gif()?)?;
+        Ok(losses)
+    }
+
+    fn frames(&self, weights: &Arrays, mut show: impl FnMut(usize, Vec<Shape>)) -> Result<f32> {
+        let Trainer { rt, simulation, .. } = &self.trainer;
+        let stride = simulation.steps().div_ceil(FRAMES);
+        self.trainer.play(weights, &mut |step| {
+            if step % stride == 0 || step == simulation.steps() {
+                show(step.div_ceil(stride), simulation.shapes(rt)?);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! Simulations that train with costate. Each has a folder and a binary, and [`common`] holds what
+//! they share.
+
+pub mod common;
+pub mod mass_spring;
+pub mod mpm;

@@ -1,0 +1,86 @@
+//! The network that senses the time and the robot's posture, and drives its muscles.
+
+use std::f64::consts::TAU;
+
+use costate::prelude::*;
+
+use super::physics::Body;
+use super::scene::Robot;
+use crate::common::Parameter;
+
+/// Keeps the many senses of the body from drowning the few waves.
+const BODY_GAIN: f64 = 0.05;
+
+pub struct Network<T: Real> {
+    pub parameters: Vec<Parameter<T>>,
+    /// Sets the body's activations, given the time.
+    pub think: Kernel<Expr<T>>,
+}
+
+impl<T: Real> Network<T> {
+    pub fn new(rt: &Runtime, robot: &Robot, body: &Body<T>) -> costate::Result<Self> {
+        let &Body { x, v, activation, .. } = body;
+        let (masses, springs) = (robot.masses.len(), robot.springs.len());
+        let (waves, units) = (robot.controller.waves.0, robot.controller.hidden.0);
+        let (frequency, goal) = (robot.controller.frequency.0, vector(robot.controller.goal.0));
+        let inputs = waves + 4 * masses + 2;
+
+        let centre = rt.field::<Vector<T, 2>>("centre", [])?;
+        let senses = rt.field::<T>("senses", [inputs])?;
+        let hidden = rt.field::<T>("hidden", [units])?;
+        let first = Layer::new(rt, ["hidden_weights", "hidden_bias"], [inputs, units], 2.0)?;
+        let second = Layer::new(rt, ["output_weights", "output_bias"], [units, springs], 3.0)?;
+
+        let think = rt.kernel("think", |time: Expr<T>| {
+            centre.set((), Vector::zero());
+            parallel(masses, |i| centre.add((), x.at(i) / masses));
+
+            parallel(waves, |j| {
+                senses.set(j, (frequency * time + TAU / waves as f64 * j.cast()).sin());
+            });
+            parallel(masses, |i| {
+                let (offset, velocity) = (x.at(i) - centre.at(()), v.at(i));
+                for (k, sense) in
+                    [offset.x(), offset.y(), velocity.x(), velocity.y()].into_iter().enumerate()
+                {
+                    senses.set(i + (waves + k * masses), BODY_GAIN * sense);
+                }
+            });
+            parallel(2, |k| senses.set(k + (inputs - 2), (goal - centre.at(())).at(k)));
+
+            first.apply(senses, hidden);
+            second.apply(hidden, activation);
+        })?;
+
+        Ok(Self { parameters: vec![first.weights, first.bias, second.weights, second.bias], think })
+    }
+}
+
+/// A fully connected layer of tanh units.
+struct Layer<T> {
+    weights: Parameter<T>,
+    bias: Parameter<T>,
+    shape: [usize; 2],
+}
+
+impl<T: Real> Layer<T> {
+    fn new(
+        rt: &Runtime,
+        [weights, bias]: [&'static str; 2],
+        shape @ [inputs, outputs]: [usize; 2],
+        gain: f64,
+    ) -> costate::Result<Self> {
+        let deviation = gain * (2.0 / (inputs + outputs) as f64).sqrt();
+        let weights = Parameter::new(rt, weights, shape, deviation)?;
+        Ok(Self { weights, bias: Parameter::new(rt, bias, [outputs], 0.0)?, shape })
+    }
+
+    fn apply(&self, input: Field<T>, output: Field<T>) {
+        let [inputs, outputs] = self.shape;
+        parallel(outputs, |j| {
+            let total = var::<T>(self.bias.field.at(j));
+            repeat(inputs, |i| total.add(input.at(i) * self.weights.field.at((i, j))));
+            output.set(j, total.get().tanh());
+        });
+    }
+}
