@@ -47,9 +47,8 @@ impl Animation {
         let samples: Vec<u8> = self.frames.iter().step_by(8).flatten().copied().collect();
         let palette = NeuQuant::new(5, UNCHANGED.into(), &samples);
         let mut known = HashMap::new();
-        let mut index_of = |pixel: &[u8; 4]| {
-            *known.entry(*pixel).or_insert_with(|| palette.index_of(pixel) as u8) //
-        };
+        let mut index_of =
+            |pixel: &[u8; 4]| *known.entry(*pixel).or_insert_with(|| palette.index_of(pixel) as u8);
 
         let mut gif = Encoder::new(Vec::new(), width, height, &palette.color_map_rgb())?;
         gif.set_repeat(Repeat::Infinite)?;

@@ -24,9 +24,8 @@ impl Canvas {
         let spacing = 10f32.powf((250.0 / camera.scale).log10().floor());
         let reach = (width / camera.scale / spacing).ceil();
         let [x, z] = [0, 2].map(|k| (0.5 * (bounds.low[k] + bounds.high[k]) / spacing).round());
-        let on_ground = |i: f32, k: f32| {
-            camera.pixel([(x + i) * spacing, stage.ground, (z + k) * spacing]) //
-        };
+        let on_ground =
+            |i: f32, k: f32| camera.pixel([(x + i) * spacing, stage.ground, (z + k) * spacing]);
         let rules = (-reach as i32..=reach as i32).map(|i| i as f32);
         if stage.solid {
             for i in rules {
@@ -42,6 +41,7 @@ impl Canvas {
                 canvas.line([across, top], [across, top + 8.0], 1.5, RULE);
             }
         }
+        canvas.line([0.0, height], [width, height], 4.0, Colour([0xff; 3]));
         canvas
     }
 
