@@ -5,6 +5,7 @@ use crate::{
     opt::{Access, Accesses},
 };
 
+/// An add that is not exclusive may be delayed until the end of the launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
     /// No other iteration writes the element, or all store the same constant.
@@ -51,13 +52,15 @@ fn classify(
         return Some(Sharing::Fixed);
     }
     let rows = task.domain.first().map(|axis| axis.known_len().unwrap_or(1 << 30));
-    let mut furthest = None;
+    let (mut sharing, mut furthest) = (Sharing::Exclusive, 0);
     for reach in group.iter().filter_map(|other| accesses.reach(access, other)) {
-        furthest = furthest.max(Some(reach[0]));
-        if reach[0] > 0 && Some(reach[0] * 8) > rows {
-            let is_add = matches!(access.touch, Touch::Accumulate(Reduction::Add));
-            return (can_wait || !is_add).then_some(Sharing::Anywhere);
+        furthest = reach[0].max(furthest);
+        if furthest > 0 && Some(furthest * 8) > rows {
+            sharing = Sharing::Anywhere;
+            break;
         }
+        sharing = Sharing::Near(furthest);
     }
-    Some(furthest.map_or(Sharing::Exclusive, Sharing::Near))
+    let is_add = access.touch == Touch::Accumulate(Reduction::Add);
+    (can_wait || !is_add || sharing == Sharing::Exclusive).then_some(sharing)
 }

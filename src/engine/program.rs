@@ -11,6 +11,9 @@ use crate::{
     opt::{Footprint, footprints},
 };
 
+/// Up to this many bytes, copying a storage is quicker than finding the rows to patch.
+const COPIED_WHOLE: usize = 512;
+
 pub struct Operand {
     pub key: StorageKey,
     pub layout: Arc<Layout>,
@@ -24,7 +27,8 @@ impl Operand {
     /// The bytes that a launch can change, if they are known to be one run of rows.
     pub fn written_bytes(&self, arguments: &[u64]) -> Option<Range<usize>> {
         let (rows, layout) = (self.footprint.rows.as_ref()?, &self.layout);
-        if layout.arrangement() == Arrangement::Planar && layout.types().len() > 1 {
+        let has_planes = layout.arrangement() == Arrangement::Planar && layout.types().len() > 1;
+        if has_planes || self.bytes <= COPIED_WHOLE {
             return None;
         }
         let extent = layout.axes()[0];

@@ -10,9 +10,9 @@ use crate::{
     ir::Layout,
 };
 
-/// A vector load may reach this far before or past a buffer, for lanes that are off: 16 lanes of 16
+/// A vector load may reach this far before or past a buffer, for lanes that are off: 32 lanes of 16
 /// scalars of 8 bytes. Within a mapping it reaches a neighbour, which does no harm.
-const GUARD_BYTES: usize = 16 * 16 * 8;
+const GUARD_BYTES: usize = 32 * 16 * 8;
 const SLAB_BYTES: usize = 32 << 20;
 
 /// Zeroed bytes, aligned to `Layout::ALIGNMENT`, with readable bytes on both sides.

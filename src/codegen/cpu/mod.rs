@@ -1,9 +1,11 @@
 //! The CPU back end: explicit vector code through LLVM, on a team of threads.
 
+mod division;
 mod emit;
 mod jit;
 mod launch;
 mod memory;
+mod merge;
 mod plan;
 mod target;
 mod team;
@@ -12,16 +14,15 @@ use std::time::Instant;
 
 use inkwell::{context::Context, targets::FileType};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
-use smallvec::SmallVec;
 
 use self::{
     emit::{Entry, Interface, emit},
     jit::Jit,
-    launch::{Compiled, GRAIN_BYTES, Shared, Workers},
+    launch::{Compiled, Workers},
     memory::{Region, Slabs},
     plan::Plan,
     target::Target,
-    team::{Team, with_team},
+    team::{Shared, Team, with_team},
 };
 use super::{
     Backend, Batch, BufferId, Command, ProgramId, Report,
@@ -34,13 +35,14 @@ use crate::{
 };
 
 const MAX_THREADS: usize = 1024;
+/// The bytes that make a part of a copy worth handing to another thread.
+const GRAIN_BYTES: usize = 64 << 10;
 /// LLVM recurses deeply on large kernels, and their spills lie on the stack.
 const STACK_BYTES: usize = 64 << 20;
 
 pub struct Cpu {
     target: Target,
     cache: Cache,
-    threads: usize,
     pool: ThreadPool,
     jit: Jit,
     programs: Vec<Compiled>,
@@ -65,7 +67,6 @@ impl Cpu {
         Ok(Self {
             target,
             cache: Cache::open(),
-            threads,
             pool: pool.stack_size(STACK_BYTES).build().map_err(|error| error.to_string())?,
             jit: Jit::new()?,
             programs: Vec::new(),
@@ -142,14 +143,9 @@ fn span(buffers: &[Option<Region>], buffer: BufferId, offset: usize, bytes: usiz
 /// # Safety
 ///
 /// Both spans are valid, and do not overlap.
-unsafe fn transfer(
-    (team, threads): (&Team, usize),
-    from: Option<*const u8>,
-    to: *mut u8,
-    bytes: usize,
-) {
-    let (parts, ends) = ((bytes / GRAIN_BYTES).clamp(1, threads), Shared((from, to)));
-    team.run(parts, |part| {
+unsafe fn transfer(team: &Team, from: Option<*const u8>, to: *mut u8, bytes: usize) {
+    let (parts, ends) = ((bytes / GRAIN_BYTES).clamp(1, team.threads()), Shared((from, to)));
+    team.run(parts, move |part| {
         let [start, end] =
             [part, part + 1].map(|k| if k == parts { bytes } else { bytes / parts * k / 64 * 64 });
         // SAFETY: the shares are within the spans, and do not overlap.
@@ -199,9 +195,9 @@ impl Backend for Cpu {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.compile_waiting().map_err(Error::DeviceFailed)?;
-        let Self { pool, threads, programs, buffers, workers, report, .. } = self;
-        with_team(pool, *threads, |team| {
-            let team = (team, *threads);
+        let Self { pool, programs, buffers, workers, report, .. } = self;
+        with_team(pool, |team| {
+            let mut bound = Vec::new();
             for command in &batch.commands {
                 let started = batch.is_timed.then(Instant::now);
                 // SAFETY: `span` checks each range, and a command's buffers are distinct. The
@@ -210,15 +206,16 @@ impl Backend for Cpu {
                     match *command {
                         Command::Launch(ref launch) => {
                             let task = &programs[launch.program.0];
-                            let bound = task
-                                .plan
-                                .task
-                                .slots
-                                .iter()
-                                .zip(&batch.buffers[launch.buffers.clone()]);
-                            let bound: SmallVec<[_; 16]> = bound
-                                .map(|(slot, &id)| span(buffers, id, 0, slot.layout.bytes()))
-                                .collect();
+                            let ids = &batch.buffers[launch.buffers.clone()];
+                            bound.clear();
+                            bound.extend(
+                                task.plan
+                                    .task
+                                    .slots
+                                    .iter()
+                                    .zip(ids)
+                                    .map(|(slot, &id)| span(buffers, id, 0, slot.layout.bytes())),
+                            );
                             workers.launch(
                                 team,
                                 (task, launch),

@@ -14,6 +14,9 @@ use crate::{
 /// The passes that a loop of unknown length is taken to make, in estimates of cost.
 const TYPICAL_PASSES: usize = 16;
 
+/// A longer body has independent work enough, and no registers to spare.
+const MAX_DOUBLED_STATEMENTS: usize = 120;
+
 /// How the lanes of a vector iteration differ in a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -34,14 +37,25 @@ pub enum Route {
     Atomic,
 }
 
+/// How long an accumulate may wait for others to join it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    /// Until the next access to its component.
+    Brief,
+    /// An add, until the thread ends.
+    Any,
+    /// Until the thread ends, and all its terms go to one element.
+    Sum,
+}
+
 pub struct Plan {
     /// Lowered, and serial unless its iterations can run in any order.
     pub task: Task,
     /// Along the last axis; one in a serial task.
     pub lanes: usize,
     pub classes: Vec<Class>,
-    /// By access, in program order: its route, and whether its terms are combined in registers.
-    pub routes: Vec<(Route, bool)>,
+    /// By access, in program order.
+    pub routes: Vec<(Route, Delay)>,
     pub private_slots: Vec<usize>,
     /// Threads that write directly stay this many rows of the first axis apart.
     pub reach: usize,
@@ -81,29 +95,42 @@ impl Plan {
             }
             (_, Sharing::Fixed | Sharing::Anywhere) => Route::Private,
         };
-        let routes = accesses
-            .iter()
-            .zip(sharing)
-            .map(|(op, s)| (route(op, s), s == Sharing::Fixed))
-            .collect();
+        let delay = |op: &Op, sharing| match (op, sharing) {
+            (_, Sharing::Fixed) => Delay::Sum,
+            (Op::Accumulate(_, Reduction::Add), Sharing::Near(_) | Sharing::Anywhere) => Delay::Any,
+            _ => Delay::Brief,
+        };
+        let routes =
+            accesses.iter().zip(sharing).map(|(op, s)| (route(op, s), delay(op, s))).collect();
 
         lower(&mut task);
-        let mut is_wide = false;
-        task.body.walk(&mut |stmt| {
-            is_wide |= stmt.op.access().is_some_and(|(c, _)| task.component_type(c) == Type::F64)
-        });
-        let lanes = match task.domain.is_empty() {
-            true => 1,
-            false => (vector_bits / if is_wide { 64 } else { 32 }).max(4),
-        };
         let classes = classify(&task);
-        let cost = cost_of(&task.body, &classes, &Ranges::of(&task), lanes);
+        let lanes = choose_lanes(&task, vector_bits);
+        let cost = cost_of(&task.body, &Ranges::of(&task), lanes);
         Self { task, lanes, classes, routes, private_slots, reach, cost }
     }
 
     pub fn class(&self, value: Value) -> Class {
         self.classes[value.index()]
     }
+}
+
+/// In a short inner loop each pass waits for the last. Such a task takes two vectors at a time,
+/// which fill each other's gaps.
+fn choose_lanes(task: &Task, vector_bits: usize) -> usize {
+    let Some(axis) = task.domain.last() else { return 1 };
+    let (mut is_wide, mut waits, mut statements) = (false, false, 0);
+    task.body.walk(&mut |stmt| {
+        statements += usize::from(!matches!(stmt.op, Op::Const(_)));
+        waits |= stmt.op == Op::Loop;
+        if let Some((component, _)) = stmt.op.access() {
+            is_wide |= task.component_type(component) == Type::F64;
+        }
+    });
+    let lanes = (vector_bits / if is_wide { 64 } else { 32 }).max(4);
+    let vectors = axis.known_len().map_or(usize::MAX, |len| len.div_ceil(lanes));
+    let wastes_little = vectors.is_multiple_of(2) || vectors > 8;
+    if waits && wastes_little && statements <= MAX_DOUBLED_STATEMENTS { 2 * lanes } else { lanes }
 }
 
 fn classify(task: &Task) -> Vec<Class> {
@@ -155,9 +182,10 @@ fn classify_block(block: &Block, classes: &mut [Class], carried: &mut FxHashSet<
     }
 }
 
-fn cost_of(block: &Block, classes: &[Class], ranges: &Ranges, lanes: usize) -> usize {
+/// An access costs about an instruction a lane, whether it gathers or waits for memory.
+fn cost_of(block: &Block, ranges: &Ranges, lanes: usize) -> usize {
     let cost = |stmt: &Stmt| {
-        let nested = stmt.blocks.iter().map(|nested| cost_of(nested, classes, ranges, lanes));
+        let nested = stmt.blocks.iter().map(|nested| cost_of(nested, ranges, lanes));
         let nested = nested.fold(1, usize::saturating_add);
         match stmt.op {
             Op::Const(_) | Op::Argument(_) => 0,
@@ -170,10 +198,7 @@ fn cost_of(block: &Block, classes: &[Class], ranges: &Ranges, lanes: usize) -> u
                     .saturating_mul(passes.map_or(TYPICAL_PASSES, |passes| passes.max(0) as usize))
             }
             _ if stmt.op.access().is_none() => nested,
-            _ if stmt.indices().iter().any(|index| classes[index.index()] == Class::Varying) => {
-                lanes
-            }
-            _ => 4,
+            _ => lanes,
         }
     };
     block.stmts.iter().map(cost).fold(0, usize::saturating_add)

@@ -6,7 +6,7 @@
 
 use std::{
     cell::UnsafeCell,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::*},
+    sync::atomic::{AtomicBool, AtomicU8, Ordering::*},
     time::{Duration, Instant},
 };
 
@@ -15,54 +15,61 @@ use rayon::{Scope, ThreadPool};
 /// How long a helper waits for the next launch.
 const PATIENCE: Duration = Duration::from_micros(200);
 /// The polls before a waiting thread starts to offer its core to others.
-const SPINS: usize = 256;
+const SPINS: usize = 1024;
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// On a cache line of its own, and its neighbour's, which is fetched with it.
-#[repr(align(128))]
-#[derive(Default)]
-struct Padded<T>(T);
+const DONE: u8 = 0;
+const OPEN: u8 = 1;
+const TAKEN: u8 = 2;
 
-struct Board {
+/// One part, and the helper that takes it if it can: its data is then in that one's cache. Moving
+/// a cache line between cores can take 300 ns, so all that they exchange shares one.
+#[repr(align(128))]
+struct Mailbox {
+    state: AtomicU8,
     job: UnsafeCell<Job<'static>>,
-    /// By part, and so by the thread that takes it if it can: its data is then in that one's cache.
-    is_open: Vec<Padded<AtomicBool>>,
-    is_present: Vec<Padded<AtomicBool>>,
-    unfinished: Padded<AtomicUsize>,
-    is_over: Padded<AtomicBool>,
+    has_helper: AtomicBool,
 }
 
-// SAFETY: `job` is written only while no part is open or running, and read only by a thread that
-// has taken a part; taking acquires what opening released.
-unsafe impl Sync for Board {}
+// SAFETY: `job` is written only while the state is `DONE`, and read only by the thread that has
+// made it `TAKEN`; each change of state acquires what the last released.
+unsafe impl Sync for Mailbox {}
+
+#[repr(align(128))]
+struct Board {
+    /// For the parts from 1 on; the caller runs part 0.
+    mailboxes: Vec<Mailbox>,
+    is_over: AtomicBool,
+}
 
 impl Board {
-    /// Runs the part if it is still open, and says whether it was.
-    fn take(&self, part: usize) -> bool {
-        let is_open = &self.is_open[part].0;
-        let is_ours = is_open.load(Relaxed) && is_open.swap(false, Acquire);
+    /// Runs the part of a mailbox if it is still open, and says whether it was.
+    fn take(&self, number: usize) -> bool {
+        let Mailbox { state, job, .. } = &self.mailboxes[number];
+        let is_ours = state.load(Relaxed) == OPEN
+            && state.compare_exchange(OPEN, TAKEN, Acquire, Relaxed).is_ok();
         if is_ours {
-            // SAFETY: the job stays, and what it borrows lives, until this part is finished.
-            (unsafe { *self.job.get() })(part);
-            self.unfinished.0.fetch_sub(1, Release);
+            // SAFETY: the job stays, and what it borrows lives, until this part is done.
+            (unsafe { *job.get() })(number + 1);
+            state.store(DONE, Release);
         }
         is_ours
     }
 
     fn help(&self, own: usize) {
         let (mut polls, mut idle_since) = (0, None);
-        while !self.is_over.0.load(Relaxed) {
+        while !self.is_over.load(Relaxed) {
             if self.take(own) {
                 (polls, idle_since) = (0, None);
             } else if pause(&mut polls) {
-                (1..self.is_open.len()).for_each(|part| _ = self.take(part));
+                (0..self.mailboxes.len()).for_each(|number| _ = self.take(number));
                 if idle_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                     break;
                 }
             }
         }
-        self.is_present[own].0.store(false, Release);
+        self.mailboxes[own].has_helper.store(false, Relaxed);
     }
 }
 
@@ -82,24 +89,21 @@ pub struct Team<'a, 'scope> {
     scope: &'a Scope<'scope>,
 }
 
-/// Runs `work` on this thread, with the threads of `pool` as its helpers.
-pub fn with_team<R>(pool: &ThreadPool, threads: usize, work: impl FnOnce(&Team) -> R) -> R {
+/// Runs `work` on this thread, with all but one of the threads of `pool` as its helpers.
+pub fn with_team<R>(pool: &ThreadPool, work: impl FnOnce(&Team) -> R) -> R {
     /// Sends the helpers home, also on a panic.
     struct Dismissal<'a>(&'a Board);
     impl Drop for Dismissal<'_> {
         fn drop(&mut self) {
-            self.0.is_over.0.store(true, Relaxed);
+            self.0.is_over.store(true, Relaxed);
         }
     }
 
-    let flags = || (0..threads).map(|_| Padded::default()).collect();
-    let (unfinished, is_over) = Default::default();
+    let mailbox =
+        |_| Mailbox { state: DONE.into(), job: UnsafeCell::new(&|_| ()), has_helper: false.into() };
     let board = Board {
-        job: UnsafeCell::new(&|_| ()),
-        is_open: flags(),
-        is_present: flags(),
-        unfinished,
-        is_over,
+        mailboxes: (1..pool.current_num_threads()).map(mailbox).collect(),
+        is_over: false.into(),
     };
     pool.in_place_scope(|scope| {
         let _dismissal = Dismissal(&board);
@@ -108,6 +112,10 @@ pub fn with_team<R>(pool: &ThreadPool, threads: usize, work: impl FnOnce(&Team) 
 }
 
 impl Team<'_, '_> {
+    pub fn threads(&self) -> usize {
+        self.board.mailboxes.len() + 1
+    }
+
     /// Runs `job`, which must not panic, for each part, and returns when all have ended. There are
     /// no more parts than threads.
     #[inline]
@@ -116,22 +124,37 @@ impl Team<'_, '_> {
     }
 
     fn share(&self, parts: usize, job: Job) {
-        let board = self.board;
-        // SAFETY: no part is open or running, and this call outlasts every use of the job.
-        unsafe { *board.job.get() = std::mem::transmute::<Job, Job<'static>>(job) };
-        board.unfinished.0.store(parts - 1, Relaxed);
-        (1..parts).for_each(|part| board.is_open[part].0.store(true, Release));
-        for part in (1..parts).filter(|&part| !board.is_present[part].0.load(Acquire)) {
-            board.is_present[part].0.store(true, Relaxed);
-            self.scope.spawn(move |_| board.help(part));
+        let (board, mailboxes) = (self.board, &self.board.mailboxes[..parts - 1]);
+        for mailbox in mailboxes {
+            // SAFETY: the state is `DONE`, and this call outlasts every use of the job.
+            unsafe { *mailbox.job.get() = std::mem::transmute::<Job, Job<'static>>(job) };
+            mailbox.state.store(OPEN, Release);
+        }
+        for (number, mailbox) in mailboxes.iter().enumerate() {
+            if !mailbox.has_helper.load(Relaxed) {
+                mailbox.has_helper.store(true, Relaxed);
+                self.scope.spawn(move |_| board.help(number));
+            }
         }
         job(0);
+        (0..mailboxes.len()).for_each(|number| _ = board.take(number));
         let mut polls = 0;
-        while board.unfinished.0.load(Acquire) > 0 {
-            if polls == 0 {
-                (1..parts).for_each(|part| _ = board.take(part));
-            }
+        while mailboxes.iter().any(|mailbox| mailbox.state.load(Acquire) != DONE) {
             pause(&mut polls);
         }
+    }
+}
+
+/// Lets a job carry pointers to other threads. Each use says why that is sound.
+#[derive(Clone, Copy)]
+pub struct Shared<T>(pub T);
+
+// SAFETY: left to the code that dereferences what this holds.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    /// A method, so that a closure captures the wrapper and not its field.
+    pub fn get(&self) -> &T {
+        &self.0
     }
 }

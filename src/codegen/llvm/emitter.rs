@@ -161,6 +161,11 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
         }
     }
 
+    pub fn differ(&self, a: Val<'ctx>, b: Val<'ctx>) -> Val<'ctx> {
+        let (a, b) = (a.into_pointer_value(), b.into_pointer_value());
+        built(self.builder.build_int_compare(IntPredicate::NE, a, b, "")).into()
+    }
+
     pub fn select(&self, condition: Val<'ctx>, then: Val<'ctx>, otherwise: Val<'ctx>) -> Val<'ctx> {
         built(match condition {
             Val::VectorValue(mask) => self.builder.build_select(mask, then, otherwise, ""),

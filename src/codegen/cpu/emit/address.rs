@@ -1,6 +1,9 @@
 //! Turns indices into cell numbers and addresses.
 
-use inkwell::values::InstructionOpcode::*;
+use inkwell::{
+    IntPredicate,
+    values::{BasicValue, InstructionOpcode::*},
+};
 
 use super::Function;
 use crate::{
@@ -11,6 +14,9 @@ use crate::{
 /// Wider cells are gathered one by one, even if they are consecutive. It also bounds how far a load
 /// reaches past the cells of the lanes that are on; see `memory::GUARD_BYTES`.
 const MAX_CONSECUTIVE_SCALARS: usize = 16;
+
+/// Past this, a task works on a stencil, whose cells gain more by sharing their lanes' addresses.
+const MAX_TRIED_CELLS: usize = 8;
 
 /// The row-major numbers of the cells that the lanes access.
 #[derive(Clone, Copy)]
@@ -89,6 +95,34 @@ impl<'ctx> Function<'_, 'ctx> {
         terms.reduce(|sum, term| e.op(Add, sum, term)).unwrap_or_else(|| e.int(ty, 0))
     }
 
+    /// Whether to look, at run time, for scattered cells that lie side by side. The indices of a mesh
+    /// or of a slow flow mostly do.
+    pub(super) fn tries_adjacency(&self, stride: usize, ty: Type) -> bool {
+        self.is_small
+            && self.scattered_cells <= MAX_TRIED_CELLS
+            && self.mask.is_none()
+            && stride <= 4 * ty.size()
+    }
+
+    /// Emits `adjacent`, given the first cell, for when `cells` are consecutive, else `scattered`.
+    pub(super) fn by_adjacency(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        adjacent: impl FnOnce(Val<'ctx>),
+        scattered: impl FnOnce(),
+    ) {
+        let (e, ty) = (&self.e, self.offset_type(slot));
+        let first = e.extract(cells, e.int(Type::I32, 0));
+        let expected = e.op(Add, self.splat(first), e.cast(self.lane_numbers(), Type::I32, ty));
+        let (together, after) =
+            (e.begin_if(self.any(e.compare(IntPredicate::NE, cells, expected))), e.block());
+        scattered();
+        e.leave(after, together);
+        adjacent(e.cast(first, ty, Type::I64));
+        e.fall_into(after);
+    }
+
     /// The address of the cell with a scalar number, in an array that starts at `start`.
     pub(super) fn cell_address(
         &self,
@@ -99,9 +133,32 @@ impl<'ctx> Function<'_, 'ctx> {
         self.e.offset(start, self.e.op(Mul, cell, self.e.int(Type::I64, stride as i64)))
     }
 
-    /// The bytes from the start of an array to each of these cells.
-    pub(super) fn byte_offsets(&self, slot: usize, cells: Val<'ctx>, stride: usize) -> Val<'ctx> {
-        let stride = Constant::from_i64(self.offset_type(slot), stride as i64);
-        self.e.op(Mul, cells, self.e.constant_like(stride, cells))
+    /// Gives the bytes from the start of an array to a lane's cell. They pass through the stack,
+    /// since a load is cheaper than an extraction; it is volatile so that LLVM leaves it one.
+    pub(super) fn lane_offsets(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        stride: usize,
+    ) -> impl Fn(Val<'ctx>) -> Val<'ctx> {
+        let (e, ty) = (&self.e, self.offset_type(slot));
+        let offsets =
+            e.op(Mul, cells, e.constant_like(Constant::from_i64(ty, stride as i64), cells));
+        let stack = self.on_stack(&[offsets], ty.size());
+        move |lane| {
+            let address = e.offset(stack, e.op(Mul, lane, e.int(Type::I32, ty.size() as i64)));
+            let offset = e.load(e.scalar_type(ty), address, ty.size());
+            offset.as_instruction_value().and_then(|load| load.set_volatile(true).ok());
+            offset
+        }
+    }
+
+    /// Stores vectors, whose scalars have `size` bytes, side by side on the stack.
+    pub(super) fn on_stack(&self, vectors: &[Val<'ctx>], size: usize) -> Val<'ctx> {
+        let (e, stack) = (&self.e, self.e.array(vectors[0].get_type(), vectors.len()));
+        for (k, &vector) in vectors.iter().enumerate() {
+            e.store(e.offset_by(stack, (k * self.plan.lanes * size) as i64), vector, size);
+        }
+        stack
     }
 }

@@ -15,7 +15,8 @@ use crate::{
 /// What the open blocks have read, so that the other components of a cell come free.
 #[derive(Clone, Default)]
 pub struct Loaded<'ctx> {
-    /// By slot, place, type and the byte in the buffer that the first cell's vectors start at.
+    /// The cells' vectors if they are consecutive, else those of their scalars. By slot, place, type
+    /// and the byte of the first cell that they start at.
     vectors: FxHashMap<(usize, Place, Type, usize), Vec<Val<'ctx>>>,
     /// By slot, bases and stride: a place, and each lane's address of it.
     addresses: FxHashMap<(usize, Values, usize), (Place, Vec<Val<'ctx>>)>,
@@ -50,12 +51,18 @@ impl<'ctx> Function<'_, 'ctx> {
                 });
                 self.deinterleave(&vectors, position)
             }
+            Cells::Scattered(cells) if self.tries_adjacency(stride, ty) => {
+                let start = offset - position * size;
+                let key = (slot, place, ty, start);
+                self.remember(key, |this| this.load_or_gather(slot, cells, ty, start, stride))
+                    [position]
+            }
             Cells::Scattered(cells) => {
                 let start = offset - position % 4 * size;
                 let key = (slot, place.clone(), ty, start);
                 self.remember(key, |this| {
                     let addresses = this.lane_addresses(slot, &place, cells, stride, start);
-                    this.gather(&addresses, ty, stride > size)
+                    this.gather(|lane| addresses[lane], ty, stride > size)
                 })[position % 4]
             }
         };
@@ -114,11 +121,12 @@ impl<'ctx> Function<'_, 'ctx> {
     ) -> Vec<Val<'ctx>> {
         let key = (slot, place.bases.clone(), stride);
         if !self.loaded.addresses.contains_key(&key) {
-            let (e, offsets) = (&self.e, self.byte_offsets(slot, cells, stride));
-            let address = |lane| {
-                e.offset(self.buffers[slot], e.extract(offsets, e.int(Type::I32, lane as i64)))
+            let addresses = {
+                let (e, offset_of) = (&self.e, self.lane_offsets(slot, cells, stride));
+                let address =
+                    |lane| e.offset(self.buffers[slot], offset_of(e.int(Type::I32, lane as i64)));
+                (0..self.plan.lanes).map(address).collect()
             };
-            let addresses = (0..self.plan.lanes).map(address).collect();
             self.loaded.addresses.insert(key.clone(), (place.clone(), addresses));
         }
         let ((first, addresses), layout) =
@@ -128,17 +136,53 @@ impl<'ctx> Function<'_, 'ctx> {
         addresses.iter().map(|&address| self.e.offset_by(address, bytes)).collect()
     }
 
-    /// The scalar at each address, or with `whole` the four that start there.
-    fn gather(&self, addresses: &[Val<'ctx>], ty: Type, whole: bool) -> Vec<Val<'ctx>> {
+    /// Every scalar of cells that have at most four.
+    fn load_or_gather(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        ty: Type,
+        start: usize,
+        stride: usize,
+    ) -> Vec<Val<'ctx>> {
+        let (e, count) = (&self.e, stride / ty.size());
+        let start = e.offset_by(self.buffers[slot], start as i64);
+        let none = e.vector_type(e.memory_type(ty), self.plan.lanes).const_zero();
+        let scalars: Vec<_> = (0..count).map(|_| e.local(none)).collect();
+        let adjacent = |first| {
+            let vectors = self.load_vectors(self.cell_address(start, first, stride), ty, count);
+            (0..count).for_each(|k| e.set(scalars[k], self.deinterleave(&vectors, k)));
+        };
+        self.by_adjacency(slot, cells, adjacent, || {
+            let offset_of = self.lane_offsets(slot, cells, stride);
+            let address = |lane| e.offset(start, offset_of(e.int(Type::I32, lane as i64)));
+            scalars
+                .iter()
+                .zip(self.gather(address, ty, count > 1))
+                .for_each(|(&local, value)| e.set(local, value));
+        });
+        scalars.into_iter().map(|local| e.get(local)).collect()
+    }
+
+    /// The scalar at each lane's address, or with `whole` the four that start there.
+    fn gather(
+        &self,
+        address: impl Fn(usize) -> Val<'ctx>,
+        ty: Type,
+        whole: bool,
+    ) -> Vec<Val<'ctx>> {
         let (e, scalar) = (&self.e, self.e.memory_type(ty));
-        let unit = if whole { e.vector_type(scalar, 4) } else { scalar };
-        let units: Vec<_> =
-            addresses.iter().map(|&address| e.load(unit, address, ty.size())).collect();
+        let load = |unit, first, step| {
+            Vec::from_iter(
+                (first..self.plan.lanes)
+                    .step_by(step)
+                    .map(|lane| e.load(unit, address(lane), ty.size())),
+            )
+        };
         if !whole {
-            return vec![e.pack(&units)];
+            return vec![e.pack(&load(scalar, 0, 1))];
         }
-        let every_fourth =
-            |first| self.concatenate(&Vec::from_iter(units.iter().copied().skip(first).step_by(4)));
+        let every_fourth = |first| self.concatenate(&load(e.vector_type(scalar, 4), first, 4));
         self.transpose([0, 1, 2, 3].map(every_fourth)).into()
     }
 }

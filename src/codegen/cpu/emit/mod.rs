@@ -18,7 +18,7 @@ use inkwell::{
     module::Module,
     values::{FunctionValue, InstructionOpcode::*},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     plan::{Class, Plan},
@@ -31,6 +31,11 @@ use crate::{
     },
     ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value},
 };
+
+/// A body up to this size gets special cases: a copy without a mask for all but the last vector of
+/// a row, and a short cut for scattered cells that turn out adjacent. In a larger one they would
+/// save too little to be worth the time to compile.
+const MAX_SMALL_STATEMENTS: usize = 400;
 
 /// The generated function. It gives zero, or one more than the number of the site that failed.
 ///
@@ -95,12 +100,16 @@ struct Function<'a, 'ctx> {
     values: Vec<Option<Val<'ctx>>>,
     /// `None` where all lanes are on.
     mask: Option<Val<'ctx>>,
+    is_small: bool,
+    /// The distinct cells that it gathers or scatters.
+    scattered_cells: usize,
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
     accesses_seen: usize,
     loaded: load::Loaded<'ctx>,
     totals: Vec<write::Total<'ctx>>,
+    carries: Vec<write::Carry<'ctx>>,
     /// The least and the greatest cell of each lane, for each private slot.
     touched: Vec<[Local<'ctx>; 2]>,
     arrays: FxHashMap<u32, usize>,
@@ -114,8 +123,14 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
         let params = e.function.get_params();
         let buffer =
             |number| e.load(e.pointer_type(), e.offset_by(params[0], 8 * number as i64), 8);
-        let mut widest_site = 0;
+        let (mut widest_site, mut statements, mut scattered) = (0, 0, FxHashSet::default());
         plan.task.body.walk(&mut |stmt| {
+            statements += 1;
+            if let Some((component, _)) = stmt.op.access()
+                && stmt.indices().iter().any(|&index| plan.class(index) == Class::Varying)
+            {
+                scattered.insert((component.slot, stmt.indices()));
+            }
             if matches!(stmt.op, Op::Assert(_) | Op::Print(_)) {
                 widest_site = widest_site.max(stmt.operands.len());
             }
@@ -126,12 +141,15 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
             offsets: Offsets::of(&plan.task),
             values: vec![None; plan.task.types.len()],
             mask: None,
+            is_small: statements <= MAX_SMALL_STATEMENTS,
+            scattered_cells: scattered.len(),
             buffers: (0..plan.task.slots.len() + plan.private_slots.len()).map(buffer).collect(),
             arguments: params[1],
             workspace: params[4],
             accesses_seen: 0,
             loaded: load::Loaded::default(),
             totals: Vec::new(),
+            carries: Vec::new(),
             touched: Vec::new(),
             arrays: FxHashMap::default(),
             status: e.local(e.int(Type::I32, 0)),
@@ -160,6 +178,7 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
         self.iterate(0);
         self.e.fall_into(self.exit);
         self.flush_totals();
+        self.carries.iter().for_each(|carry| self.flush_carry(carry));
         self.report_touched();
         built(self.e.builder.build_return(Some(&self.e.get(self.status))));
         self.interface
@@ -168,7 +187,10 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
     /// Emits the loops over the axes from `axis` on.
     fn iterate(&mut self, axis: usize) {
         let (task, e) = (&self.plan.task, &self.e);
-        let Some(&ends) = task.domain.get(axis) else { return self.block(&task.body) };
+        let Some(&ends) = task.domain.get(axis) else {
+            (self.accesses_seen, self.loaded) = Default::default();
+            return self.block(&task.body);
+        };
         let [start, end] = [(0, ends.start), (1, ends.end)].map(|(side, bound)| match bound {
             Bound::Const(known) if axis > 0 => e.int(Type::I64, known.into()),
             _ => {
@@ -178,17 +200,43 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
         });
         let step = if axis + 1 == task.domain.len() { self.plan.lanes } else { 1 };
         let counter = e.local_from(start);
+        // Only the first axis is divided, and only into whole vectors.
+        let has_tail = ends.known_len().is_none_or(|len| len % step != 0) && step > 1;
+        let is_peeled = self.is_small && ends.known_len().is_none_or(|len| len > step);
+        if !has_tail || is_peeled {
+            self.count(
+                axis,
+                counter,
+                e.op(Sub, end, e.int(Type::I64, step as i64 - 1)),
+                step,
+                false,
+            );
+        }
+        if has_tail {
+            self.count(axis, counter, end, step, true);
+        }
+    }
+
+    /// Emits a loop while `counter` is below `end`. If `is_masked`, lanes from `end` on are off.
+    fn count(
+        &mut self,
+        axis: usize,
+        counter: Local<'ctx>,
+        end: Val<'ctx>,
+        step: usize,
+        is_masked: bool,
+    ) {
+        let (e, step) = (&self.e, self.e.int(Type::I64, step as i64));
         let head = e.fall_into(e.block());
         let index = e.get(counter);
         let after = e.begin_if(e.compare(IntPredicate::SLT, index, end));
-        e.set(counter, e.op(Add, index, e.int(Type::I64, step as i64)));
-        if step > 1 && ends.known_len().is_none_or(|len| len % step != 0) {
-            let left =
-                e.intrinsic("llvm.smin", &[e.op(Sub, end, index), e.int(Type::I64, step as i64)]);
+        e.set(counter, e.op(Add, index, step));
+        if is_masked {
+            let left = e.intrinsic("llvm.smin", &[e.op(Sub, end, index), step]);
             let left = self.splat(e.cast(left, Type::I64, Type::I32));
             self.mask = Some(e.compare(IntPredicate::SLT, self.lane_numbers(), left));
         }
-        self.define(task.body.params[axis], self.e.cast(index, Type::I64, Type::I32));
+        self.define(self.plan.task.body.params[axis], self.e.cast(index, Type::I64, Type::I32));
         self.iterate(axis + 1);
         self.mask = None;
         self.e.leave(head, after);

@@ -1,0 +1,187 @@
+//! Writes to cells that lie side by side, as whole vectors.
+//!
+//! The adjoint of a stencil adds to neighbours along the lanes. Done one by one, each such add would
+//! load part of what the last had just stored, and stall. So they are shifted into place and added
+//! once, and the lanes that stick out are carried over to the next vector.
+
+use inkwell::{IntPredicate, values::InstructionOpcode::*};
+
+use super::{Function, Group, Row, Target};
+use crate::{
+    codegen::{
+        cpu::emit::address::{Cells, displacement},
+        groups::CellWrite,
+        llvm::{Local, Val},
+    },
+    ir::{Binary, Constant, Touch, Type},
+};
+
+/// The terms for the first `cells` cells at an address.
+pub struct Carry<'ctx> {
+    target: Target<'ctx>,
+    /// Null while there are none.
+    address: Local<'ctx>,
+    terms: Vec<Option<Local<'ctx>>>,
+    cells: usize,
+}
+
+impl<'ctx> Function<'_, 'ctx> {
+    pub(super) fn write_consecutive(
+        &mut self,
+        target: Target<'ctx>,
+        group: &Group,
+        cell: &CellWrite,
+        can_wait: bool,
+    ) {
+        let (layout, lanes) = (self.plan.task.layout(target.slot), self.plan.lanes as i64);
+        // A run is the cells, less than half a vector on, that have the same one as their first.
+        let least = |a: &CellWrite| {
+            let is_near = |b: &&CellWrite| {
+                (displacement(layout, &a.place) - displacement(layout, &b.place)).abs() < lanes / 2
+            };
+            group.cells.iter().filter(is_near).map(|b| displacement(layout, &b.place)).min()
+        };
+        let joins = |other: &&CellWrite| {
+            let merges =
+                can_wait && self.mask.is_none() && other.values.keys().eq(cell.values.keys());
+            other.last == cell.last || merges && least(other) == least(cell)
+        };
+        let mut run: Vec<_> = group.cells.iter().filter(joins).collect();
+        if run.iter().any(|other| other.last > cell.last) {
+            return;
+        }
+        run.sort_by_key(|cell| displacement(layout, &cell.place));
+        let Cells::Consecutive(first) = self.cells(target.slot, &run[0].place, target.ty) else {
+            unreachable!("the cells of a group have the same bases")
+        };
+        let shift = |cell: &CellWrite| {
+            (displacement(layout, &cell.place) - displacement(layout, &run[0].place)) as usize
+        };
+        let overhang = shift(run[run.len() - 1]);
+        self.touch(
+            target,
+            self.in_every_lane(target.slot, first),
+            [0, lanes - 1 + overhang as i64],
+        );
+
+        let rows: Vec<_> = run.iter().map(|&cell| (shift(cell), self.rows(target, cell))).collect();
+        for (number, row) in rows[0].1.iter().enumerate() {
+            let start = self.cell_address(
+                self.e.offset_by(target.buffer, row.start as i64),
+                first,
+                target.stride,
+            );
+            let row = match rows.len() {
+                1 => row.values.clone(),
+                _ => self.merge(
+                    target,
+                    start,
+                    &Vec::from_iter(rows.iter().map(|(by, rows)| (*by, &rows[number]))),
+                    overhang,
+                ),
+            };
+            self.write_vectors(target, start, &row, self.mask);
+        }
+    }
+
+    /// The sum of the rows, each shifted by its cells, and of what the last vector carried over.
+    fn merge(
+        &mut self,
+        target: Target<'ctx>,
+        start: Val<'ctx>,
+        rows: &[(usize, &Row<'ctx>)],
+        overhang: usize,
+    ) -> Vec<Option<Val<'ctx>>> {
+        let (e, lanes, zeros) = (&self.e, self.plan.lanes, self.zeros(target.ty));
+        let none = e.constants(vec![e.memory_type(target.ty).const_zero(); lanes]);
+        let terms = rows[0].1.values.iter().map(|value| value.map(|_| e.local(none))).collect();
+        let carry = Carry {
+            target,
+            address: e.local(e.pointer_type().const_zero()),
+            terms,
+            cells: overhang,
+        };
+        let after = e.begin_if(e.differ(e.get(carry.address), start));
+        self.flush_carry(&carry);
+        e.fall_into(after);
+
+        let add = |a, b| e.binary(Binary::Add, target.ty, a, b);
+        let merged = carry.terms.iter().enumerate().map(|(position, &carried)| {
+            let terms =
+                || rows.iter().filter_map(|&(by, row)| Some((lanes - by, row.values[position]?)));
+            let inside = terms()
+                .map(|(from, term)| e.shuffle(zeros, term, from..from + lanes))
+                .fold(e.get(carried?), add);
+            let outside =
+                terms().skip(1).map(|(from, term)| e.shuffle(term, zeros, from..from + lanes));
+            e.set(carried?, outside.reduce(add)?);
+            Some(inside)
+        });
+        let merged = merged.collect();
+        e.set(carry.address, e.offset_by(start, (lanes * target.stride) as i64));
+        self.carries.push(carry);
+        merged
+    }
+
+    pub(in super::super) fn flush_carry(&self, carry: &Carry<'ctx>) {
+        let (e, address) = (&self.e, self.e.get(carry.address));
+        let after = e.begin_if(e.differ(address, e.pointer_type().const_zero()));
+        let mask = e.constants(
+            (0..self.plan.lanes).map(|lane| e.constant(Constant::bool(lane < carry.cells))),
+        );
+        let terms: Vec<_> =
+            carry.terms.iter().map(|terms| terms.map(|terms| e.get(terms))).collect();
+        self.write_vectors(carry.target, address, &terms, Some(mask));
+        carry.terms.iter().flatten().for_each(|&terms| e.set(terms, self.zeros(carry.target.ty)));
+        e.fall_into(after);
+    }
+
+    pub(super) fn write_vectors(
+        &self,
+        target: Target<'ctx>,
+        start: Val<'ctx>,
+        row: &[Option<Val<'ctx>>],
+        mask: Option<Val<'ctx>>,
+    ) {
+        let (e, lanes, stride, size) = (&self.e, self.plan.lanes, row.len(), target.ty.size());
+        let mut vectors = self.interleave(&Vec::from_iter(
+            row.iter().map(|value| value.unwrap_or(self.zeros(target.ty))),
+        ));
+        if let Touch::Accumulate(how) = target.touch {
+            for (new, old) in vectors.iter_mut().zip(self.load_vectors(start, target.ty, stride)) {
+                *new = e.binary(how.operation(), target.ty, old, *new);
+            }
+        }
+        let store = |mask: Option<Val<'ctx>>| {
+            for (number, &vector) in vectors.iter().enumerate() {
+                let address = e.offset_by(start, (number * lanes * size) as i64);
+                if mask.is_none() && row.iter().all(Option::is_some) {
+                    e.store(address, vector, size);
+                    continue;
+                }
+                let scalars = number * lanes..(number + 1) * lanes;
+                let wanted = e.constants(
+                    scalars.clone().map(|k| e.constant(Constant::bool(row[k % stride].is_some()))),
+                );
+                let wanted = mask.map_or(wanted, |mask| {
+                    e.op(And, wanted, e.shuffle(mask, mask, scalars.map(|k| k / stride)))
+                });
+                e.call(
+                    "llvm.masked.store",
+                    &[vector.get_type(), e.pointer_type()],
+                    &[vector, address, wanted],
+                );
+            }
+        };
+        let Some(mask) = mask.filter(|_| stride > 1 || !self.target.has_cheap_masks) else {
+            return store(mask);
+        };
+        let is_full =
+            e.compare(IntPredicate::EQ, self.bits(mask), e.int(Type::I32, (1 << lanes) - 1));
+        let (partial, after) = (e.begin_if(e.likely(is_full)), e.block());
+        store(None);
+        e.leave(after, partial);
+        store(Some(mask));
+        e.fall_into(after);
+    }
+}

@@ -1,0 +1,161 @@
+//! Stores and accumulates. They wait until a cell, or a whole stencil, is complete, and then go by
+//! where the lanes' cells are: at one address, side by side, or scattered.
+
+mod consecutive;
+mod scatter;
+mod totals;
+mod touched;
+
+use inkwell::values::InstructionOpcode::Add;
+use rustc_hash::FxHashMap;
+
+pub use self::{consecutive::Carry, totals::Total};
+use super::{Function, address::Cells};
+use crate::{
+    codegen::{
+        cpu::plan::{Class, Delay, Route},
+        groups::{CellWrite, StencilWrite},
+        llvm::Val,
+    },
+    ir::{Arrangement, Layout, Touch, Type},
+};
+
+pub type Group = StencilWrite<Option<(Route, Delay)>>;
+
+/// The writes of one block.
+pub struct Writes<'a, 'ctx> {
+    groups: &'a [Group],
+    /// The group and the cell that the write at a position completes.
+    completed: FxHashMap<usize, (usize, usize)>,
+    /// By group.
+    staged: Vec<Vec<scatter::Piece<'ctx>>>,
+}
+
+impl<'a> Writes<'a, '_> {
+    pub fn new(groups: &'a [Group]) -> Self {
+        let cells = groups.iter().enumerate().flat_map(|(group, found)| {
+            found.cells.iter().enumerate().map(move |(cell, write)| (write.last, (group, cell)))
+        });
+        Self { groups, completed: cells.collect(), staged: vec![Vec::new(); groups.len()] }
+    }
+}
+
+/// What a group of writes does, and to which buffer.
+#[derive(Clone, Copy)]
+struct Target<'ctx> {
+    slot: usize,
+    buffer: Val<'ctx>,
+    touch: Touch,
+    ty: Type,
+    route: Route,
+    /// The bytes from one cell to the next.
+    stride: usize,
+}
+
+/// The scalars of a cell that lie side by side from byte `start`; `None` where none is written.
+#[derive(Clone)]
+struct Row<'ctx> {
+    start: usize,
+    values: Vec<Option<Val<'ctx>>>,
+}
+
+impl<'ctx> Function<'_, 'ctx> {
+    pub(super) fn write(&mut self, writes: &mut Writes<'_, 'ctx>, position: usize) {
+        let Some(&(number, cell)) = writes.completed.get(&position) else { return };
+        let group = &writes.groups[number];
+        let (cell, (route, delay)) = (&group.cells[cell], group.kind.expect("a write has a route"));
+        let (slot, layout) = (group.slot, self.plan.task.layout(group.slot));
+        let private = self.private_number(slot, route);
+        let target = Target {
+            slot,
+            buffer: self.buffers
+                [private.map_or(slot, |number| self.plan.task.slots.len() + number)],
+            touch: group.touch,
+            ty: group.ty,
+            route,
+            stride: cell.values.keys().next().map_or(0, |&component| layout.stride(component)),
+        };
+        self.loaded.forget(slot);
+        match self.written_cells(target, group, cell) {
+            Cells::Same(number) => self.write_one(target, cell, number, delay == Delay::Sum),
+            Cells::Consecutive(_) => {
+                self.write_consecutive(target, group, cell, delay == Delay::Any)
+            }
+            Cells::Scattered(_) => {
+                let is_last = position == group.last();
+                self.write_scattered(target, group, cell, &mut writes.staged[number], is_last);
+            }
+        }
+    }
+
+    /// Counts as scattered what has to be written lane by lane.
+    fn written_cells(&self, target: Target<'ctx>, group: &Group, cell: &CellWrite) -> Cells<'ctx> {
+        let varies = |cell: &CellWrite| {
+            cell.values.values().any(|&value| self.plan.class(value) != Class::Uniform)
+        };
+        match self.cells(target.slot, &cell.place, target.ty) {
+            Cells::Same(cell) if target.touch == Touch::Store && group.cells.iter().any(varies) => {
+                Cells::Scattered(self.in_every_lane(target.slot, cell))
+            }
+            Cells::Consecutive(first) if target.route == Route::Atomic => {
+                let lanes =
+                    self.e.cast(self.lane_numbers(), Type::I32, self.offset_type(target.slot));
+                Cells::Scattered(self.e.op(Add, self.in_every_lane(target.slot, first), lanes))
+            }
+            cells => cells,
+        }
+    }
+
+    fn in_every_lane(&self, slot: usize, cell: Val<'ctx>) -> Val<'ctx> {
+        self.splat(self.e.cast(cell, Type::I64, self.offset_type(slot)))
+    }
+
+    fn layout(&self, target: Target<'ctx>) -> &Layout {
+        self.plan.task.layout(target.slot)
+    }
+
+    /// Padding counts as written, with zeros, so that a padded cell is one full vector.
+    fn rows(&self, target: Target<'ctx>, cell: &CellWrite) -> Vec<Row<'ctx>> {
+        let (layout, size) = (self.layout(target), target.ty.size());
+        let value = |value| Some(self.e.stored(self.vector(value), target.ty));
+        if layout.arrangement() == Arrangement::Planar {
+            let row =
+                |(&component, &v)| Row { start: layout.offset(component), values: vec![value(v)] };
+            return cell.values.iter().map(row).collect();
+        }
+        let mut values = vec![None; target.stride / size];
+        for (&component, &written) in &cell.values {
+            values[layout.offset(component) / size] = value(written);
+        }
+        let last = layout.types().len() - 1;
+        let padding = (layout.offset(last) + layout.types()[last].size()).div_ceil(size);
+        if values[..padding].iter().all(Option::is_some) {
+            values[padding..].fill(Some(self.zeros(target.ty)));
+        }
+        vec![Row { start: 0, values }]
+    }
+
+    fn zeros(&self, ty: Type) -> Val<'ctx> {
+        self.splat(self.e.memory_type(ty).const_zero())
+    }
+
+    /// Writes a scalar, or a few adjacent ones.
+    fn combine(
+        &self,
+        Target { touch, ty, route, .. }: Target<'ctx>,
+        address: Val<'ctx>,
+        value: Val<'ctx>,
+    ) {
+        let e = &self.e;
+        match touch {
+            Touch::Accumulate(how) if route == Route::Atomic => {
+                _ = e.atomic(how, ty, address, value)
+            }
+            Touch::Accumulate(how) => {
+                let old = e.load(value.get_type(), address, ty.size());
+                e.store(address, e.binary(how.operation(), ty, old, value), ty.size());
+            }
+            _ => e.store(address, value, ty.size()),
+        }
+    }
+}

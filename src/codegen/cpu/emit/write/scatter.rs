@@ -1,0 +1,160 @@
+//! Writes to scattered cells. They are transposed as they are computed, and then written lane by
+//! lane, up to four scalars at once: a few from registers, a large stencil in a loop from the stack.
+
+use inkwell::values::InstructionOpcode::*;
+
+use super::{Function, Group, Row, Target};
+use crate::{
+    codegen::{
+        cpu::{
+            emit::address::{Cells, displacement},
+            plan::Route,
+        },
+        groups::CellWrite,
+        llvm::Val,
+    },
+    ir::Type,
+};
+
+/// For more cells, a loop over the lanes is as fast as straight code, and far quicker to compile.
+const MAX_UNROLLED_CELLS: usize = 2;
+
+/// Up to four adjacent scalars for each lane.
+#[derive(Clone)]
+pub struct Piece<'ctx> {
+    /// One vector for a single scalar, else the four that `transpose` gives.
+    vectors: Vec<Val<'ctx>>,
+    /// Where they also wait, unless the scatter is unrolled.
+    stack: Option<Val<'ctx>>,
+    width: usize,
+    /// From the address of the first cell of the stencil.
+    bytes: i64,
+}
+
+impl<'ctx> Function<'_, 'ctx> {
+    pub(super) fn write_scattered(
+        &self,
+        target: Target<'ctx>,
+        group: &Group,
+        cell: &CellWrite,
+        staged: &mut Vec<Piece<'ctx>>,
+        is_last: bool,
+    ) {
+        let layout = self.layout(target);
+        let step = |cell: &CellWrite| {
+            displacement(layout, &cell.place) - displacement(layout, &group.cells[0].place)
+        };
+        let stage = |cell, is_unrolled| {
+            let rows = self.rows(target, cell).into_iter();
+            rows.flat_map(move |row| self.stage(target, &row, step(cell), is_unrolled))
+        };
+        let is_unrolled =
+            self.is_small && self.mask.is_none() && group.cells.len() <= MAX_UNROLLED_CELLS;
+        if !is_unrolled {
+            staged.extend(stage(cell, false));
+        }
+        if !is_last {
+            return;
+        }
+        let Cells::Scattered(cells) = self.written_cells(target, group, &group.cells[0]) else {
+            unreachable!("the cells of a group have the same bases")
+        };
+        let steps = group.cells.iter().map(step);
+        self.touch(target, cells, [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)]);
+        if !is_unrolled {
+            return self.scatter(target, cells, staged, false);
+        }
+        let unrolled = || {
+            let pieces: Vec<_> = group.cells.iter().flat_map(|cell| stage(cell, true)).collect();
+            self.scatter(target, cells, &pieces, true);
+        };
+        if target.route == Route::Atomic || !self.tries_adjacency(target.stride, target.ty) {
+            return unrolled();
+        }
+        let adjacent = |first| {
+            for (cell, row) in group
+                .cells
+                .iter()
+                .flat_map(|cell| self.rows(target, cell).into_iter().map(move |row| (cell, row)))
+            {
+                let start = self
+                    .e
+                    .offset_by(target.buffer, row.start as i64 + step(cell) * target.stride as i64);
+                self.write_vectors(
+                    target,
+                    self.cell_address(start, first, target.stride),
+                    &row.values,
+                    None,
+                );
+            }
+        };
+        self.by_adjacency(target.slot, cells, adjacent, unrolled);
+    }
+
+    /// Cuts up the row of the cell that lies `cells` after the first of its stencil.
+    fn stage(
+        &self,
+        target: Target<'ctx>,
+        row: &Row<'ctx>,
+        cells: i64,
+        is_unrolled: bool,
+    ) -> Vec<Piece<'ctx>> {
+        let (size, mut pieces, mut position) = (target.ty.size(), Vec::new(), 0);
+        let widest = if target.route == Route::Atomic { 1 } else { 4 };
+        let runs = row.values.chunk_by(|a, b| a.is_some() == b.is_some());
+        for run in runs.flat_map(|run| run.chunks(widest)) {
+            let bytes = cells * target.stride as i64 + (row.start + position * size) as i64;
+            position += run.len();
+            let Some(first) = run[0] else { continue };
+            let vectors = match run.len() {
+                1 => vec![first],
+                _ => self
+                    .transpose([0, 1, 2, 3].map(|k| run.get(k).copied().flatten().unwrap_or(first)))
+                    .into(),
+            };
+            let stack = (!is_unrolled).then(|| self.on_stack(&vectors, size));
+            pieces.push(Piece { vectors, stack, width: run.len(), bytes });
+        }
+        pieces
+    }
+
+    fn scatter(
+        &self,
+        target: Target<'ctx>,
+        cells: Val<'ctx>,
+        pieces: &[Piece<'ctx>],
+        is_unrolled: bool,
+    ) {
+        let (e, size, scalar) = (&self.e, target.ty.size(), self.e.memory_type(target.ty));
+        let int = |value: usize| e.int(Type::I32, value as i64);
+        let offset_of = self.lane_offsets(target.slot, cells, target.stride);
+        if is_unrolled {
+            for lane in 0..self.plan.lanes {
+                let cell = e.offset(target.buffer, offset_of(int(lane)));
+                for Piece { vectors, width, bytes, .. } in pieces {
+                    let value = match vectors[..] {
+                        [only] => e.extract(only, int(lane)),
+                        _ => {
+                            e.shuffle(vectors[lane % 4], vectors[0], (lane / 4 * 4..).take(*width))
+                        }
+                    };
+                    self.combine(target, e.offset_by(cell, *bytes), value);
+                }
+            }
+            return;
+        }
+        self.for_each_lane(|lane| {
+            let cell = e.offset(target.buffer, offset_of(lane));
+            let vector = e.op(Mul, e.op(And, lane, int(3)), int(self.plan.lanes));
+            let in_transposed = e.op(Add, vector, e.op(And, lane, int(!3)));
+            for (piece, stack) in pieces.iter().filter_map(|piece| Some((piece, piece.stack?))) {
+                let (first, ty) = match piece.width {
+                    1 => (lane, scalar),
+                    width => (in_transposed, e.vector_type(scalar, width)),
+                };
+                let value = e.load(ty, e.offset(stack, e.op(Mul, first, int(size))), size);
+                self.combine(target, e.offset_by(cell, piece.bytes), value);
+            }
+        });
+    }
+}

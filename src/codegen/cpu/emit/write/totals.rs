@@ -1,0 +1,84 @@
+//! Writes in which all lanes go to one element.
+
+use super::{Function, Target};
+use crate::{
+    codegen::{
+        groups::CellWrite,
+        llvm::{Local, Val},
+    },
+    ir::{Reduction, Touch, Type},
+};
+
+/// The terms of an accumulate to a fixed element, combined lane by lane until the thread ends.
+pub struct Total<'ctx> {
+    sums: Local<'ctx>,
+    /// Null until a term comes.
+    address: Local<'ctx>,
+    how: Reduction,
+    target: Target<'ctx>,
+}
+
+impl<'ctx> Function<'_, 'ctx> {
+    pub(super) fn write_one(
+        &mut self,
+        target: Target<'ctx>,
+        cell: &CellWrite,
+        number: Val<'ctx>,
+        is_fixed: bool,
+    ) {
+        self.touch(target, self.in_every_lane(target.slot, number), [0, 0]);
+        for (&component, &value) in &cell.values {
+            let (e, ty) = (&self.e, target.ty);
+            let start = e.offset_by(target.buffer, self.layout(target).offset(component) as i64);
+            let address = self.cell_address(start, number, target.stride);
+            let Touch::Accumulate(how) = target.touch else {
+                self.combine(target, address, e.stored(self.raw(value), ty));
+                continue;
+            };
+            let terms = self.vector(value);
+            let terms = self
+                .mask
+                .map_or(terms, |mask| e.select(mask, terms, self.splat(e.identity(how, ty))));
+            if !is_fixed {
+                self.combine(target, address, self.reduce(how, ty, terms));
+                continue;
+            }
+            let wide = widened(ty);
+            let sums = e.local(e.constants(vec![e.identity(how, wide); self.plan.lanes]));
+            let total =
+                Total { sums, address: e.local(e.pointer_type().const_zero()), how, target };
+            e.set(sums, e.binary(how.operation(), wide, e.get(sums), e.cast(terms, ty, wide)));
+            e.set(total.address, address);
+            self.totals.push(total);
+        }
+    }
+
+    pub(in super::super) fn flush_totals(&self) {
+        let e = &self.e;
+        for &Total { sums, address, how, target } in &self.totals {
+            let (address, wide) = (e.get(address), widened(target.ty));
+            let after = e.begin_if(e.differ(address, e.pointer_type().const_zero()));
+            self.combine(
+                target,
+                address,
+                e.cast(self.reduce(how, wide, e.get(sums)), wide, target.ty),
+            );
+            e.fall_into(after);
+        }
+    }
+
+    /// Combines the lanes, as a tree.
+    pub(super) fn reduce(&self, how: Reduction, ty: Type, terms: Val<'ctx>) -> Val<'ctx> {
+        let (e, half) = (&self.e, self.e.lanes(terms).unwrap_or(0) / 2);
+        if half == 0 {
+            return e.extract(terms, e.int(Type::I32, 0));
+        }
+        let [low, high] = [0, half].map(|first| e.shuffle(terms, terms, first..first + half));
+        self.reduce(how, ty, e.binary(how.operation(), ty, low, high))
+    }
+}
+
+/// Millions of `f32` terms keep their accuracy in `f64`.
+fn widened(ty: Type) -> Type {
+    if ty == Type::F32 { Type::F64 } else { ty }
+}

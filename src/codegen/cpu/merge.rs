@@ -1,0 +1,82 @@
+//! Adds the threads' private copies of a slot to its buffer, always in the same order.
+
+use std::ops::Range;
+
+use super::team::{Shared, Team};
+use crate::ir::{Arrangement, Layout, Type};
+
+/// The bytes that make a merge worth sharing.
+const GRAIN_BYTES: usize = 8 << 10;
+
+/// Adds the given cells of each copy to `buffer`, and clears them.
+///
+/// # Safety
+///
+/// The buffer and the copies are distinct, have `layout`, and are not otherwise in use.
+pub unsafe fn merge(
+    team: &Team,
+    layout: &Layout,
+    buffer: *mut u8,
+    copies: &[(*mut u8, Range<usize>)],
+) {
+    let (cells, touched) =
+        (layout.cells(), copies.iter().map(|(_, cells)| cells.len()).sum::<usize>());
+    let is_large = touched * layout.bytes().checked_div(cells).unwrap_or(0) > GRAIN_BYTES;
+    let (shares, shared) = (if is_large { copies.len() + 1 } else { 1 }, Shared((buffer, copies)));
+    team.run(shares, move |share| {
+        // Each thread takes the cells that a loop over the slot would give it, and has in its cache.
+        let (&(buffer, copies), [from, to]) =
+            (shared.get(), [share, share + 1].map(|k| cells * k / shares));
+        for (copy, touched) in copies {
+            // SAFETY: the cells are within the layout, and no other share has any of them.
+            unsafe {
+                drain_into(buffer, *copy, layout, from.max(touched.start)..to.min(touched.end))
+            };
+        }
+    });
+}
+
+/// # Safety
+///
+/// Both buffers have `layout`, and nothing else uses these cells of them.
+unsafe fn drain_into(buffer: *mut u8, copy: *mut u8, layout: &Layout, cells: Range<usize>) {
+    let types = layout.types();
+    let is_one_run =
+        layout.arrangement() == Arrangement::Interleaved && types.iter().all(|&ty| ty == types[0]);
+    for (component, &ty) in types.iter().enumerate().take(if is_one_run { 1 } else { types.len() })
+    {
+        let stride = layout.stride(component) / ty.size();
+        let (step, count) =
+            if is_one_run { (1, cells.len() * stride) } else { (stride, cells.len()) };
+        let start = layout.offset(component) + cells.start * layout.stride(component);
+        let (to, from) = (buffer.wrapping_add(start), copy.wrapping_add(start));
+        // SAFETY: these are the scalars of the component in `cells`.
+        unsafe {
+            match ty {
+                Type::F32 => drain::<f32>(to, from, count, step, |a, b| a + b),
+                Type::F64 => drain::<f64>(to, from, count, step, |a, b| a + b),
+                Type::I64 => drain::<i64>(to, from, count, step, i64::wrapping_add),
+                _ => drain::<u32>(to, from, count, step, u32::wrapping_add),
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// Both pointers lead to `count` values, `step` apart, that nothing else uses.
+unsafe fn drain<T: Copy + Default>(
+    to: *mut u8,
+    from: *mut u8,
+    count: usize,
+    step: usize,
+    add: impl Fn(T, T) -> T,
+) {
+    // SAFETY: as the caller promises.
+    let one = |k: usize| unsafe {
+        let (to, from) = (to.cast::<T>().add(k), from.cast::<T>().add(k));
+        to.write(add(to.read(), from.replace(T::default())));
+    };
+    // Spelled out, so that the common case is vectorised.
+    if step == 1 { (0..count).for_each(one) } else { (0..count).for_each(|k| one(k * step)) }
+}
