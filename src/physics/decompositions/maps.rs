@@ -17,8 +17,11 @@ const JUMP: &str = "the result of `map_singular_values` jumps here: two singular
 ///
 /// The derivative is true at repeated eigenvalues too, and reaches whatever `function` captures.
 /// Between nearly equal eigenvalues it keeps at least half its digits. A second derivative is
-/// refused unless the eigenvalues and their results differ within the first quarter of their digits.
-/// `function` may branch, loop and read fields, but not write or print.
+/// refused unless the eigenvalues and their results differ in the first quarter of their digits.
+///
+/// `function` may branch, loop and read fields, but not write or print. Rounding can make an
+/// eigenvalue of zero slightly negative. The trace of the result is the sum of `function` over the
+/// eigenvalues, which is how to write an isotropic energy.
 ///
 /// ```
 /// # use costate::{physics::map_eigenvalues, prelude::*};
