@@ -31,6 +31,9 @@ struct Options {
     /// In place of the case's own
     #[arg(long)]
     steps: Option<usize>,
+    /// The side of the lattice, or the batch, in place of the case's own
+    #[arg(long, value_parser = clap::value_parser!(u16).range(3..))]
+    size: Option<u16>,
     /// For the tape, as in 64MiB
     #[arg(long)]
     memory_budget: Option<ByteSize>,
@@ -76,7 +79,7 @@ fn run<T: Real>(case: &str, options: &Options) -> Result<(), Box<dyn std::error:
     let start = Instant::now();
     let rt = Runtime::new(options.device)?;
     rt.set_memory_budget(options.memory_budget.map(|budget| budget.as_u64() as usize));
-    let workload = Workload::<T>::new(&rt, case, options.steps)?;
+    let workload = Workload::<T>::new(&rt, case, options.size.map(usize::from), options.steps)?;
     let mut gradient = workload.evaluate()?;
     let first_seconds = start.elapsed().as_secs_f64();
     let mut seconds = Vec::new();

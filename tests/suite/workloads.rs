@@ -12,7 +12,7 @@ use costate::prelude::*;
 fn matches_reference<T: Real>(rt: &Runtime, case: &str, tolerance: f64) -> Result<()> {
     let references = include_str!("../../benches/reference.json");
     let expected = &serde_json::from_str::<HashMap<String, Summary>>(references).unwrap()[case];
-    let workload = Workload::<T>::new(rt, case, None)?;
+    let workload = Workload::<T>::new(rt, case, None, None)?;
     // The second evaluation starts from the state and the buffers that the first left.
     workload.evaluate()?;
     let found = workload.summarise(&workload.evaluate()?)?;

@@ -50,24 +50,30 @@ pub struct Summary {
 }
 
 impl<T: Real> Workload<T> {
-    /// The case `name`, with its own number of steps unless `steps` is given.
-    pub fn new(rt: &Runtime, name: &str, steps: Option<usize>) -> Result<Self> {
-        let steps = |own| steps.unwrap_or(own);
+    /// The case `name`. `size` is the side of its lattice, or its batch; with `None`, here and for
+    /// `steps`, it has its own.
+    pub fn new(
+        rt: &Runtime,
+        name: &str,
+        size: Option<usize>,
+        steps: Option<usize>,
+    ) -> Result<Self> {
+        let (size, steps) = (|own| size.unwrap_or(own), |own| steps.unwrap_or(own));
         match name {
-            "mpm2d" => mpm::build::<T, 2>(rt, 80, 120, steps(1024)),
-            "mpm3d" => mpm::build::<T, 3>(rt, 32, 64, steps(64)),
-            "cloth" => cloth::build(rt, 128, steps(256)),
-            "robot" => robot::build(rt, 1, steps(512)),
-            "wave" => wave::build(rt, 256, steps(512)),
-            "mpm3d-large" => mpm::build::<T, 3>(rt, 100, 128, steps(64)),
-            "cloth-large" => cloth::build(rt, 1024, steps(128)),
-            "robot-large" => robot::build(rt, 4096, steps(512)),
-            "wave-large" => wave::build(rt, 4096, steps(128)),
-            "mpm2d-tiny" => mpm::build::<T, 2>(rt, 8, 16, steps(64)),
-            "mpm3d-tiny" => mpm::build::<T, 3>(rt, 4, 16, steps(48)),
-            "cloth-tiny" => cloth::build(rt, 6, steps(32)),
-            "robot-tiny" => robot::build(rt, 3, steps(48)),
-            "wave-tiny" => wave::build(rt, 13, steps(24)),
+            "mpm2d" => mpm::build::<T, 2>(rt, size(80), 120, steps(1024)),
+            "mpm3d" => mpm::build::<T, 3>(rt, size(32), 64, steps(64)),
+            "cloth" => cloth::build(rt, size(128), steps(256)),
+            "robot" => robot::build(rt, size(1), steps(512)),
+            "wave" => wave::build(rt, size(256), steps(512)),
+            "mpm3d-large" => mpm::build::<T, 3>(rt, size(100), 128, steps(64)),
+            "cloth-large" => cloth::build(rt, size(1024), steps(128)),
+            "robot-large" => robot::build(rt, size(4096), steps(512)),
+            "wave-large" => wave::build(rt, size(4096), steps(128)),
+            "mpm2d-tiny" => mpm::build::<T, 2>(rt, size(8), 16, steps(64)),
+            "mpm3d-tiny" => mpm::build::<T, 3>(rt, size(4), 16, steps(48)),
+            "cloth-tiny" => cloth::build(rt, size(6), steps(32)),
+            "robot-tiny" => robot::build(rt, size(3), steps(48)),
+            "wave-tiny" => wave::build(rt, size(13), steps(24)),
             _ => Err(Error::InvalidArgument(format!("there is no case `{name}`"))),
         }
     }
