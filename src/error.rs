@@ -86,6 +86,13 @@ pub enum Error {
     #[error("a memory budget of {budget} bytes is too small: this rollout needs {minimum}")]
     BudgetTooSmall { budget: usize, minimum: usize },
 
+    #[error(
+        "a replay from a checkpoint ends with other values in field `{field}` than the recording \
+         had: the rollout amplifies this device's rounding; raise the memory budget until nothing \
+         is replayed, shorten the rollout, or use the CPU, which repeats exactly"
+    )]
+    ReplayDiverged { field: String },
+
     #[error("the device has no room for {bytes} more bytes")]
     OutOfMemory { bytes: usize },
 

@@ -89,6 +89,11 @@ pub trait Backend {
     /// Takes a verified task without variables. Compiling it may wait for the next submission.
     fn load(&mut self, task: &Task) -> Result<ProgramId>;
 
+    /// Whether the same commands always give the same bits.
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     /// The code that was generated for a program.
     fn listing(&mut self, program: ProgramId) -> Result<String>;
 

@@ -47,6 +47,10 @@ impl Backend for Interpreter {
         Ok(ProgramId(self.programs.len() - 1))
     }
 
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
     fn listing(&mut self, program: ProgramId) -> Result<String> {
         Ok(self.programs[program.0].to_string())
     }

@@ -45,6 +45,13 @@ pub struct Program {
     pub operands: Vec<Operand>,
 }
 
+impl Program {
+    /// The operands that are no adjoints: in an adjoint task, those that the tape has to keep.
+    pub fn primal_operands(&self) -> impl Iterator<Item = &Operand> {
+        self.operands.iter().filter(|operand| !operand.key.adjoint)
+    }
+}
+
 /// What is needed to speak of a launch in the user's terms.
 pub(super) struct Label {
     pub kernel: Rc<str>,

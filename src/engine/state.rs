@@ -5,7 +5,11 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::{Operand, Queue, Version};
-use crate::{codegen::BufferId, error::Result, fields::StorageKey};
+use crate::{
+    codegen::BufferId,
+    error::Result,
+    fields::{StorageId, StorageKey},
+};
 
 /// A storage that is absent holds zeros, and is allocated when it is first used.
 #[derive(Clone, Default)]
@@ -23,8 +27,16 @@ impl State {
         };
     }
 
-    pub fn retain(&mut self, keep: impl Fn(StorageKey) -> bool) {
-        self.0.retain(|&key, _| keep(key));
+    /// Lets go of a storage's contents, and of those of its derivatives.
+    pub fn remove(&mut self, storage: StorageId) {
+        self.0.remove(&storage.primal());
+        self.remove_derivatives(storage);
+    }
+
+    pub fn remove_derivatives(&mut self, storage: StorageId) {
+        for (adjoint, dual) in [(true, false), (false, true), (true, true)] {
+            self.0.remove(&StorageKey { storage, adjoint, dual });
+        }
     }
 
     #[inline]

@@ -41,6 +41,13 @@ impl Version {
         Ok(self.0.borrow().buffer.id)
     }
 
+    /// The same contents, in a buffer that no other version is linked to.
+    pub fn duplicate(&self, queue: &mut Queue) -> Result<Self> {
+        let id = self.buffer(queue)?;
+        let bytes = self.0.borrow().buffer.bytes;
+        queue.duplicate(id, 0, bytes).map(Self::new)
+    }
+
     /// Applies the patches between the whole version and this one, and turns each around.
     fn make_whole(&self, queue: &mut Queue) -> Result<()> {
         let other = |version: &Self| version.0.borrow().patches.clone().map(|(_, other)| other);

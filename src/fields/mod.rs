@@ -1,8 +1,12 @@
 //! The storages of a runtime: their layouts, their fields' names and the trees that own them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering},
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use crate::{
@@ -51,15 +55,35 @@ struct Storage {
     fields: Vec<(usize, String)>,
 }
 
+/// A claim on a storage that only tasks know of. Its contents go when the last clone does.
+#[derive(Clone)]
+pub struct Lease(#[expect(dead_code, reason = "it is held for its drop")] Rc<Claim>);
+
+struct Claim {
+    storage: StorageId,
+    expired: Rc<RefCell<Vec<StorageId>>>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.expired.borrow_mut().push(self.storage);
+    }
+}
+
 pub struct Registry {
     runtime: u32,
     storages: Vec<Storage>,
+    expired: Rc<RefCell<Vec<StorageId>>>,
 }
 
 impl Registry {
     pub fn new() -> Self {
         static RUNTIMES: AtomicU32 = AtomicU32::new(0);
-        Self { runtime: RUNTIMES.fetch_add(1, Ordering::Relaxed), storages: Vec::new() }
+        Self {
+            runtime: RUNTIMES.fetch_add(1, Ordering::Relaxed),
+            storages: Vec::new(),
+            expired: Rc::default(),
+        }
     }
 
     /// A storage without a layout yet, in `tree` or else in a tree of its own.
@@ -67,6 +91,25 @@ impl Registry {
         let id = StorageId(self.storages.len() as u32);
         self.storages.push(Storage { layout: None, tree: tree.unwrap_or(id), fields: Vec::new() });
         id
+    }
+
+    /// Lengthens `storages` to `count` with leased ones.
+    pub fn lease_up_to(
+        &mut self,
+        count: usize,
+        storages: &mut Vec<StorageId>,
+        leases: &mut Vec<Lease>,
+    ) {
+        while storages.len() < count {
+            let storage = self.reserve(None);
+            storages.push(storage);
+            leases.push(Lease(Rc::new(Claim { storage, expired: self.expired.clone() })));
+        }
+    }
+
+    /// The storages whose leases have ended since the last call.
+    pub fn take_expired(&self) -> Vec<StorageId> {
+        self.expired.take()
     }
 
     pub fn add_field(&mut self, storage: StorageId, first: usize, name: &str) -> FieldRef {

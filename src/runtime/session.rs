@@ -131,6 +131,11 @@ impl Session {
     }
 
     pub fn synchronise(&mut self) -> Result<()> {
+        self.engine
+            .registry
+            .take_expired()
+            .into_iter()
+            .for_each(|storage| self.state.remove(storage));
         match &mut self.recording {
             Some(recording) => recording.flush(&mut self.engine, &mut self.state),
             None => self.engine.synchronise(),

@@ -127,7 +127,7 @@ impl Runtime {
         let field = session.locate(field, Source::caller())?;
         session.synchronise()?;
         let freed = session.engine.registry.free_tree(field.storage());
-        session.state.retain(|key| !freed.contains(&key.storage));
+        freed.iter().for_each(|&storage| session.state.remove(storage));
         session.builtins.retain(|builtin, _| !freed.contains(&builtin.target.storage));
         session.generation += 1;
         session.engine.queue.release_idle()

@@ -144,12 +144,8 @@ impl Session {
         }
         let staging = self.mirror(field, Mirror::Staging);
         // A launch cannot see two versions that share a buffer, as the old and the new one may.
-        let queue = &mut self.engine.queue;
-        let copy = |version: Version| {
-            let buffer = version.buffer(queue)?;
-            queue.duplicate(buffer, 0, field.layout.bytes()).map(Version::new)
-        };
-        let version = version.map(copy).transpose()?;
+        let version =
+            version.map(|version| version.duplicate(&mut self.engine.queue)).transpose()?;
         self.perform(Action::Assign(staging.storage(), version))?;
         self.launch_builtin(Operation::Copy(staging.field), field, &[])?;
         self.perform(Action::Assign(staging.storage(), None))

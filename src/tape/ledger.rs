@@ -1,9 +1,15 @@
 //! Predicts the memory that keeping each entry of a rollout takes.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::{passes::Passes, planner::budget_for_halving};
-use crate::fields::StorageKey;
+use crate::{
+    engine::Program,
+    fields::{StorageId, StorageKey},
+    ir::Layout,
+};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -20,7 +26,8 @@ pub struct Ledger {
 struct Storage {
     /// An adjoint reads the present version, so the next write has to save it.
     is_held: bool,
-    is_written: bool,
+    /// Present once it is written.
+    layout: Option<Arc<Layout>>,
 }
 
 impl Ledger {
@@ -34,13 +41,13 @@ impl Ledger {
 
     fn cost_of(&mut self, passes: &Passes, arguments: &[u64]) -> usize {
         let mut cost = 0;
-        let kept = passes.backward.iter().flat_map(|backward| &backward.operands);
-        for operand in kept.filter(|operand| !operand.key.adjoint) {
+        for operand in passes.backward.iter().flat_map(Program::primal_operands) {
             self.storages.entry(operand.key).or_default().is_held = true;
         }
         for operand in passes.forward.operands.iter().filter(|operand| operand.footprint.writes) {
             let storage = self.storages.entry(operand.key).or_default();
-            if !std::mem::replace(&mut storage.is_written, true) {
+            if storage.layout.is_none() {
+                storage.layout = Some(operand.layout.clone());
                 self.state += operand.bytes;
             }
             if storage.is_held {
@@ -52,6 +59,12 @@ impl Ledger {
             }
         }
         cost
+    }
+
+    /// The storages that the entries change.
+    pub fn written(&self) -> impl Iterator<Item = (StorageId, &Arc<Layout>)> {
+        let primal = self.storages.iter().filter(|(key, _)| !key.dual);
+        primal.filter_map(|(key, storage)| Some((key.storage, storage.layout.as_ref()?)))
     }
 
     /// The least budget for the entries so far, beside the first checkpoint and the working state.

@@ -1,5 +1,7 @@
 //! Records a rollout, keeps or replays the versions that its adjoints read, and sweeps it.
 
+mod divergence;
+mod entry;
 mod ledger;
 mod passes;
 mod planner;

@@ -9,7 +9,7 @@ use crate::{
     ad::{Products, adjoint_of, log_loads, trace_non_finite, with_tangents},
     engine::{Call, Engine, Phase, Program, State, Version},
     error::Result,
-    fields::StorageId,
+    fields::{Lease, StorageId},
     ir::{Binding, ComponentSet, Layout, Task},
     opt::{footprints, separate_outputs},
 };
@@ -41,6 +41,7 @@ pub struct Derived {
 
 struct Cache {
     storages: Vec<StorageId>,
+    leases: Vec<Lease>,
     /// The size of the log, if a launch has found the first too small.
     capacity: Option<Vec<usize>>,
     passes: Vec<(Mode, Rc<Passes>)>,
@@ -65,11 +66,22 @@ pub struct Kept {
     versions: SmallVec<[Version; 6]>,
 }
 
+pub enum Advance {
+    Done(Option<Kept>),
+    /// The launch has been undone, and must be made again with its larger log.
+    LogGrew,
+}
+
 impl Derived {
     pub fn new(step: &Step, task: Task, active: Vec<ComponentSet>) -> Self {
         let writes_active =
             step.writes.iter().zip(&active).any(|(writes, &set)| writes.intersects(set));
-        let cache = Cache { storages: step.storages.clone(), capacity: None, passes: Vec::new() };
+        let cache = Cache {
+            storages: step.storages.clone(),
+            leases: step.leases.clone(),
+            capacity: None,
+            passes: Vec::new(),
+        };
         Self { kernel: step.kernel.clone(), task, active, writes_active, cache: cache.into() }
     }
 
@@ -90,8 +102,7 @@ impl Derived {
         let (writer, reader) =
             logged.as_ref().map_or((&self.task, &self.task), |l| (&l.writer, &l.reader));
         let storages = &mut cache.storages;
-        storages
-            .resize_with(storages.len().max(writer.slots.len()), || engine.registry.reserve(None));
+        engine.registry.lease_up_to(writer.slots.len(), storages, &mut cache.leases);
 
         let mut forward = self.finish(writer.clone(), mode)?;
         let mut backward = None;
@@ -142,7 +153,7 @@ impl Derived {
         Ok(task)
     }
 
-    /// Queues the forward pass. If `keep`, gives what the backward pass will need, if there is one.
+    /// Queues the forward pass, and if `keep`, holds on to what the backward pass will read.
     pub fn advance(
         &self,
         engine: &mut Engine,
@@ -150,49 +161,47 @@ impl Derived {
         mode: Mode,
         call: Call,
         keep: bool,
-    ) -> Result<Option<Kept>> {
+    ) -> Result<Advance> {
         let passes = self.passes(engine, mode)?;
-        let Some(backward) = passes.backward.as_ref().filter(|_| keep) else {
-            self.run_forward(engine, state, &passes, call)?;
-            return Ok(None);
-        };
-        let wanted = || backward.operands.iter().filter(|operand| !operand.key.adjoint);
+        let backward = passes.backward.as_ref().filter(|_| keep);
+        let wanted = || backward.into_iter().flat_map(Program::primal_operands);
         let mut versions = SmallVec::new();
-        if passes.log.is_none() {
-            for operand in wanted() {
-                versions
-                    .push(state.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
-            }
+        for operand in wanted().filter(|operand| !passes.is_log(operand.key.storage)) {
+            versions.push(state.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
+        }
+        let Some(log) = &passes.log else {
             engine.run(state, &passes.forward, call)?;
-            return Ok(Some(Kept { passes, versions }));
-        }
+            return Ok(Advance::Done(
+                backward.is_some().then_some(versions).map(|versions| Kept { passes, versions }),
+            ));
+        };
 
-        let mut before = state.clone();
-        self.run_forward(engine, state, &passes, call)?;
-        if self.grow_log(engine, state, &passes)? {
-            *state = before;
-            return self.advance(engine, state, mode, Call { is_replay: true, ..call }, keep);
+        // Each launch starts a log of its own, whose size may differ from that of the last.
+        let written = || passes.forward.operands.iter().filter(|operand| operand.footprint.writes);
+        written()
+            .filter(|operand| log.owns(operand.key.storage))
+            .for_each(|operand| state.set(operand.key, None));
+        let may_grow = log.demand.is_some() && (keep || !call.is_replay);
+        let before = written()
+            .filter(|_| may_grow)
+            .map(|operand| (operand.key, state.get(operand.key).cloned()));
+        let before: Vec<_> = before.collect();
+        engine.run(state, &passes.forward, call)?;
+        if may_grow && self.grow_log(engine, state, &passes)? {
+            before.into_iter().for_each(|(key, version)| state.set(key, version));
+            return Ok(Advance::LogGrew);
         }
-        for operand in wanted() {
-            let source = if passes.is_log(operand.key.storage) { &mut *state } else { &mut before };
-            versions.push(source.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
+        for (position, operand) in
+            wanted().enumerate().filter(|(_, operand)| passes.is_log(operand.key.storage))
+        {
+            versions.insert(
+                position,
+                state.current(&mut engine.queue, operand.key, operand.bytes)?.clone(),
+            );
         }
-        Ok(Some(Kept { passes, versions }))
-    }
-
-    fn run_forward(
-        &self,
-        engine: &mut Engine,
-        state: &mut State,
-        passes: &Passes,
-        call: Call,
-    ) -> Result<()> {
-        if let Some(log) = &passes.log {
-            // Each launch starts a log of its own, whose size may differ from that of the last.
-            let demand = log.demand.as_ref().map(|(storage, _)| *storage);
-            state.retain(|key| key.storage != log.storage && Some(key.storage) != demand);
-        }
-        engine.run(state, &passes.forward, call)
+        Ok(Advance::Done(
+            backward.is_some().then_some(versions).map(|versions| Kept { passes, versions }),
+        ))
     }
 
     /// Whether the launch found its log too small; the next passes then have a larger one.
@@ -220,8 +229,15 @@ impl Derived {
     }
 }
 
+impl Log {
+    fn owns(&self, storage: StorageId) -> bool {
+        storage == self.storage
+            || self.demand.as_ref().is_some_and(|(demand, _)| storage == *demand)
+    }
+}
+
 impl Passes {
-    pub fn is_log(&self, storage: StorageId) -> bool {
+    fn is_log(&self, storage: StorageId) -> bool {
         self.log.as_ref().is_some_and(|log| log.storage == storage)
     }
 }

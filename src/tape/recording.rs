@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Action, Mode, Step, Sweep, sweep::Entry};
+use super::{Action, Mode, Step, Sweep, entry::Entry};
 use crate::{
     engine::{Engine, State},
     error::{Error, Result},

@@ -10,7 +10,7 @@ use crate::{
     ad::{Refusal, fix_order, spread_activity},
     engine::{Engine, Phase, Program},
     error::{Error, Result},
-    fields::StorageId,
+    fields::{Lease, StorageId},
     ir::{ComponentSet, Op, Task, Unary, Values, rewrite},
     opt::{clean_up, guard_races, split_into_tasks},
 };
@@ -20,6 +20,7 @@ pub struct Step {
     task: Task,
     /// By slot.
     pub storages: Vec<StorageId>,
+    pub leases: Vec<Lease>,
     /// The components that the task loads, and those that it writes, by slot.
     pub reads: Vec<ComponentSet>,
     pub writes: Vec<ComponentSet>,
@@ -38,19 +39,19 @@ impl Step {
         storages: &[StorageId],
     ) -> Vec<Rc<Self>> {
         clean_up(&mut whole);
-        let mut shared = storages.to_vec();
+        let mut shared = (storages.to_vec(), Vec::new());
         let bind = |mut task: Task| {
             // The slots in which tasks hand values to each other are the same for all of them.
-            shared.resize_with(task.slots.len(), || engine.registry.reserve(None));
+            engine.registry.lease_up_to(task.slots.len(), &mut shared.0, &mut shared.1);
             guard_races(&mut task);
-            let mut storages = shared.clone();
-            storages.resize_with(task.slots.len(), || engine.registry.reserve(None));
-            Self::new(kernel.clone(), task, storages)
+            let (mut storages, mut leases) = shared.clone();
+            engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
+            Self::new(kernel.clone(), task, storages, leases)
         };
         split_into_tasks(whole).into_iter().map(bind).collect()
     }
 
-    fn new(kernel: Rc<str>, task: Task, storages: Vec<StorageId>) -> Rc<Self> {
+    fn new(kernel: Rc<str>, task: Task, storages: Vec<StorageId>, leases: Vec<Lease>) -> Rc<Self> {
         let (mut reads, mut writes) =
             (vec![ComponentSet::EMPTY; storages.len()], vec![ComponentSet::EMPTY; storages.len()]);
         task.body.walk(&mut |stmt| {
@@ -60,7 +61,7 @@ impl Step {
             }
         });
         let (program, detached, derived) = Default::default();
-        Rc::new(Self { kernel, task, storages, reads, writes, program, detached, derived })
+        Rc::new(Self { kernel, task, storages, leases, reads, writes, program, detached, derived })
     }
 
     pub fn program(&self, engine: &mut Engine) -> Result<&Program> {
@@ -85,7 +86,7 @@ impl Step {
                     ref results => results.into(),
                 }
             });
-            Self::new(self.kernel.clone(), task, self.storages.clone())
+            Self::new(self.kernel.clone(), task, self.storages.clone(), self.leases.clone())
         };
         self.detached.get_or_init(detach).clone()
     }

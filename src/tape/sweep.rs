@@ -1,26 +1,22 @@
 //! Runs entries forwards, keeping what fits in the budget, and then backwards, replaying the rest.
 
-use std::{ops::Range, rc::Rc};
+use std::ops::Range;
 
 use super::{
-    Arguments, Mode,
+    Mode,
+    divergence::Comparer,
+    entry::{Entry, Run, Stop},
     ledger::Ledger,
-    passes::{Derived, Kept},
+    passes::Kept,
     planner::plan,
 };
 use crate::{
-    engine::{Call, Engine, State, Version},
+    engine::{Engine, State},
     error::{Error, Result},
-    fields::{StorageId, StorageKey},
 };
 
 /// Below this no budget is needed, and the device is not asked for its free memory.
 const ALWAYS_AFFORDABLE: usize = 32 << 20;
-
-pub enum Entry {
-    Launch(Rc<Derived>, Arguments),
-    Assign(StorageId, Option<Version>),
-}
 
 /// What a tape stored and replayed, from [`Tape::stats`](crate::Tape::stats).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +47,8 @@ pub struct Sweep {
     kept_bytes: usize,
     /// The entries between checkpoints, once they are placed without knowing the length.
     spacing: Option<usize>,
+    /// A replay may differ from the recording, so the checkpoint at its end is held and compared.
+    compares_replays: bool,
     stats: TapeStats,
 }
 
@@ -65,6 +63,7 @@ impl Sweep {
             kept_from: 0,
             kept_bytes: 0,
             spacing: None,
+            compares_replays: false,
             stats: TapeStats::default(),
         }
     }
@@ -105,12 +104,28 @@ impl Sweep {
         entries: &[Entry],
         is_replay: bool,
     ) -> Result<()> {
-        let (new, total_before) = (self.ledger.costs.len()..entries.len(), self.ledger.total);
-        let mut run = Run { engine, state, entries, is_replay };
+        self.compares_replays = !engine.queue.backend.is_repeatable();
+        let mut run =
+            Run { engine, state, entries, replayed_below: if is_replay { usize::MAX } else { 0 } };
+        let mut start = self.ledger.costs.len();
         if !self.mode.adjoints {
-            return self.run(&mut run, new, false);
+            return self.run(&mut run, start..entries.len(), false).map_err(Stop::into_error);
         }
-        for entry in &entries[new.clone()] {
+        loop {
+            match self.run_within_budget(&mut run, start) {
+                // The costs were too low, those of earlier entries too, when they are replayed.
+                Err(Stop::LogGrew(position)) => {
+                    (start, self.ledger) = (position, Ledger::default());
+                    run.replayed_below = position + 1;
+                }
+                outcome => return outcome.map_err(Stop::into_error),
+            }
+        }
+    }
+
+    /// Runs the entries from `start` on.
+    fn run_within_budget(&mut self, run: &mut Run, start: usize) -> Result<(), Stop> {
+        for entry in &run.entries[self.ledger.costs.len()..] {
             match entry {
                 Entry::Launch(derived, arguments) => {
                     self.ledger.add(Some((&*derived.passes(run.engine, self.mode)?, arguments)));
@@ -118,21 +133,22 @@ impl Sweep {
                 Entry::Assign(..) => self.ledger.add(None),
             }
         }
-        let wanted = self.reserved(self.checkpoints.len()) + self.kept_bytes + self.ledger.total
-            - total_before;
+        let new = start..run.entries.len();
+        let cost: usize = self.ledger.costs[new.clone()].iter().sum();
+        let wanted = self.reserved(self.checkpoints.len()) + self.kept_bytes + cost;
         if wanted > ALWAYS_AFFORDABLE && self.budget.is_none() {
             self.budget = Some(run.engine.queue.free_memory() / 2);
         }
         let budget = self.budget.unwrap_or(usize::MAX);
         let minimum = self.reserved(1) + self.ledger.least_budget();
         if budget < minimum {
-            Err(Error::BudgetTooSmall { budget, minimum })
+            Err(Error::BudgetTooSmall { budget, minimum }.into())
         } else if wanted <= budget && self.spacing.is_none() {
-            self.run(&mut run, new, true)
-        } else if new.start == 0 {
-            self.run_planned(&mut run, new)
+            self.run(run, new, true)
+        } else if start == 0 {
+            self.run_planned(run, new)
         } else {
-            self.run_open_ended(&mut run, new, budget)
+            self.run_open_ended(run, new, budget)
         }
     }
 
@@ -157,7 +173,7 @@ impl Sweep {
         entries: &[Entry],
         adjoints: &mut State,
     ) -> Result<()> {
-        let mut end = entries.len();
+        let (mut end, mut comparer) = (entries.len(), Comparer::default());
         loop {
             for (entry, kept) in entries[self.kept_from..end].iter().zip(&self.kept).rev() {
                 match (entry, kept) {
@@ -165,7 +181,7 @@ impl Sweep {
                         kept.retreat(engine, adjoints, arguments)?
                     }
                     (Entry::Launch(..), None) => {}
-                    (&Entry::Assign(storage, _), _) => clear_derivatives(adjoints, storage),
+                    (&Entry::Assign(storage, _), _) => adjoints.remove_derivatives(storage),
                 }
             }
             end = self.kept_from;
@@ -173,19 +189,22 @@ impl Sweep {
                 return Ok(());
             }
             self.forget_kept(end);
-            self.checkpoints.retain(|&(position, _)| position < end);
+            let later =
+                self.checkpoints.split_off(self.checkpoints.partition_point(|&(at, _)| at < end));
+            let recorded = later.into_iter().find(|&(at, _)| at == end && self.compares_replays);
             let (start, mut state) = self.checkpoints[self.checkpoints.len() - 1].clone();
             self.stats.replayed_launches += end - start;
-            self.run_planned(
-                &mut Run { engine, state: &mut state, entries, is_replay: true },
-                start..end,
-            )?;
+            let mut run = Run { engine, state: &mut state, entries, replayed_below: usize::MAX };
+            self.run_planned(&mut run, start..end).map_err(Stop::into_error)?;
+            if let Some((_, recorded)) = recorded {
+                comparer.check(engine, self.ledger.written(), [&recorded, &state], adjoints)?;
+            }
         }
     }
 
     /// The bytes of this many checkpoints, and of the state that a replay works on.
     fn reserved(&self, checkpoints: usize) -> usize {
-        (checkpoints + 1) * self.ledger.state
+        (checkpoints + 1 + usize::from(self.compares_replays)) * self.ledger.state
     }
 
     fn forget_kept(&mut self, position: usize) {
@@ -194,7 +213,7 @@ impl Sweep {
     }
 
     /// Runs a range that starts at the last checkpoint.
-    fn run_planned(&mut self, run: &mut Run, range: Range<usize>) -> Result<()> {
+    fn run_planned(&mut self, run: &mut Run, range: Range<usize>) -> Result<(), Stop> {
         let room =
             self.budget.unwrap_or(usize::MAX).saturating_sub(self.reserved(self.checkpoints.len()));
         let plan = plan(&self.ledger.costs[range.clone()], self.ledger.state, room);
@@ -208,61 +227,45 @@ impl Sweep {
     }
 
     /// More may follow, so checkpoints are spaced evenly, and thinned whenever they are too many.
-    fn run_open_ended(&mut self, run: &mut Run, range: Range<usize>, budget: usize) -> Result<()> {
+    fn run_open_ended(
+        &mut self,
+        run: &mut Run,
+        range: Range<usize>,
+        budget: usize,
+    ) -> Result<(), Stop> {
         let spare = budget.saturating_sub(self.reserved(1) + self.ledger.budget_for_halving());
         let most = 1 + spare / self.ledger.state.max(1) / 2;
-        let mut spacing = self.spacing.unwrap_or(1 + range.start / most);
-        for position in range {
-            if position >= self.checkpoints[self.checkpoints.len() - 1].0 + spacing {
+        for position in range.clone() {
+            let spacing = self.spacing.get_or_insert(1 + range.start / most);
+            if position >= self.checkpoints[self.checkpoints.len() - 1].0.saturating_add(*spacing) {
                 self.checkpoints.push((position, run.state.clone()));
             }
             while self.checkpoints.len() > most {
                 let mut numbers = 0..;
                 self.checkpoints.retain(|_| numbers.next().is_some_and(|number| number % 2 == 0));
-                spacing *= 2;
+                *spacing = spacing.saturating_mul(2);
             }
             self.run(run, position..position + 1, false)?;
         }
-        self.spacing = Some(spacing);
         Ok(())
     }
 
-    fn run(&mut self, run: &mut Run, range: Range<usize>, keep: bool) -> Result<()> {
-        if keep {
-            self.kept_bytes += self.ledger.costs[range.clone()].iter().sum::<usize>();
-        } else {
-            self.forget_kept(range.end);
+    fn run(&mut self, run: &mut Run, range: Range<usize>, keep: bool) -> Result<(), Stop> {
+        if !keep {
+            self.forget_kept(range.start);
+        }
+        for position in range {
+            let kept = run.advance(position, self.mode, keep)?;
+            if keep {
+                self.kept.push(kept);
+                self.kept_bytes += self.ledger.costs[position];
+            } else {
+                self.kept_from += 1;
+            }
         }
         self.stats.checkpoints = self.stats.checkpoints.max(self.checkpoints.len());
         let stored = self.reserved(self.checkpoints.len()) + self.kept_bytes;
         self.stats.stored_bytes = self.stats.stored_bytes.max(stored);
-        for entry in &run.entries[range] {
-            let kept = match entry {
-                Entry::Launch(derived, arguments) => {
-                    let call = Call { is_replay: run.is_replay, ..Call::new(arguments) };
-                    derived.advance(run.engine, run.state, self.mode, call, keep)?
-                }
-                Entry::Assign(storage, version) => {
-                    run.state.set(storage.primal(), version.clone());
-                    clear_derivatives(run.state, *storage);
-                    None
-                }
-            };
-            self.kept.extend(keep.then_some(kept));
-        }
         Ok(())
-    }
-}
-
-struct Run<'a> {
-    engine: &'a mut Engine,
-    state: &'a mut State,
-    entries: &'a [Entry],
-    is_replay: bool,
-}
-
-fn clear_derivatives(state: &mut State, storage: StorageId) {
-    for (adjoint, dual) in [(true, false), (false, true), (true, true)] {
-        state.set(StorageKey { storage, adjoint, dual }, None);
     }
 }

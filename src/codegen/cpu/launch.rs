@@ -1,6 +1,11 @@
 //! Runs one compiled task: sets up its parts, calls the code for each, and collects what they leave.
 
-use std::{cell::UnsafeCell, ffi::c_void, ops::Range};
+use std::{
+    cell::UnsafeCell,
+    collections::hash_map::Entry::{Occupied, Vacant},
+    ffi::c_void,
+    ops::Range,
+};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -138,10 +143,10 @@ impl Workers {
                 let mut start = buffers[slot];
                 if number > 0 {
                     let key = [number, private, task.plan.task.layout(slot).bytes()];
-                    if !self.copies.contains_key(&key) {
-                        self.copies.insert(key, Region::new(key[2])?);
-                    }
-                    start = self.copies[&key].start();
+                    start = match self.copies.entry(key) {
+                        Occupied(copy) => copy.get().start(),
+                        Vacant(place) => place.insert(Region::new(key[2])?).start(),
+                    };
                 }
                 part.buffers.push(start);
                 part.touched.extend([[i64::MAX, i64::MIN]; 2]);

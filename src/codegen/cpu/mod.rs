@@ -96,11 +96,8 @@ impl Cpu {
         let link = |(_, Object { plan, interface, symbol, code })| {
             let address = self.jit.link(&symbol, &code)?;
             // SAFETY: `emit` gave the function this signature.
-            Ok(Compiled {
-                plan,
-                interface,
-                entry: unsafe { std::mem::transmute::<usize, Entry>(address) },
-            })
+            let entry = unsafe { std::mem::transmute::<usize, Entry>(address) };
+            Ok(Compiled { plan, interface, entry })
         };
         let linked = objects.into_iter().map(link).collect::<Result<Vec<_>, String>>()?;
         self.programs.extend(linked);
@@ -182,6 +179,10 @@ impl Backend for Cpu {
     fn load(&mut self, task: &Task) -> Result<ProgramId> {
         self.waiting.push(task.clone());
         Ok(ProgramId(self.programs.len() + self.waiting.len() - 1))
+    }
+
+    fn is_repeatable(&self) -> bool {
+        true
     }
 
     fn listing(&mut self, program: ProgramId) -> Result<String> {
