@@ -76,6 +76,14 @@ pub struct Report {
     pub durations: Vec<Duration>,
 }
 
+/// What the user calls a task's kernel and the field in each slot, for messages and debuggers.
+#[derive(Clone, Debug, Default)]
+#[allow(dead_code, reason = "not every back end has a use for them")]
+pub struct Names {
+    pub kernel: String,
+    pub slots: Vec<String>,
+}
+
 pub trait Backend {
     /// A buffer with arbitrary contents, aligned to `Layout::ALIGNMENT`.
     fn allocate(&mut self, bytes: usize) -> Result<BufferId>;
@@ -87,7 +95,7 @@ pub trait Backend {
     fn free_memory(&self) -> usize;
 
     /// Takes a verified task without variables. Compiling it may wait for the next submission.
-    fn load(&mut self, task: &Task) -> Result<ProgramId>;
+    fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId>;
 
     /// Whether the same commands always give the same bits.
     fn is_repeatable(&self) -> bool {

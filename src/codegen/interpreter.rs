@@ -6,7 +6,9 @@ use std::{sync::Arc, time::Instant};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Backend, Batch, BufferId, Command, Fault, Launch, ProgramId, Report, fill_in, host};
+use super::{
+    Backend, Batch, BufferId, Command, Fault, Launch, Names, ProgramId, Report, fill_in, host,
+};
 use crate::{
     error::{Error, Result},
     ir::{
@@ -42,7 +44,7 @@ impl Backend for Interpreter {
         host::free_memory()
     }
 
-    fn load(&mut self, task: &Task) -> Result<ProgramId> {
+    fn load(&mut self, task: &Task, _: Names) -> Result<ProgramId> {
         self.programs.push(task.clone());
         Ok(ProgramId(self.programs.len() - 1))
     }

@@ -20,7 +20,9 @@ mod math;
 #[cfg(feature = "compiler")]
 mod sharing;
 
-pub use backend::{Backend, Batch, BufferId, Command, Fault, Launch, ProgramId, Report, fill_in};
+pub use backend::{
+    Backend, Batch, BufferId, Command, Fault, Launch, Names, ProgramId, Report, fill_in,
+};
 #[cfg(feature = "cpu")]
 pub use cpu::Cpu;
 pub use interpreter::Interpreter;

@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 
 use super::{Engine, Phase};
 use crate::{
-    codegen::ProgramId,
+    codegen::{Names, ProgramId},
     error::Result,
     fields::{StorageId, StorageKey},
     ir::{Arrangement, Binding, Bound, Failure, Layout, Op, Task, rewrite},
@@ -85,7 +85,11 @@ impl Engine {
         keep_slots(&mut task, &kept);
         let id = match self.loaded.get(&task) {
             Some(&id) => id,
-            None => self.queue.backend.load(&task)?,
+            None => {
+                let name = |operand: &Operand| self.registry.name(operand.key.storage, 0);
+                let slots = operands.iter().map(name).collect();
+                self.queue.backend.load(&task, Names { kernel: kernel.to_string(), slots })?
+            }
         };
         self.loaded.insert(task, id);
         let slots =

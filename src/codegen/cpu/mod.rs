@@ -25,7 +25,7 @@ use self::{
     team::{Shared, Team, with_team},
 };
 use super::{
-    Backend, Batch, BufferId, Command, ProgramId, Report,
+    Backend, Batch, BufferId, Command, Names, ProgramId, Report,
     cache::{Cache, CacheKey},
     host,
 };
@@ -176,7 +176,7 @@ impl Backend for Cpu {
         host::free_memory()
     }
 
-    fn load(&mut self, task: &Task) -> Result<ProgramId> {
+    fn load(&mut self, task: &Task, _: Names) -> Result<ProgramId> {
         self.waiting.push(task.clone());
         Ok(ProgramId(self.programs.len() + self.waiting.len() - 1))
     }
