@@ -61,12 +61,15 @@ impl State {
         arguments: &[u64],
     ) -> Result<BufferId> {
         let version = self.current(queue, operand.key, operand.bytes)?;
-        if version.is_shared() {
-            *version = match operand.footprint.replaces {
-                true => Version::new(queue.buffer(operand.bytes)?),
-                false => version.successor(queue, operand.written_bytes(arguments))?,
-            };
+        // Making it whole may turn others into patches of it, so that comes before asking who shares it.
+        let buffer = version.buffer(queue)?;
+        if !version.is_shared() {
+            return Ok(buffer);
         }
+        *version = match operand.footprint.replaces {
+            true => Version::new(queue.buffer(operand.bytes)?),
+            false => version.successor(queue, operand.written_bytes(arguments))?,
+        };
         version.buffer(queue)
     }
 }

@@ -40,3 +40,24 @@ conformance! {
         Ok(())
     }
 }
+
+conformance! {
+    /// The sweep leaves the field as a patch of its old versions, which must not see the new write.
+    fn a_row_written_after_a_gradient_changes_no_later_one(rt: &Runtime) -> Result<()> {
+        let (steps, n) = (6, 40);
+        let (x, loss) = (rt.field::<f64>("x", [steps + 1, n])?, rt.field::<f64>("loss", [])?);
+        let advance = rt.kernel("advance", |t: Expr<i32>| {
+            parallel(n, |i| {
+                x.set((t + 1, i), x.at((t, i)).squared());
+                loss.add((), x.at((t, i)));
+            });
+        })?;
+        rt.fill(x, 1.0)?;
+        let tape = rt.record(&[&x], || (0..3).try_for_each(|t| advance.launch(t)))?;
+        for _ in 0..2 {
+            assert_eq!(tape.gradient(loss)?.read(x)?[[0, 0]], 1.0 + 2.0 + 4.0);
+            rt.set(x, (0, 0), 5.0)?;
+        }
+        Ok(())
+    }
+}

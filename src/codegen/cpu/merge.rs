@@ -7,6 +7,8 @@ use crate::ir::{Arrangement, Layout, Type};
 
 /// The bytes that make a merge worth sharing.
 const GRAIN_BYTES: usize = 8 << 10;
+/// The bytes of a slot that a core's own cache can be expected to hold.
+const CACHED_BYTES: usize = 512 << 10;
 
 /// Adds the given cells of each copy to `buffer`, and clears them.
 ///
@@ -23,10 +25,17 @@ pub unsafe fn merge(
         (layout.cells(), copies.iter().map(|(_, cells)| cells.len()).sum::<usize>());
     let is_large = touched * layout.bytes().checked_div(cells).unwrap_or(0) > GRAIN_BYTES;
     let (shares, shared) = (if is_large { copies.len() + 1 } else { 1 }, Shared((buffer, copies)));
+    // If the slot fits their caches, each thread takes the cells that a loop over it would, and has
+    // there. Else they share the touched ones evenly.
+    let (mut start, mut end) = (0, cells);
+    if layout.bytes() / shares > CACHED_BYTES {
+        let used = copies.iter().map(|(_, cells)| cells).filter(|cells| !cells.is_empty());
+        end = used.clone().map(|cells| cells.end).fold(0, usize::max);
+        start = used.map(|cells| cells.start).fold(end, usize::min);
+    }
     team.run(shares, move |share| {
-        // Each thread takes the cells that a loop over the slot would give it, and has in its cache.
-        let (&(buffer, copies), [from, to]) =
-            (shared.get(), [share, share + 1].map(|k| cells * k / shares));
+        let [from, to] = [share, share + 1].map(|k| start + (end - start) * k / shares);
+        let &(buffer, copies) = shared.get();
         for (copy, touched) in copies {
             // SAFETY: the cells are within the layout, and no other share has any of them.
             unsafe {
