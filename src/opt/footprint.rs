@@ -4,10 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Accesses;
-use crate::ir::{
-    Axis, Bound, ComponentSet, Constant, Op, Stmt, Task, Touch, Type, Value, eval, rewrite,
-};
+use crate::ir::{Axis, Bound, ComponentSet, Constant, Op, Stmt, Task, Touch, Type, Value, eval};
 
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
@@ -69,28 +66,6 @@ fn stores_everything(task: &Task, slot: usize) -> bool {
         stmt.op.written().is_some_and(|c| c.slot == slot) && !matches!(stmt.op, Op::Store(_))
     };
     covered == (0..layout.types().len()).collect() && !task.body.any(accumulates)
-}
-
-/// Makes an update of the whole of `slot` write to a second slot with the same binding. Whoever
-/// wants the old contents can then have the old buffer, with no copy.
-pub fn separate_outputs(task: &mut Task, slot: usize) {
-    let accesses = Accesses::of(task);
-    let reads_own_write = accesses.groups().filter(|g| g[0].component.slot == slot).any(|group| {
-        let mut loads = group.iter().filter(|access| !access.writes());
-        loads.any(|load| group.iter().any(|other| other.writes() && other.can_precede(load)))
-    });
-    if reads_own_write || !stores_everything(task, slot) {
-        return;
-    }
-    let output = task.add_mirror(slot, |_| ());
-    rewrite(task, |builder, mut stmt| {
-        if let Op::Store(component) = &mut stmt.op
-            && component.slot == slot
-        {
-            component.slot = output;
-        }
-        builder.push(stmt)
-    });
 }
 
 /// The arithmetic that leads from the arguments to the rows.

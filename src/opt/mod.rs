@@ -5,6 +5,7 @@ mod affine;
 mod dead_code;
 mod fold;
 mod footprint;
+mod outputs;
 mod promote;
 mod races;
 mod range;
@@ -15,7 +16,8 @@ mod variables;
 
 pub use access::{Access, Accesses};
 pub use dead_code::remove_dead_code;
-pub use footprint::{Footprint, footprints, separate_outputs};
+pub use footprint::{Footprint, footprints};
+pub use outputs::separate_outputs;
 pub use races::guard_races;
 pub use range::Ranges;
 pub use serialise::serialise;

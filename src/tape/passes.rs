@@ -10,8 +10,8 @@ use crate::{
     engine::{Call, Engine, Phase, Program, State, Version},
     error::Result,
     fields::{Lease, StorageId},
-    ir::{Binding, ComponentSet, Layout, Task},
-    opt::{footprints, separate_outputs},
+    ir::{ComponentSet, Layout, Task},
+    opt::separate_outputs,
 };
 
 /// What a sweep computes.
@@ -105,19 +105,15 @@ impl Derived {
         engine.registry.lease_up_to(writer.slots.len(), storages, &mut cache.leases);
 
         let mut forward = self.finish(writer.clone(), mode)?;
+        if mode.adjoints {
+            separate_outputs(&mut forward);
+        }
         let mut backward = None;
         if has_adjoint {
             let adjoint = adjoint_of(reader, &self.active, mode.products);
             let adjoint =
                 self.finish(adjoint.map_err(|refusal| refused(&self.kernel, refusal))?, mode)?;
-            let read =
-                adjoint.slots.iter().zip(footprints(&adjoint)).filter(|(_, used)| used.reads);
-            let read: Vec<Binding> = read.map(|(slot, _)| slot.binding).collect();
-            for slot in 0..forward.slots.len() {
-                if read.contains(&forward.slots[slot].binding) {
-                    separate_outputs(&mut forward, slot);
-                }
-            }
+
             backward = Some(engine.load(&self.kernel, Phase::Adjoint, adjoint, storages)?);
         }
         let bound = |slot: usize| (storages[slot], writer.layout(slot).clone());

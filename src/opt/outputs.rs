@@ -1,0 +1,139 @@
+//! Turns an update in place into one that reads a buffer and fills another. Whoever wants the old
+//! contents can then have the old buffer, with no copy.
+
+use std::ops::Range;
+
+use super::{Access, Accesses};
+use crate::ir::{
+    Axis, Binary, Bound, Builder, Component, Op, Stmt, Task, Touch, Value, Values, rewrite,
+};
+
+/// A domain is widened to its field only if that adds at most this share of iterations.
+const MAX_RIM: f64 = 0.25;
+
+/// Gives each slot that the task updates throughout a second slot, with the same binding, for its
+/// writes. An update that leaves out a rim, as a stencil does, is made to copy that.
+pub fn separate_outputs(task: &mut Task) {
+    let accesses = Accesses::of(task);
+    let whole = |slot: usize| {
+        Vec::from_iter(task.layout(slot).axes().iter().map(|axis| axis.coordinates()))
+    };
+    let Some(domain) = task.domain.iter().map(known_range).collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    let mut slots: Vec<_> = (0..task.slots.len())
+        .filter(|&slot| is_updated_cell_by_cell(task, &accesses, slot))
+        .collect();
+    let mut shapes = slots.iter().map(|&slot| whole(slot));
+    let Some(shape) = shapes
+        .clone()
+        .find(|shape| *shape == domain)
+        .or_else(|| shapes.find(|shape| has_thin_rim(shape, &domain)))
+    else {
+        return;
+    };
+    slots.retain(|&slot| whole(slot) == shape);
+
+    let outputs: Vec<_> = slots.iter().map(|&slot| task.add_mirror(slot, |_| ())).collect();
+    let (indices, mut stores) = (task.body.params.clone(), Vec::new());
+    rewrite(task, |builder, stmt| {
+        let Some(component) = stmt.op.written().filter(|component| slots.contains(&component.slot))
+        else {
+            return builder.push(stmt);
+        };
+        let mut value = stmt.value();
+        if let Op::Accumulate(_, how) = stmt.op {
+            let old = builder.load(component, &indices, builder.ty(value));
+            value = builder.binary(how.operation(), old, value);
+        }
+        stores.push((component, value));
+        Values::new()
+    });
+
+    let (mut builder, body) =
+        (Builder::new(std::mem::take(&mut task.types)), std::mem::take(&mut task.body));
+    builder.source = body.stmts.last().map_or(builder.source, |stmt| stmt.source);
+    let values = stores.iter().map(|&(_, value)| value).collect();
+    let values = match shape == domain {
+        true => inline_all(&mut builder, body.stmts, values),
+        false => with_rim(&mut builder, (body.stmts, values), &indices, &domain, &stores),
+    };
+    for (&(component, _), value) in stores.iter().zip(values) {
+        let slot = outputs[slots.partition_point(|&slot| slot < component.slot)];
+        builder.write(Op::Store(Component { slot, ..component }), &indices, value);
+    }
+    builder.finish(task, indices);
+    task.domain = shape
+        .iter()
+        .map(|ends| Axis { start: Bound::Const(ends.start), end: Bound::Const(ends.end) })
+        .collect();
+}
+
+fn known_range(axis: &Axis) -> Option<Range<i32>> {
+    match (axis.start, axis.end) {
+        (Bound::Const(start), Bound::Const(end)) => Some(start..end),
+        _ => None,
+    }
+}
+
+fn has_thin_rim(shape: &[Range<i32>], domain: &[Range<i32>]) -> bool {
+    let cells =
+        |ranges: &[Range<i32>]| ranges.iter().map(|range| range.len() as f64).product::<f64>();
+    let contains = shape
+        .iter()
+        .zip(domain)
+        .all(|(outer, inner)| outer.start <= inner.start && inner.end <= outer.end);
+    contains && cells(shape) <= (1.0 + MAX_RIM) * cells(domain)
+}
+
+/// Whether each iteration writes every component of its own cell, once and whatever happens, after
+/// all its reads of it.
+fn is_updated_cell_by_cell(task: &Task, accesses: &Accesses, slot: usize) -> bool {
+    let groups: Vec<_> =
+        accesses.groups().filter(|group| group[0].component.slot == slot).collect();
+    let ends_in_one_write = |group: &&[Access]| {
+        let (last, earlier) = (&group[group.len() - 1], &group[..group.len() - 1]);
+        matches!(last.touch, Touch::Store | Touch::Accumulate(_))
+            && last.path.len() == 1
+            && last.indices == task.body.params
+            && !earlier.iter().any(Access::writes)
+    };
+    !task.domain.is_empty()
+        && groups.len() == task.layout(slot).types().len()
+        && groups.iter().all(ends_in_one_write)
+}
+
+fn inline_all(builder: &mut Builder, stmts: Vec<Stmt>, values: Values) -> Values {
+    stmts.into_iter().for_each(|stmt| drop(builder.push(stmt)));
+    values
+}
+
+/// The values of the body inside `domain`, and the old contents outside it.
+fn with_rim(
+    builder: &mut Builder,
+    (stmts, values): (Vec<Stmt>, Values),
+    indices: &[Value],
+    domain: &[Range<i32>],
+    stores: &[(Component, Value)],
+) -> Values {
+    let mut is_inside = builder.bool(true);
+    for (&index, ends) in indices.iter().zip(domain) {
+        let start = builder.int(ends.start);
+        for holds in [
+            builder.binary(Binary::Le, start, index),
+            builder.binary_with(Binary::Lt, index, ends.end),
+        ] {
+            is_inside = builder.binary(Binary::And, is_inside, holds);
+        }
+    }
+    builder.open();
+    let values = inline_all(builder, stmts, values);
+    let inside = builder.close(Values::new(), values);
+    builder.open();
+    let old = stores
+        .iter()
+        .map(|&(component, like)| builder.load(component, indices, builder.ty(like)))
+        .collect();
+    let outside = builder.close(Values::new(), old);
+    builder.branch(is_inside, inside, outside)
+}
