@@ -5,6 +5,7 @@ mod pool;
 mod profile;
 mod program;
 mod queue;
+mod slab;
 mod state;
 mod version;
 

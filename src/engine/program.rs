@@ -1,18 +1,15 @@
 //! A task that is loaded on the device, with the storage that each of its slots is bound to.
 
-use std::{ops::Range, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
-use super::{Engine, Phase};
+use super::{Engine, Phase, slab::Slab};
 use crate::{
     codegen::{Names, ProgramId},
     error::Result,
     fields::{StorageId, StorageKey},
-    ir::{Arrangement, Binding, Bound, Failure, Layout, Op, Task, rewrite},
-    opt::{Footprint, footprints},
+    ir::{Binding, Bound, Failure, Layout, Op, Task, rewrite},
+    opt::{Footprint, Written, footprints},
 };
-
-/// Up to this many bytes, copying a storage is quicker than finding the rows to patch.
-const COPIED_WHOLE: usize = 512;
 
 pub struct Operand {
     pub key: StorageKey,
@@ -21,21 +18,38 @@ pub struct Operand {
     pub footprint: Footprint,
     /// A later operand of the launch writes the next version of this storage.
     pub is_replaced: bool,
+    changes: Changes,
+}
+
+/// The part of a storage that a launch can change; `None` if that is too much to patch.
+enum Changes {
+    Always(Option<Slab>),
+    ByArguments(Written),
+}
+
+impl Changes {
+    fn of(task: &Task, slot: usize, footprint: Footprint) -> Self {
+        let layout = task.layout(slot);
+        if !footprint.writes || footprint.replaces || !Slab::suits(layout) {
+            return Self::Always(None);
+        }
+        match Written::of(task, slot) {
+            written if written.varies() => Self::ByArguments(written),
+            written => Self::Always(Slab::around(layout, &written.evaluate(&[]))),
+        }
+    }
 }
 
 impl Operand {
-    /// The bytes that a launch can change, if they are known to be one run of rows.
-    pub fn written_bytes(&self, arguments: &[u64]) -> Option<Range<usize>> {
-        let (rows, layout) = (self.footprint.rows.as_ref()?, &self.layout);
-        let has_planes = layout.arrangement() == Arrangement::Planar && layout.types().len() > 1;
-        if has_planes || self.bytes <= COPIED_WHOLE {
-            return None;
+    /// The bytes that a launch can change, if they are few enough to keep as a patch.
+    #[inline]
+    pub fn changed(&self, arguments: &[u64]) -> Option<Slab> {
+        match &self.changes {
+            Changes::Always(slab) => *slab,
+            Changes::ByArguments(written) => {
+                Slab::around(&self.layout, &written.evaluate(arguments))
+            }
         }
-        let extent = layout.axes()[0];
-        let [first, last] = rows.evaluate(arguments)?.map(|row| row - i64::from(extent.start));
-        let row_bytes = layout.cells_per_step(0) * layout.stride(0);
-        let byte = |row: i64| row.clamp(0, extent.len as i64) as usize * row_bytes;
-        Some(byte(first)..byte(last + 1))
     }
 }
 
@@ -78,7 +92,15 @@ impl Engine {
                 let key = StorageKey { storage: storages[origin], adjoint, dual };
                 operands.iter_mut().for_each(|earlier| earlier.is_replaced |= earlier.key == key);
                 let (layout, bytes) = (layout.clone(), layout.bytes());
-                operands.push(Operand { key, layout, bytes, footprint, is_replaced: false });
+                let changes = Changes::of(&task, slot, footprint);
+                operands.push(Operand {
+                    key,
+                    layout,
+                    bytes,
+                    footprint,
+                    is_replaced: false,
+                    changes,
+                });
                 kept.push(slot);
             }
         }

@@ -1,12 +1,17 @@
 //! Collects commands into batches. They run in order, so a buffer can be reused as soon as the last
 //! command on its old contents is queued.
 
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
 use super::{
     Call, Program,
     pool::{Buffer, Pool},
+    slab::Slab,
 };
 use crate::{
-    codegen::{Backend, Batch, BufferId, Command, Launch, Report},
+    codegen::{Backend, Batch, BufferId, Command, Launch, ProgramId, Report},
     error::Result,
 };
 
@@ -19,6 +24,8 @@ pub type Timed = Option<(usize, bool)>;
 
 pub struct Queue {
     pub backend: Box<dyn Backend>,
+    /// By the shape of a slab, and whether they pack it or unpack it.
+    pub(super) slab_programs: FxHashMap<(Slab, bool), ProgramId>,
     pool: Pool,
     batch: Batch,
     upload_bytes: usize,
@@ -29,6 +36,7 @@ impl Queue {
     pub fn new(backend: Box<dyn Backend>) -> Self {
         Self {
             backend,
+            slab_programs: FxHashMap::default(),
             pool: Pool::default(),
             batch: Batch::default(),
             upload_bytes: 0,
@@ -75,35 +83,46 @@ impl Queue {
         Ok(buffer)
     }
 
-    /// A new buffer with `bytes` of `from`, starting at `offset`.
-    pub fn duplicate(&mut self, from: BufferId, offset: usize, bytes: usize) -> Result<Buffer> {
-        let copy = self.buffer(bytes)?;
-        self.push(Command::Copy { from: (from, offset), to: (copy.id, 0), bytes })?;
-        Ok(copy)
+    pub fn launch(&mut self, program: &Program, buffers: &[BufferId], call: Call) -> Result<()> {
+        let launch = self.enter(program.id, program.tag, buffers, call);
+        self.push_as(Command::Launch(launch), Some((program.tag, call.is_replay)))
     }
 
-    pub fn launch(&mut self, program: &Program, buffers: &[BufferId], call: Call) -> Result<()> {
-        fn append<T: Copy>(list: &mut Vec<T>, items: &[T]) -> std::ops::Range<usize> {
-            list.extend_from_slice(items);
-            list.len() - items.len()..list.len()
-        }
-        let launch = Launch {
-            program: program.id,
-            buffers: append(&mut self.batch.buffers, buffers),
-            arguments: append(&mut self.batch.arguments, call.arguments),
-            is_replay: call.is_replay,
-            tag: program.tag,
-        };
+    /// Launches a program that moves data, and cannot fail.
+    pub(super) fn launch_copy(
+        &mut self,
+        program: ProgramId,
+        buffers: &[BufferId],
+        arguments: &[u64],
+    ) -> Result<()> {
+        let launch = self.enter(program, 0, buffers, Call::new(arguments));
         self.push(Command::Launch(launch))
     }
 
-    pub fn push(&mut self, command: Command) -> Result<()> {
-        if self.batch.is_timed {
-            self.timed.push(match &command {
-                Command::Launch(launch) => Some((launch.tag, launch.is_replay)),
-                _ => None,
-            });
+    #[inline]
+    fn enter(
+        &mut self,
+        program: ProgramId,
+        tag: usize,
+        buffers: &[BufferId],
+        call: Call,
+    ) -> Launch {
+        fn append<T: Copy>(list: &mut Vec<T>, items: &[T]) -> Range<usize> {
+            list.extend_from_slice(items);
+            list.len() - items.len()..list.len()
         }
+        let buffers = append(&mut self.batch.buffers, buffers);
+        let arguments = append(&mut self.batch.arguments, call.arguments);
+        Launch { program, buffers, arguments, is_replay: call.is_replay, tag }
+    }
+
+    pub fn push(&mut self, command: Command) -> Result<()> {
+        self.push_as(command, None)
+    }
+
+    #[inline]
+    fn push_as(&mut self, command: Command, timed: Timed) -> Result<()> {
+        self.timed.extend(self.batch.is_timed.then_some(timed));
         self.batch.commands.push(command);
         let is_full =
             self.batch.commands.len() >= MAX_COMMANDS || self.upload_bytes >= MAX_UPLOAD_BYTES;

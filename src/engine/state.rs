@@ -68,7 +68,7 @@ impl State {
         }
         *version = match operand.footprint.replaces {
             true => Version::new(queue.buffer(operand.bytes)?),
-            false => version.successor(queue, operand.written_bytes(arguments))?,
+            false => version.successor(queue, operand.changed(arguments))?,
         };
         version.buffer(queue)
     }

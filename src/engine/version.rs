@@ -3,22 +3,19 @@
 //! Holding a `Version` is the one way to keep old contents, for adjoints, checkpoints and snapshots
 //! alike: a write to a version that is shared leaves the old bytes with its other holders.
 
-use std::{cell::RefCell, ops::Range, rc::Rc};
+use std::{cell::RefCell, rc::Rc};
 
-use super::{Queue, pool::Buffer};
-use crate::{
-    codegen::{BufferId, Command},
-    error::Result,
-};
+use super::{Queue, pool::Buffer, slab::Slab};
+use crate::{codegen::BufferId, error::Result};
 
 #[derive(Clone)]
 pub struct Version(Rc<RefCell<Contents>>);
 
 struct Contents {
     buffer: Buffer,
-    /// If present, the buffer holds only some bytes, at this offset, and the rest are those of the
+    /// If present, the buffer holds only the bytes of this slab, and the rest are those of the
     /// other version. Of all the versions so linked, one is whole.
-    patches: Option<(usize, Version)>,
+    patches: Option<(Slab, Version)>,
     /// The bytes in the patches that lead here.
     patched_bytes: usize,
 }
@@ -45,7 +42,7 @@ impl Version {
     pub fn duplicate(&self, queue: &mut Queue) -> Result<Self> {
         let id = self.buffer(queue)?;
         let bytes = self.0.borrow().buffer.bytes;
-        queue.duplicate(id, 0, bytes).map(Self::new)
+        Slab::whole(bytes).extract(queue, id).map(Self::new)
     }
 
     /// Applies the patches between the whole version and this one, and turns each around.
@@ -54,16 +51,12 @@ impl Version {
         let chain: Vec<_> = std::iter::successors(Some(self.clone()), other).collect();
         for link in chain.windows(2).rev() {
             let (mut patch, mut whole) = (link[0].0.borrow_mut(), link[1].0.borrow_mut());
-            let (offset, bytes) = (patch.patches.as_ref().map_or(0, |p| p.0), patch.buffer.bytes);
-            let undo = queue.duplicate(whole.buffer.id, offset, bytes)?;
-            queue.push(Command::Copy {
-                from: (patch.buffer.id, 0),
-                to: (whole.buffer.id, offset),
-                bytes,
-            })?;
+            let Some((slab, _)) = patch.patches else { continue };
+            let undo = slab.extract(queue, whole.buffer.id)?;
+            slab.insert(queue, whole.buffer.id, patch.buffer.id)?;
             patch.buffer = std::mem::replace(&mut whole.buffer, undo);
             patch.patches = None;
-            whole.patches = Some((offset, link[0].clone()));
+            whole.patches = Some((slab, link[0].clone()));
         }
         Ok(())
     }
@@ -71,18 +64,17 @@ impl Version {
     /// A version with the same contents, of which the bytes in `written` may be changed.
     ///
     /// The new one takes over the buffer, which is in the cache, and this one gets the copy.
-    pub fn successor(&self, queue: &mut Queue, written: Option<Range<usize>>) -> Result<Self> {
+    pub fn successor(&self, queue: &mut Queue, written: Option<Slab>) -> Result<Self> {
         let id = self.buffer(queue)?;
         let mut old = self.0.borrow_mut();
         // A holder of the oldest version keeps all later patches alive, so chains are cut.
         let room = old.buffer.bytes.saturating_sub(old.patched_bytes);
-        let patch = written.filter(|bytes| bytes.len() <= room.min(old.buffer.bytes / 2));
-        let saved = patch.clone().unwrap_or(0..old.buffer.bytes);
-        let copy = queue.duplicate(id, saved.start, saved.len())?;
+        let patch = written.filter(|slab| slab.size() <= room);
+        let copy = patch.unwrap_or(Slab::whole(old.buffer.bytes)).extract(queue, id)?;
         let new = Self::new(std::mem::replace(&mut old.buffer, copy));
-        if patch.is_some() {
-            new.0.borrow_mut().patched_bytes = old.patched_bytes + saved.len();
-            old.patches = Some((saved.start, new.clone()));
+        if let Some(slab) = patch {
+            new.0.borrow_mut().patched_bytes = old.patched_bytes + slab.size();
+            old.patches = Some((slab, new.clone()));
         }
         Ok(new)
     }

@@ -2,25 +2,21 @@
 
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use crate::ir::{Axis, Bound, ComponentSet, Constant, Op, Stmt, Task, Touch, Type, Value};
 
-use crate::ir::{Axis, Bound, ComponentSet, Constant, Op, Stmt, Task, Touch, Type, Value, eval};
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {
     /// Some of the slot is loaded, or the domain's bounds are in it.
     pub reads: bool,
     pub writes: bool,
     /// All of the slot is stored to, and none of its old contents are used.
     pub replaces: bool,
-    /// Present if the arguments alone decide which rows of the first axis are written.
-    pub rows: Option<Rows>,
 }
 
 /// The footprint of each slot.
 pub fn footprints(task: &Task) -> Vec<Footprint> {
     let mut footprints = vec![Footprint::default(); task.slots.len()];
-    let mut written_rows = vec![Vec::new(); task.slots.len()];
+
     task.bound_cells().for_each(|cell| footprints[cell.slot].reads = true);
     task.body.walk(&mut |stmt| {
         let Some((component, touch)) = stmt.op.access() else { return };
@@ -28,12 +24,10 @@ pub fn footprints(task: &Task) -> Vec<Footprint> {
             footprints[component.slot].reads = true;
         } else {
             footprints[component.slot].writes = true;
-            written_rows[component.slot].extend(stmt.indices().first());
         }
     });
     for (slot, footprint) in footprints.iter_mut().enumerate().filter(|(_, found)| found.writes) {
         footprint.replaces = !footprint.reads && stores_everything(task, slot);
-        footprint.rows = Rows::of(task, &written_rows[slot]);
     }
     footprints
 }
@@ -66,42 +60,4 @@ fn stores_everything(task: &Task, slot: usize) -> bool {
         stmt.op.written().is_some_and(|c| c.slot == slot) && !matches!(stmt.op, Op::Store(_))
     };
     covered == (0..layout.types().len()).collect() && !task.body.any(accumulates)
-}
-
-/// The arithmetic that leads from the arguments to the rows.
-#[derive(Clone, Debug)]
-pub struct Rows {
-    steps: Vec<(Stmt, Type)>,
-    rows: Vec<Value>,
-}
-
-impl Rows {
-    fn of(task: &Task, rows: &[Value]) -> Option<Self> {
-        let mut stmts = Vec::new();
-        task.body.walk(&mut |stmt| stmts.push(stmt));
-        let mut wanted: FxHashSet<Value> = rows.iter().copied().collect();
-        let mut steps = Vec::new();
-        for stmt in stmts.into_iter().rev().filter(|stmt| stmt.op.is_arithmetic()) {
-            if wanted.remove(&stmt.result()) {
-                wanted.extend(stmt.operands.iter().copied());
-                steps.insert(0, (stmt.clone(), task.ty(stmt.result())));
-            }
-        }
-        (wanted.is_empty() && !rows.is_empty()).then(|| Self { steps, rows: rows.to_vec() })
-    }
-
-    /// The first and the last row written; `None` if finding them divides by zero.
-    pub fn evaluate(&self, arguments: &[u64]) -> Option<[i64; 2]> {
-        let mut values = FxHashMap::<Value, Constant>::default();
-        for (stmt, ty) in &self.steps {
-            let operands: Vec<_> = stmt.operands.iter().map(|operand| values[operand]).collect();
-            let value = match stmt.op {
-                Op::Argument(index) => Constant { ty: *ty, bits: arguments[index] },
-                _ => eval::evaluate(&stmt.op, &operands, *ty)?,
-            };
-            values.insert(stmt.result(), value);
-        }
-        let rows = self.rows.iter().map(|row| values[row].to_i64());
-        Some([rows.clone().min()?, rows.max()?])
-    }
 }

@@ -13,6 +13,7 @@ mod serialise;
 mod simplify;
 mod split;
 mod variables;
+mod written;
 
 pub use access::{Access, Accesses};
 pub use dead_code::remove_dead_code;
@@ -23,6 +24,7 @@ pub use range::Ranges;
 pub use serialise::serialise;
 pub use split::split_into_tasks;
 pub use variables::remove_variables;
+pub use written::Written;
 
 use crate::ir::{Task, verify};
 

@@ -44,7 +44,7 @@ impl Interval {
         self.low.abs().max(self.high.abs())
     }
 
-    fn hull(self, other: Self) -> Self {
+    pub fn hull(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 

@@ -52,8 +52,7 @@ impl Ledger {
             }
             if storage.is_held {
                 // Each chain of patches ends with a copy as large as all of it.
-                let patch = operand.written_bytes(arguments).map(|bytes| 2 * bytes.len());
-                let patch = patch.filter(|&bytes| bytes <= operand.bytes);
+                let patch = operand.changed(arguments).map(|slab| 2 * slab.size());
                 cost += patch.unwrap_or(operand.bytes);
                 storage.is_held = patch.is_some();
             }
