@@ -1,6 +1,7 @@
 //! Whole rollouts, checked against finite differences.
 
-use costate::{optim::check_gradient, prelude::*};
+use approx::{assert_relative_eq, ulps_eq};
+use costate::{ndarray::arr1, optim::check_gradient, prelude::*};
 
 conformance! {
     fn bouncing_balls(rt: &Runtime) -> Result<()> {
@@ -57,6 +58,70 @@ conformance! {
         for _ in 0..2 {
             assert_eq!(tape.gradient(loss)?.read(x)?[[0, 0]], 1.0 + 2.0 + 4.0);
             rt.set(x, (0, 0), 5.0)?;
+        }
+        Ok(())
+    }
+}
+
+conformance! {
+    fn a_step_keeps_only_its_own_slab_of_a_history(rt: &Runtime) -> Result<()> {
+        type Index = fn(Expr<i32>, Expr<i32>) -> [Expr<i32>; 2];
+        const STEPS: usize = 60;
+        const N: usize = 19;
+        let histories: [([usize; 2], bool, Index); 4] = [
+            ([STEPS + 1, N], false, |t, i| [t, i]),
+            ([STEPS + 1, N], true, |t, i| [t, i]),
+            ([N, STEPS + 1], false, |t, i| [i, t]),
+            ([1, (STEPS + 1) * N], false, |t, i| [Expr::zero(), t * N + i]),
+        ];
+        for (shape, apart, at) in histories {
+            let x = rt.tree(|root| {
+                let cells = root.dense(shape);
+                if apart { cells.apart() } else { cells }.place::<Vec2>("x")
+            })?;
+            let loss = rt.field::<f32>("loss", [])?;
+            let advance = rt.kernel("advance", |t: Expr<i32>| {
+                parallel(N, |i| x.set(at(t + 1, i), x.at(at(t, i)).map(Expr::sin)));
+            })?;
+            let measure = rt.kernel("measure", || loss.set((), x.at(at(STEPS.into(), 0.into())).y()))?;
+            rt.fill(x, [0.5, 1.0])?;
+            let tape = rt.record(&[&x], || {
+                (0..STEPS).try_for_each(|t| advance.launch(t))?;
+                measure.launch(())
+            })?;
+            let states = std::iter::successors(Some(1.0f32), |x| Some(x.sin())).take(STEPS);
+            let slope = states.map(f32::cos).product::<f32>();
+            assert_relative_eq!(tape.gradient(loss)?.read(x)?.sum(), slope, max_relative = 1e-4);
+            let field_bytes = 8 * (STEPS + 1) * N;
+            assert!(tape.stats().stored_bytes < 8 * field_bytes, "{shape:?}: {:?}", tape.stats());
+        }
+        Ok(())
+    }
+
+    fn a_stencil_across_a_short_last_axis(rt: &Runtime) -> Result<()> {
+        let n = 3001;
+        let [x, y] = ["x", "y"].map(|name| rt.field::<f64>(name, [n, 3]).unwrap());
+        let loss = rt.field::<f64>("loss", [])?;
+        rt.kernel("start", || parallel_over(x, |cell| x.set(cell, random::<f64>())))?.launch(())?;
+        let step = rt.kernel("step", || {
+            parallel([1..n, 0..3], |[i, k]| y.set((i, k), x.at((i - 1, k)) * x.at((i, 2 - k))));
+            loss.set((), 0.0);
+            parallel_over(y, |cell| loss.add((), y.at(cell).squared()));
+        })?;
+        let check = check_gradient(rt, &[&x], loss, || step.launch(()))?;
+        assert!(check.error() < 1e-7, "{check}");
+        Ok(())
+    }
+
+    fn small_constant_powers_are_those_of_rust(rt: &Runtime) -> Result<()> {
+        let bases = [0.0, -0.0, 0.3, -1.7, 4e10, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        let exponents = [0.5, -0.5, 1.0, -1.0, 1.5, -1.5, 2.0, -2.5, 3.0, -3.0];
+        let (x, y) = (rt.field::<f32>("x", [8])?, rt.field::<Vector<f32, 10>>("y", [8])?);
+        rt.write(x, &arr1(&bases))?;
+        rt.kernel("powers", || parallel(8, |i| y.set(i, exponents.map(|e| x.at(i).powf(e)))))?.launch(())?;
+        let expected = bases.iter().flat_map(|base| exponents.map(|exponent| base.powf(exponent)));
+        for (found, expected) in rt.read(y)?.into_iter().zip(expected) {
+            assert!(ulps_eq!(found, expected, epsilon = 0.0) || found.is_nan() && expected.is_nan(), "{found} {expected}");
         }
         Ok(())
     }

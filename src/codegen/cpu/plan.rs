@@ -7,7 +7,7 @@ use crate::{
         lower::{lower, strip_derivatives},
         sharing::{Sharing, sharing_of},
     },
-    ir::{Binary, Block, Op, Reduction, Stmt, Task, Type, Value},
+    ir::{Axis, Binary, Block, Bound, Op, Reduction, Stmt, Task, Type, Value, Values, prepend},
     opt::{Ranges, serialise},
 };
 
@@ -84,7 +84,8 @@ impl Plan {
             accesses.iter().zip(&sharing).filter_map(is_private).collect();
         private_slots.sort_unstable();
         private_slots.dedup();
-        let mut reach = 0;
+        let (mut reach, has_neighbours) =
+            (0, sharing.iter().any(|s| matches!(s, Sharing::Near(_))));
         let mut route = |op: &Op, sharing: Sharing| match (op, sharing) {
             _ if task.domain.is_empty() => Route::Direct,
             (Op::Accumulate(_, Reduction::Min | Reduction::Max), _) => Route::Atomic,
@@ -104,8 +105,16 @@ impl Plan {
             accesses.iter().zip(sharing).map(|(op, s)| (route(op, s), delay(op, s))).collect();
 
         lower(&mut task);
+        let mut lanes = choose_lanes(&task, vector_bits);
+        while let Some(len) = fold_last_axis(&mut task, lanes) {
+            // Rows that were whole may now be cut anywhere.
+            if task.domain.len() == 1 && has_neighbours {
+                reach = (reach + 1) * len;
+            }
+            lanes = choose_lanes(&task, vector_bits);
+        }
         let classes = classify(&task);
-        let lanes = choose_lanes(&task, vector_bits);
+
         let cost = cost_of(&task.body, &Ranges::of(&task), lanes);
         Self { task, lanes, classes, routes, private_slots, reach, cost }
     }
@@ -131,6 +140,29 @@ fn choose_lanes(task: &Task, vector_bits: usize) -> usize {
     let vectors = axis.known_len().map_or(usize::MAX, |len| len.div_ceil(lanes));
     let wastes_little = vectors.is_multiple_of(2) || vectors > 8;
     if waits && wastes_little && statements <= MAX_DOUBLED_STATEMENTS { 2 * lanes } else { lanes }
+}
+
+/// Folds a last axis that would leave most lanes idle into the one before, and gives its length.
+fn fold_last_axis(task: &mut Task, lanes: usize) -> Option<usize> {
+    let [.., outer, inner] = task.domain[..] else { return None };
+    let len = inner.known_len().filter(|len| (1..=lanes / 4).contains(len))?;
+    let end = i32::try_from(outer.known_len()? * len).ok()?;
+    let rank = task.domain.len() - 1;
+    task.domain.truncate(rank);
+    task.domain[rank - 1] = Axis { start: Bound::Const(0), end: Bound::Const(end) };
+    let indices: Values = task.body.params.drain(rank - 1..).collect();
+    let mut folded = None;
+    prepend(task, |b| {
+        let index = *folded.insert(b.fresh(Type::I32));
+        for ((op, axis), &result) in
+            [(Binary::Div, outer), (Binary::Rem, inner)].into_iter().zip(&indices)
+        {
+            let operands = [b.binary_with(op, index, len as f64), b.bound(axis.start)];
+            b.nest(Op::Binary(Binary::Add), &operands, Vec::new(), Values::from_slice(&[result]));
+        }
+    });
+    task.body.params.extend(folded);
+    Some(len)
 }
 
 fn classify(task: &Task) -> Vec<Class> {

@@ -12,16 +12,22 @@ mod tests;
 
 use rustc_hash::FxHashMap;
 
-use self::{circular::Reduced, num::Sheet};
+use self::{
+    circular::Reduced,
+    num::{Num, Operand, Sheet},
+};
 use crate::ir::{Binary, Block, Op, Task, Unary, Value, Values, rewrite};
 
 /// Replaces each elementary function in `task` with arithmetic. Value numbering should follow.
 pub fn expand_math(task: &mut Task) {
     let mut reducers = FxHashMap::default();
     find_reducers(&task.body, FxHashMap::default(), &mut reducers);
-    let mut reductions = FxHashMap::default();
+    let (mut reductions, mut constants) = (FxHashMap::default(), FxHashMap::default());
 
     rewrite(task, |builder, stmt| {
+        if let Op::Const(constant) = stmt.op {
+            constants.insert(stmt.result(), constant.to_f64());
+        }
         let (Op::Unary(_) | Op::Binary(_)) = stmt.op else { return builder.push(stmt) };
         let ty = builder.ty(stmt.result());
         let sheet = Sheet::new(builder, ty);
@@ -37,7 +43,15 @@ pub fn expand_math(task: &mut Task) {
             Op::Unary(Unary::Exp) => exponential::exp(operand(0)),
             Op::Unary(Unary::Log) => exponential::log(operand(0)),
             Op::Unary(Unary::Tanh) => exponential::tanh(operand(0)),
-            Op::Binary(Binary::Pow) => exponential::pow(operand(0), operand(1)),
+            Op::Binary(Binary::Pow) => {
+                let halves = constants.get(&stmt.operands[1]).map(|exponent| 2.0 * exponent);
+                match halves
+                    .filter(|halves| halves.fract() == 0.0 && (1.0..=6.0).contains(&halves.abs()))
+                {
+                    Some(halves) => small_power(operand(0), halves as i32),
+                    None => exponential::pow(operand(0), operand(1)),
+                }
+            }
             Op::Unary(Unary::Sin) => reduced().sin(),
             Op::Unary(Unary::Cos) => reduced().cos(),
             Op::Unary(Unary::Tan) => reduced().tan(),
@@ -48,6 +62,20 @@ pub fn expand_math(task: &mut Task) {
         };
         Values::from_slice(&[result.value])
     });
+}
+
+/// `x` to the power `halves / 2`. Exponents such as 2 and -1.5 are the usual ones, and take a tenth
+/// of the operations this way.
+fn small_power(x: Num<'_>, halves: i32) -> Num<'_> {
+    let has_root = halves % 2 != 0;
+    // Unlike their roots, such powers of -0 and of -∞ are those of 0 and of ∞.
+    let is_extreme = x.eq(0.0).binary(Binary::Or, x.eq(f64::NEG_INFINITY));
+    let x = if has_root { is_extreme.select(x.abs(), x) } else { x };
+    let root = has_root.then(|| x.unary(Unary::Sqrt));
+    let factors =
+        root.into_iter().chain(std::iter::repeat_n(x, halves.unsigned_abs() as usize / 2));
+    let power = factors.reduce(|product, factor| product * factor).unwrap_or(x);
+    if halves < 0 { 1.0.beside(x) / power } else { power }
 }
 
 /// Maps each sine, cosine and tangent to the first one in scope with the same angle, whose
