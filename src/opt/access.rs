@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    affine::{Forms, Variance},
+    affine::{Difference, Forms, Variance},
     range::{Interval, Ranges},
+    window::{Conditions, Window},
 };
 use crate::ir::{Block, Component, Constant, Op, Reduction, Source, Task, Touch, Value, Values};
 
@@ -24,6 +25,7 @@ pub struct Access {
     pub path: Vec<usize>,
     /// How much of `path` leads to the outermost loop around it.
     loop_depth: Option<usize>,
+    window: Window,
 }
 
 impl Access {
@@ -55,20 +57,28 @@ pub type Reach = SmallVec<[usize; 4]>;
 pub struct Accesses {
     by_component: BTreeMap<Component, Vec<Access>>,
     forms: Forms,
-    /// The distance between the first and the last iteration of each axis.
-    spans: SmallVec<[i128; 4]>,
 }
 
 impl Accesses {
     pub fn of(task: &Task) -> Self {
-        let mut collector = Collector::default();
-        collector.block(&task.body, None);
-        let span = |&axis| Interval::of_axis(axis).high - Interval::of_axis(axis).low;
-        Self {
-            by_component: collector.by_component,
-            forms: Forms::of(task),
-            spans: task.domain.iter().map(span).collect(),
-        }
+        Self::collect(task, true)
+    }
+
+    /// As if every iteration made every access, for a pass that moves them out of branches.
+    pub fn unconditional(task: &Task) -> Self {
+        Self::collect(task, false)
+    }
+
+    fn collect(task: &Task, heeds_conditions: bool) -> Self {
+        let forms = Forms::of(task);
+        let conditions = heeds_conditions.then(|| Conditions::of(task, &forms.ranges));
+        let mut collector = Collector { conditions, ..Collector::default() };
+        collector.block(
+            &task.body,
+            None,
+            &task.domain.iter().copied().map(Interval::of_axis).collect(),
+        );
+        Self { by_component: collector.by_component, forms }
     }
 
     /// The accesses to each component, in program order.
@@ -87,38 +97,50 @@ impl Accesses {
 
     /// Whether two accesses to a component, by one iteration, can be to the same element.
     pub fn can_coincide(&self, a: &Access, b: &Access) -> bool {
-        a.indices.iter().zip(&b.indices).all(|(&a, &b)| {
-            let difference = self.forms.difference(a, b, Variance::PerIteration);
-            !difference.indivisible && difference.rest.contains(0)
-        })
+        let mut differences = self.differences(a, b, Variance::PerIteration);
+        differences.all(|difference| !difference.indivisible && difference.rest.contains(0))
+    }
+
+    fn differences(
+        &self,
+        a: &Access,
+        b: &Access,
+        shared: Variance,
+    ) -> impl Iterator<Item = Difference> {
+        let pairs = a.indices.iter().zip(&b.indices);
+        pairs.map(move |(&x, &y)| self.forms.difference([x, y], [&a.window, &b.window], shared))
     }
 
     /// `None` if two different iterations cannot meet through these accesses to a component.
     pub fn reach(&self, a: &Access, b: &Access) -> Option<Reach> {
-        let pairs = a.indices.iter().zip(&b.indices);
-        let differences: SmallVec<[_; 4]> =
-            pairs.map(|(&a, &b)| self.forms.difference(a, b, Variance::Never)).collect();
-        let mut reach = self.spans.clone();
+        let differences: SmallVec<[_; 4]> = self.differences(a, b, Variance::Never).collect();
+        let between = |(&a, &b): (&Interval, &Interval)| a + b * Interval::point(-1);
+        let mut apart: SmallVec<[_; 4]> = a.window.iter().zip(&b.window).map(between).collect();
         // In `n * i + j`, pinning `i` pins `j` in the next round.
-        for _ in 0..self.spans.len() {
+        for _ in 0..apart.len() {
             for difference in &differences {
-                let without = |left_out: Option<usize>, reach: &[i128]| {
+                let without = |left_out: Option<usize>, apart: &[Interval]| {
                     let others =
                         difference.distances.iter().filter(|term| Some(term.0) != left_out);
-                    let slack =
-                        others.map(|&(axis, factor)| factor.abs() * reach[axis]).sum::<i128>();
-                    difference.rest + Interval { low: -slack, high: slack }
+                    others.fold(difference.rest, |sum, &(axis, factor)| {
+                        sum + apart[axis] * Interval::point(factor)
+                    })
                 };
-                if difference.indivisible || !without(None, &reach).contains(0) {
+                if difference.indivisible || !without(None, &apart).contains(0) {
                     return None;
                 }
                 for &(axis, factor) in &difference.distances {
-                    let furthest = without(Some(axis), &reach).magnitude() / factor.abs();
-                    reach[axis] = reach[axis].min(furthest);
+                    let furthest = without(Some(axis), &apart).magnitude() / factor.abs();
+                    let Interval { low, high } = apart[axis];
+                    apart[axis] = Interval { low: low.max(-furthest), high: high.min(furthest) };
+                    if apart[axis].low > apart[axis].high {
+                        return None;
+                    }
                 }
             }
         }
-        reach.iter().any(|&apart| apart > 0).then(|| reach.iter().map(|&r| r as usize).collect())
+        let reach: Reach = apart.iter().map(|apart| apart.magnitude() as usize).collect();
+        reach.iter().any(|&distance| distance > 0).then_some(reach)
     }
 
     /// Whether no other iteration touches the element of `access`, which is in `group`.
@@ -136,15 +158,16 @@ impl Accesses {
 }
 
 #[derive(Default)]
-struct Collector {
+struct Collector<'a> {
+    conditions: Option<Conditions<'a>>,
     by_component: BTreeMap<Component, Vec<Access>>,
     constants: FxHashMap<Value, Constant>,
     path: Vec<usize>,
     count: usize,
 }
 
-impl Collector {
-    fn block(&mut self, block: &Block, loop_depth: Option<usize>) {
+impl Collector<'_> {
+    fn block(&mut self, block: &Block, loop_depth: Option<usize>, window: &Window) {
         for (position, stmt) in block.stmts.iter().enumerate() {
             self.path.push(position);
             if let Op::Const(constant) = stmt.op {
@@ -161,13 +184,17 @@ impl Collector {
                     constant: written.and_then(|value| self.constants.get(&value).copied()),
                     path: self.path.clone(),
                     loop_depth,
+                    window: window.clone(),
                 });
                 self.count += 1;
             }
             let loop_depth = loop_depth.or((stmt.op == Op::Loop).then_some(self.path.len()));
             for (number, nested) in stmt.blocks.iter().enumerate() {
                 self.path.push(number);
-                self.block(nested, loop_depth);
+                let conditions = self.conditions.as_ref().filter(|_| stmt.op == Op::If);
+                let narrowed =
+                    conditions.map(|known| known.narrow(window, stmt.operands[0], number == 0));
+                self.block(nested, loop_depth, narrowed.as_ref().unwrap_or(window));
                 self.path.pop();
             }
             self.path.pop();

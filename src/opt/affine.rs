@@ -3,7 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::range::{Interval, Ranges};
+use super::{
+    range::{Interval, Ranges},
+    window::Window,
+};
 use crate::ir::{Binary, Block, Component, Op, Task, Type, Unary, Value};
 
 /// How often a value changes during a launch.
@@ -125,7 +128,13 @@ impl Forms {
     }
 
     /// `a - b`, where the values that vary no more than `shared` are the same on both sides.
-    pub fn difference(&self, a: Value, b: Value, shared: Variance) -> Difference {
+    /// Each is computed by an iteration within its window.
+    pub fn difference(
+        &self,
+        [a, b]: [Value; 2],
+        windows: [&Window; 2],
+        shared: Variance,
+    ) -> Difference {
         let (a, b) = (self.form(a), self.form(b));
         let constant = a.constant - b.constant;
         let (mut distances, mut rest, mut step) = (SmallVec::new(), Interval::point(constant), 0);
@@ -142,8 +151,9 @@ impl Forms {
                 }
                 _ => [in_a, -in_b],
             };
-            for coefficient in free {
-                rest = rest + self.ranges.get(atom) * Interval::point(coefficient);
+            for (coefficient, window) in free.into_iter().zip(windows) {
+                let range = axis.map_or(self.ranges.get(atom), |axis| window[axis]);
+                rest = rest + range * Interval::point(coefficient);
                 step = gcd(step, coefficient);
             }
         }

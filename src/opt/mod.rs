@@ -13,6 +13,7 @@ mod serialise;
 mod simplify;
 mod split;
 mod variables;
+mod window;
 mod written;
 
 pub use access::{Access, Accesses};

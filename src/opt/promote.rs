@@ -20,7 +20,7 @@ struct Element {
 
 /// Says whether any element was promoted; the task then has variables.
 pub fn promote_elements(task: &mut Task) -> bool {
-    let accesses = Accesses::of(task);
+    let accesses = Accesses::unconditional(task);
     let mut pass = Pass {
         builder: Builder::new(task.types.clone()),
         elements: Vec::new(),

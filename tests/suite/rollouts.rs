@@ -126,3 +126,35 @@ conformance! {
         Ok(())
     }
 }
+
+conformance! {
+    fn conditions_on_the_index_prove_a_loop_free_of_races(rt: &Runtime) -> Result<()> {
+        let n = 21;
+        let (x, y) = (rt.field::<f64>("x", [n])?, rt.field::<f64>("y", [8 + n])?);
+        let probe = rt.field::<f64>("probe", [])?;
+        let spread = rt.kernel("spread", || {
+            parallel(n, |i| {
+                when(i.lt(8), || y.set(i, x.at(i)));
+                y.set(i + 8, 2.0 * x.at(i));
+                when(i.eq(17), || probe.set((), x.at(i).squared()));
+            });
+        })?;
+        rt.fill(x, 3.0)?;
+        let tape = rt.record(&[&x], || spread.launch(()))?;
+        assert_eq!(rt.read(y)?.sum(), 8.0 * 3.0 + 21.0 * 6.0);
+        let slopes = tape.gradient(probe)?.read(x)?;
+        assert_eq!((slopes[17], slopes.sum()), (6.0, 6.0));
+        let tasks = rt.listings()?;
+        assert!(tasks.iter().all(|task| !task.ir.contains("serial")), "{tasks:#?}");
+
+        let overlapping = rt.kernel("overlapping", || {
+            parallel(n, |i| {
+                when(i.le(8), || y.set(i, x.at(i)));
+                y.set(i + 8, 2.0 * x.at(i));
+            });
+        })?;
+        overlapping.launch(())?;
+        assert!(rt.synchronise().unwrap_err().to_string().contains("race for element [8]"));
+        Ok(())
+    }
+}
