@@ -5,6 +5,7 @@ mod harness;
 
 mod decompositions;
 mod gradient_cases;
+mod random_programs;
 mod rollouts;
 mod support;
 mod workloads;

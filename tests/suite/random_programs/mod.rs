@@ -1,0 +1,59 @@
+//! Random programs, whose values and derivatives are checked against an independent oracle.
+//!
+//! `docs/testing.md` has the method. `COSTATE_PROGRAMS` sets their number, and `COSTATE_SEED` which
+//! ones are tried.
+
+mod dice;
+mod dual;
+mod faults;
+mod generate;
+mod judge;
+mod oracle;
+mod program;
+mod regressions;
+mod shrink;
+mod subject;
+mod translate;
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use costate::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+
+use self::{
+    generate::Limits,
+    judge::{Verdict, judge},
+    shrink::Programs,
+};
+use crate::harness::seeded;
+
+fn setting(name: &str, default: u32) -> u32 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("the setting is a whole number"))
+}
+
+conformance! {
+    fn derivatives_are_right_or_refused(rt: &Runtime) -> Result<()> {
+        let is_compiled = rt.device() != Device::interpreter();
+        let is_host = !is_compiled || rt.device().to_string().starts_with("cpu");
+        let cases = setting("COSTATE_PROGRAMS", if is_compiled { 12 } else { 300 });
+        let rng_seed = RngSeed::Fixed(setting("COSTATE_SEED", 1).into());
+        let config = Config { rng_seed, max_shrink_iters: 2000, max_shrink_time: 60_000, ..seeded(cases) };
+        let programs = Programs(Limits { is_wide: is_compiled, fetches_in_order: is_host });
+
+        let tally = RefCell::new(BTreeMap::<Verdict, u32>::new());
+        let outcome = TestRunner::new(config).run(&programs, |program| {
+            let verdict = judge(&Runtime::new(rt.device())?, &program, is_host);
+            *tally.borrow_mut().entry(verdict.map_err(TestCaseError::fail)?).or_default() += 1;
+            Ok(())
+        });
+        let tally = tally.into_inner();
+        println!("{}: {tally:?}", rt.device());
+        if let Err(TestError::Fail(reason, program)) = &outcome {
+            panic!("{reason}\nin {program:?}");
+        }
+        assert!(outcome.is_ok());
+        let right = tally.range(..=Verdict::RightWithReplay).map(|(_, count)| count).sum::<u32>();
+        assert!(2 * right >= cases, "too few programs prove anything");
+        Ok(())
+    }
+}
