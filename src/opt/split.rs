@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::optimise;
+use super::clean_up;
 use crate::ir::{
     Arrangement, Axis, Bound, Builder, Component, Constant, Layout, MAX_COMPONENTS, Op, Stmt, Task,
     Value, Values,
@@ -75,7 +75,7 @@ pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
             }
         }
         builder.finish(&mut task, indices);
-        optimise(&mut task);
+        clean_up(&mut task);
         if !task.body.stmts.is_empty() && task.known_iterations() != Some(0) {
             tasks.push(task);
         }

@@ -44,9 +44,9 @@ impl Runtime {
         Ok(Tape::new(self.clone(), parameters, origin, recording.into_rollout()))
     }
 
-    /// Runs `launches` as a constant: nothing that they write depends on the parameters, as far as
-    /// derivatives go. It also allows reading any field in the middle of a recording, to steer the
-    /// rollout.
+    /// Runs `launches` with all that they read held constant, as far as derivatives go: what they
+    /// `set` has no derivative, and what they `add` to keeps the one it had. It also allows reading
+    /// any field in the middle of a recording, to steer the rollout.
     pub fn detached<R>(&self, launches: impl FnOnce() -> Result<R>) -> Result<R> {
         let was_detached = std::mem::replace(&mut self.session().is_detached, true);
         let _scope = Scope(self, |session: &mut Session| session.is_detached = was_detached);

@@ -122,7 +122,7 @@ impl Session {
     pub fn launch(&mut self, steps: &[Rc<Step>], arguments: &[u64]) -> Result<()> {
         steps.iter().try_for_each(|step| {
             let step = if self.is_detached && self.recording.is_some() {
-                step.detached()
+                step.detached(&mut self.engine)
             } else {
                 step.clone()
             };

@@ -12,11 +12,13 @@ use crate::{
     error::{Error, Result},
     fields::{Lease, StorageId},
     ir::{ComponentSet, Op, Task, Unary, Values, rewrite},
-    opt::{clean_up, guard_races, split_into_tasks},
+    opt::{clean_up, guard_races, optimise, split_into_tasks},
 };
 
 pub struct Step {
     pub kernel: Rc<str>,
+    /// As the user wrote it. Optimising adds loads, which `detached` must not take for theirs.
+    written: Task,
     task: Task,
     /// By slot.
     pub storages: Vec<StorageId>,
@@ -39,19 +41,26 @@ impl Step {
         storages: &[StorageId],
     ) -> Vec<Rc<Self>> {
         clean_up(&mut whole);
-        let mut shared = (storages.to_vec(), Vec::new());
-        let bind = |mut task: Task| {
+        let (mut storages, mut leases) = (storages.to_vec(), Vec::new());
+        let bind = |task: Task| {
             // The slots in which tasks hand values to each other are the same for all of them.
-            engine.registry.lease_up_to(task.slots.len(), &mut shared.0, &mut shared.1);
-            guard_races(&mut task);
-            let (mut storages, mut leases) = shared.clone();
             engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
-            Self::new(kernel.clone(), task, storages, leases)
+            Self::new(engine, kernel.clone(), task, &storages, leases.clone())
         };
         split_into_tasks(whole).into_iter().map(bind).collect()
     }
 
-    fn new(kernel: Rc<str>, task: Task, storages: Vec<StorageId>, leases: Vec<Lease>) -> Rc<Self> {
+    fn new(
+        engine: &mut Engine,
+        kernel: Rc<str>,
+        written: Task,
+        storages: &[StorageId],
+        mut leases: Vec<Lease>,
+    ) -> Rc<Self> {
+        let (mut task, mut storages) = (written.clone(), storages[..written.slots.len()].to_vec());
+        optimise(&mut task);
+        guard_races(&mut task);
+        engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
         let (mut reads, mut writes) =
             (vec![ComponentSet::EMPTY; storages.len()], vec![ComponentSet::EMPTY; storages.len()]);
         task.body.walk(&mut |stmt| {
@@ -61,7 +70,18 @@ impl Step {
             }
         });
         let (program, detached, derived) = Default::default();
-        Rc::new(Self { kernel, task, storages, leases, reads, writes, program, detached, derived })
+        Rc::new(Self {
+            kernel,
+            written,
+            task,
+            storages,
+            leases,
+            reads,
+            writes,
+            program,
+            detached,
+            derived,
+        })
     }
 
     pub fn program(&self, engine: &mut Engine) -> Result<&Program> {
@@ -74,9 +94,9 @@ impl Step {
     }
 
     /// The same step, with all that it loads held constant.
-    pub fn detached(&self) -> Rc<Self> {
+    pub fn detached(&self, engine: &mut Engine) -> Rc<Self> {
         let detach = || {
-            let mut task = self.task.clone();
+            let mut task = self.written.clone();
             rewrite(&mut task, |builder, stmt| {
                 let loads = matches!(stmt.op, Op::Load(_) | Op::FetchAdd(_));
                 match builder.push(stmt)[..] {
@@ -86,7 +106,7 @@ impl Step {
                     ref results => results.into(),
                 }
             });
-            Self::new(self.kernel.clone(), task, self.storages.clone(), self.leases.clone())
+            Self::new(engine, self.kernel.clone(), task, &self.storages, self.leases.clone())
         };
         self.detached.get_or_init(detach).clone()
     }
