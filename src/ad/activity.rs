@@ -58,9 +58,7 @@ impl Activity {
 
     /// Whether the statement, or one within it, changes an active component.
     pub fn is_written_by(&self, stmt: &Stmt) -> bool {
-        let mut found = false;
-        stmt.walk(&mut |inner| found |= inner.op.written().is_some_and(|c| self.component(c)));
-        found
+        stmt.any(|inner| inner.op.written().is_some_and(|c| self.component(c)))
     }
 
     fn block(&mut self, types: &[Type], block: &Block) -> Result<(), Refusal> {

@@ -1,9 +1,9 @@
 //! Forward mode: computes a tangent beside each active value, and keeps those of memory in dual
 //! slots.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Products, Refusal, activity::Activity, rules::partial};
+use super::{Products, Refusal, activity::Activity, rules::partial, useful::useful_values};
 use crate::{
     ir::{
         Binary, Block, Builder, Component, ComponentSet, Op, Scratch, Stmt, Task, Type, Value,
@@ -23,7 +23,7 @@ pub fn with_tangents(
     let duals: Vec<_> =
         (0..task.slots.len()).map(|slot| extended.add_mirror(slot, |b| b.dual = true)).collect();
     let mut builder = Builder::new(task.types.clone());
-    Forward::new(&mut builder, &activity, &duals, products).statements(&task.body);
+    Forward::new(&mut builder, &activity, &duals, products, &task.body).statements(&task.body);
     builder.finish(&mut extended, task.body.params.clone());
     clean_up(&mut extended);
     Ok(extended)
@@ -32,6 +32,7 @@ pub fn with_tangents(
 pub(super) struct Forward<'a> {
     builder: &'a mut Builder,
     activity: &'a Activity,
+    useful: FxHashSet<Value>,
     duals: &'a [usize],
     products: Products,
     pub tangents: FxHashMap<Value, Value>,
@@ -44,9 +45,11 @@ impl<'a> Forward<'a> {
         activity: &'a Activity,
         duals: &'a [usize],
         products: Products,
+        code: &Block,
     ) -> Self {
+        let useful = useful_values(builder.types(), code);
         let (tangents, dual_arrays) = Default::default();
-        Self { builder, activity, duals, products, tangents, dual_arrays }
+        Self { builder, activity, useful, duals, products, tangents, dual_arrays }
     }
 
     pub fn tangent(&mut self, value: Value) -> Value {
@@ -62,7 +65,8 @@ impl<'a> Forward<'a> {
                 continue;
             }
             self.builder.push(stmt.clone());
-            let gives_active = stmt.results.iter().any(|&result| self.activity.value(result));
+            let gives_active = (stmt.results.iter())
+                .any(|result| self.activity.value(*result) && self.useful.contains(result));
             match stmt.op {
                 Op::Custom if gives_active => self.custom(stmt),
                 _ if gives_active && stmt.op.is_arithmetic() => self.arithmetic(stmt),

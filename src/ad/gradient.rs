@@ -54,7 +54,7 @@ fn by_tangents(
         let activity = Activity::of_function(builder.types(), energy, &[input])?;
         builder.open();
         let one = builder.number(1.0, input);
-        let mut forward = Forward::new(builder, &activity, &[], products);
+        let mut forward = Forward::new(builder, &activity, &[], products, energy);
         forward.tangents.insert(input, one);
         forward.statements(energy);
         let slope = forward.tangent(energy.yields[0]);

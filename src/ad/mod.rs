@@ -9,6 +9,7 @@ mod ordered;
 mod reverse;
 mod rules;
 mod trace;
+mod useful;
 
 pub use activity::spread_activity;
 pub use forward::with_tangents;

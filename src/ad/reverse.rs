@@ -219,17 +219,13 @@ fn interleave(builder: &mut Builder, recomputed: Vec<Stmt>, reversed: Vec<Stmt>)
         .flat_map(|(position, stmt)| stmt.results.iter().map(move |&result| (result, position)))
         .collect();
     let mut waiting: Vec<_> = recomputed.into_iter().map(Some).collect();
-    let inputs = |stmt: &Stmt| {
-        let captures = if stmt.blocks.is_empty() { Vec::new() } else { stmt.captures() };
-        stmt.operands.clone().into_iter().chain(captures)
-    };
     for stmt in reversed {
-        let (mut wanted, mut due): (Vec<_>, Vec<_>) = (inputs(&stmt).collect(), Vec::new());
+        let (mut wanted, mut due): (Vec<_>, Vec<_>) = (stmt.inputs().collect(), Vec::new());
         while let Some(value) = wanted.pop() {
             if let Some(&position) = positions.get(&value)
                 && let Some(earlier) = waiting[position].take()
             {
-                wanted.extend(inputs(&earlier));
+                wanted.extend(earlier.inputs());
                 due.push((position, earlier));
             }
         }

@@ -76,6 +76,19 @@ impl Stmt {
         }
     }
 
+    /// Whether the statement, or one that is nested in it, passes the test.
+    pub fn any(&self, test: impl Fn(&Stmt) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |stmt| found |= test(stmt));
+        found
+    }
+
+    /// Its operands and its captures.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> + use<> {
+        let captures = if self.blocks.is_empty() { Vec::new() } else { self.captures() };
+        self.operands.clone().into_iter().chain(captures)
+    }
+
     /// The values that the statement's blocks use from outside it, in ascending order.
     pub fn captures(&self) -> Vec<Value> {
         let (mut used, mut defined) = (Vec::new(), rustc_hash::FxHashSet::default());
@@ -112,9 +125,7 @@ impl Block {
     }
 
     pub fn any(&self, test: impl Fn(&Stmt) -> bool) -> bool {
-        let mut found = false;
-        self.walk(&mut |stmt| found |= test(stmt));
-        found
+        self.stmts.iter().any(|stmt| stmt.any(&test))
     }
 }
 

@@ -9,6 +9,7 @@ mod outputs;
 mod promote;
 mod races;
 mod range;
+mod rule_loads;
 mod serialise;
 mod simplify;
 mod split;
@@ -20,7 +21,6 @@ pub use access::{Access, Accesses};
 pub use dead_code::remove_dead_code;
 pub use footprint::{Footprint, footprints};
 pub use outputs::separate_outputs;
-pub use races::guard_races;
 pub use range::Ranges;
 pub use serialise::serialise;
 pub use split::split_into_tasks;
@@ -49,6 +49,13 @@ pub fn clean_up(task: &mut Task) {
             break;
         }
     }
+}
+
+/// Readies a task of the user's to be run and differentiated.
+pub fn prepare(task: &mut Task) {
+    optimise(task);
+    rule_loads::hoist_rule_loads(task);
+    races::guard_races(task);
 }
 
 /// Cleans up, and keeps in registers the elements that one iteration has to itself.

@@ -23,7 +23,7 @@ pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
     for segment in &segments {
         let own: FxHashSet<Value> = segment.iter().flat_map(|stmt| stmt.results.clone()).collect();
         for stmt in *segment {
-            let used = stmt.operands.iter().copied().chain(stmt.captures());
+            let used = stmt.inputs();
             crossing
                 .extend(used.filter(|value| !own.contains(value) && !repeatable.contains(value)));
             if stmt.op == Op::Parallel {

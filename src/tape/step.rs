@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     fields::{Lease, StorageId},
     ir::{ComponentSet, Op, Task, Unary, Values, rewrite},
-    opt::{clean_up, guard_races, optimise, split_into_tasks},
+    opt::{clean_up, prepare, split_into_tasks},
 };
 
 pub struct Step {
@@ -58,8 +58,7 @@ impl Step {
         mut leases: Vec<Lease>,
     ) -> Rc<Self> {
         let (mut task, mut storages) = (written.clone(), storages[..written.slots.len()].to_vec());
-        optimise(&mut task);
-        guard_races(&mut task);
+        prepare(&mut task);
         engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
         let (mut reads, mut writes) =
             (vec![ComponentSet::EMPTY; storages.len()], vec![ComponentSet::EMPTY; storages.len()]);

@@ -15,7 +15,7 @@ use super::{
 pub type Arrays = Vec<Vec<f64>>;
 
 pub struct Observation {
-    /// Of all fields, after the derivatives were taken.
+    /// Of all fields, after the first derivatives were taken.
     pub values: Arrays,
     pub draws: ArrayD<f64>,
     pub gradient: Result<Arrays>,
@@ -30,14 +30,14 @@ pub struct Observation {
 
 pub fn observe<T: Real>(rt: &Runtime, program: &Program) -> Result<Observation> {
     let subject = Subject::<T>::new(rt, program)?;
-    let (mut budget, start) = (program.budget.map(|_| 0), subject.everything());
-    let start = rt.save(&start)?;
+    let start = rt.save(&subject.everything())?;
     let record = |budget| {
         rt.restore(&start)?;
         rt.seed(program.seed);
         rt.set_memory_budget(budget);
         subject.record()
     };
+    // Each read in the middle of a recording, and each kind of sweep, can name a higher minimum.
     let raise = |budget: &mut Option<usize>, error: &Error| match *error {
         Error::BudgetTooSmall { minimum, .. } if Some(minimum) > *budget => {
             *budget = program.budget.map(|factor| (minimum as f64 * factor) as usize);
@@ -45,31 +45,35 @@ pub fn observe<T: Real>(rt: &Runtime, program: &Program) -> Result<Observation> 
         }
         _ => false,
     };
-    // A recording that is read in the middle learns its minimum bit by bit.
     let record_within = |budget: &mut Option<usize>| loop {
         match record(*budget) {
             Err(error) if raise(budget, &error) => {}
             outcome => return outcome,
         }
     };
+    let mut budget = program.budget.map(|_| 0);
+    let (mut tape, mut replayed) = (record_within(&mut budget)?, false);
+    let mut derive = |fields: &[usize], sweep: &dyn Fn(&Tape) -> Result<Derivative>| loop {
+        match sweep(&tape) {
+            Err(error) if raise(&mut budget, &error) => tape = record_within(&mut budget)?,
+            outcome => {
+                replayed |= tape.stats().replayed_launches > 0;
+                return subject.read(outcome, fields);
+            }
+        }
+    };
 
-    let mut tape = record_within(&mut budget)?;
     let (parameters, outputs) = (&program.parameters, &program.outputs);
-    let (loss, direction) =
-        (subject.float(program.loss), subject.seed(Probe::Direction, parameters));
-    let gradient_of = |tape: &Tape| subject.read(tape.gradient(loss), parameters);
-    let gradient = gradient_of(&tape);
-    let vjp = subject.read(tape.vjp(&subject.seed(Probe::Weights, outputs)), parameters);
-    let jvp = subject.read(tape.jvp(&direction, &subject.any(outputs)), outputs);
-    let mut hvp = subject.read(tape.hvp(loss, &direction), parameters);
-    let mut later_gradients = vec![gradient_of(&tape)];
-    let (replayed, values) = (tape.stats().replayed_launches > 0, subject.values()?);
-    while hvp.as_ref().is_err_and(|error| raise(&mut budget, error)) {
-        tape = record_within(&mut budget)?;
-        hvp = subject.read(tape.hvp(loss, &direction), parameters);
-    }
+    let loss = subject.float(program.loss);
+    let direction = subject.seed(Probe::Direction, parameters);
+    let gradient = derive(parameters, &|tape| tape.gradient(loss));
+    let vjp = derive(parameters, &|tape| tape.vjp(&subject.seed(Probe::Weights, outputs)));
+    let jvp = derive(outputs, &|tape| tape.jvp(&direction, &subject.any(outputs)));
+    let values = subject.values()?;
+    let hvp = derive(parameters, &|tape| tape.hvp(loss, &direction));
+    let mut later_gradients = vec![derive(parameters, &|tape| tape.gradient(loss))];
     if replayed {
-        later_gradients.push(gradient_of(&record(None)?));
+        later_gradients.push(subject.read(record(None)?.gradient(loss), parameters));
     }
     let draws = rt.read(subject.journal)?.mapv(T::as_f64);
     Ok(Observation { values, draws, gradient, vjp, jvp, hvp, later_gradients, replayed })

@@ -1,0 +1,60 @@
+//! Keeps out of derivative rules the loads of components that their task writes.
+//!
+//! A rule is not run where it stands, so such a load could be neither logged nor checked for races.
+
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Block, Builder, Failure, Op, Stmt, Task, Value, Values, rewrite};
+
+const REFUSAL: &str = "the tangent of this custom rule reads, inside a loop or a branch of its \
+                       own, a field that the same kernel writes; read it before `custom_rule`";
+
+/// Moves those loads ahead of their rules. A rule from which one cannot move refuses to be used.
+pub fn hoist_rule_loads(task: &mut Task) {
+    let mut written = FxHashSet::default();
+    task.body.walk(&mut |stmt| written.extend(stmt.op.written()));
+    let is_exposed = |stmt: &Stmt| matches!(stmt.op, Op::Load(c) if written.contains(&c));
+    rewrite(task, |builder, mut stmt| {
+        if stmt.op == Op::Custom && stmt.blocks[0].any(is_exposed) {
+            let rule = &mut stmt.blocks[0];
+            hoist(builder, rule, &stmt.results);
+            if rule.any(is_exposed) {
+                *rule = refusal(builder, rule);
+            }
+        }
+        builder.push(stmt)
+    });
+}
+
+/// Moves out what needs neither the tangents nor the rule's `results`, and asserts nothing.
+fn hoist(builder: &mut Builder, rule: &mut Block, results: &[Value]) {
+    let mut bound: FxHashSet<Value> = rule.params.iter().chain(results).copied().collect();
+    let (mut wanted, mut is_free) = (FxHashSet::default(), Vec::new());
+    for stmt in &rule.stmts {
+        let stays = stmt.any(|inner| inner.op.has_effect())
+            || stmt.inputs().any(|input| bound.contains(&input));
+        bound.extend(stmt.results.iter().filter(|_| stays));
+        is_free.push(!stays);
+    }
+    // Of those, only loads and what they need move: the rest would slow down the plain run.
+    for (stmt, moves) in rule.stmts.iter().zip(&mut is_free).rev() {
+        *moves &= stmt.any(|inner| matches!(inner.op, Op::Load(_)))
+            || stmt.results.iter().any(|result| wanted.contains(result));
+        wanted.extend(stmt.inputs().filter(|_| *moves));
+    }
+    for (stmt, moves) in std::mem::take(&mut rule.stmts).into_iter().zip(is_free) {
+        if moves {
+            builder.push(stmt);
+        } else {
+            rule.stmts.push(stmt);
+        }
+    }
+}
+
+fn refusal(builder: &mut Builder, rule: &Block) -> Block {
+    builder.open();
+    let never = builder.bool(false);
+    builder.assert(never, Failure::Singular(REFUSAL), &[]);
+    let zeros: Values = rule.yields.iter().map(|&like| builder.number(0.0, like)).collect();
+    builder.close(rule.params.clone(), zeros)
+}
