@@ -37,7 +37,7 @@ conformance! {
         let is_host = !is_compiled || rt.device().to_string().starts_with("cpu");
         let cases = setting("COSTATE_PROGRAMS", if is_compiled { 12 } else { 300 });
         let rng_seed = RngSeed::Fixed(setting("COSTATE_SEED", 1).into());
-        let config = Config { rng_seed, max_shrink_iters: 2000, max_shrink_time: 60_000, ..seeded(cases) };
+        let config = Config { rng_seed, max_shrink_iters: 20_000, max_shrink_time: 60_000, ..seeded(cases) };
         let programs = Programs(Limits { is_wide: is_compiled, fetches_in_order: is_host });
 
         let tally = RefCell::new(BTreeMap::<Verdict, u32>::new());

@@ -83,7 +83,16 @@ impl Cutter {
     }
 
     fn block(&mut self, block: &mut Vec<Stmt>) -> bool {
-        self.remove(block) || block.iter_mut().any(|stmt| self.stmt(stmt))
+        self.remove(block) || self.take_an_arm(block) || block.iter_mut().any(|stmt| self.stmt(stmt))
+    }
+
+    fn take_an_arm(&mut self, block: &mut Vec<Stmt>) -> bool {
+        let arms = block.iter().enumerate().flat_map(|(k, stmt)| match stmt {
+            Stmt::If(_, then, otherwise) => vec![(k, then.clone()), (k, otherwise.clone())],
+            _ => Vec::new(),
+        });
+        let arm = arms.into_iter().find(|_| self.is_due());
+        arm.map(|(k, arm)| drop(block.splice(k..=k, arm))).is_some()
     }
 
     fn stmt(&mut self, stmt: &mut Stmt) -> bool {
