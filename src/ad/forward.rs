@@ -6,8 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Products, Refusal, activity::Activity, rules::partial, useful::useful_values};
 use crate::{
     ir::{
-        Binary, Block, Builder, Component, ComponentSet, Op, Scratch, Stmt, Task, Type, Value,
-        ValueMap, Values,
+        Binary, Block, Builder, Component, ComponentSet, Op, Stmt, Task, Value, ValueMap, Values,
     },
     opt::clean_up,
 };
@@ -36,7 +35,8 @@ pub(super) struct Forward<'a> {
     duals: &'a [usize],
     products: Products,
     pub tangents: FxHashMap<Value, Value>,
-    dual_arrays: FxHashMap<u32, u32>,
+    /// What is added to the number of an array, to get that of its tangents.
+    array_offset: u32,
 }
 
 impl<'a> Forward<'a> {
@@ -48,8 +48,13 @@ impl<'a> Forward<'a> {
         code: &Block,
     ) -> Self {
         let useful = useful_values(builder.types(), code);
-        let (tangents, dual_arrays) = Default::default();
-        Self { builder, activity, useful, duals, products, tangents, dual_arrays }
+        let (tangents, mut array_offset) = (FxHashMap::default(), 0);
+        code.walk(&mut |stmt| {
+            if let Op::Stash(array) = stmt.op {
+                array_offset = array_offset.max(array.id + 1);
+            }
+        });
+        Self { builder, activity, useful, duals, products, tangents, array_offset }
     }
 
     pub fn tangent(&mut self, value: Value) -> Value {
@@ -103,9 +108,7 @@ impl<'a> Forward<'a> {
         if let Op::Stash(array) | Op::Recall(array) = &mut op
             && self.activity.array(array.id)
         {
-            let fresh = || self.builder.fresh(Type::I32).0;
-            *array =
-                Scratch { id: *self.dual_arrays.entry(array.id).or_insert_with(fresh), ..*array };
+            array.id += self.array_offset;
         } else if let Some(component) = op.component_mut().filter(|c| self.activity.component(**c))
         {
             *component = Component { slot: self.duals[component.slot], ..*component };

@@ -16,8 +16,10 @@ pub enum Verdict {
     Right,
     /// And the gradient took replays from checkpoints.
     RightWithReplay,
-    /// A derivative was refused for a reason that the oracle confirms, and the rest are right.
-    DerivativeRefused,
+    /// The hvp was refused, as it is under a rule for launches. The rest are right.
+    FirstOrderOnly,
+    /// A second derivative was refused at the root or the logarithm of zero. The rest are right.
+    Singular,
     Refused(Fault),
     /// A faulty expression went unnoticed, and the values do not depend on it.
     UnusedFault,
@@ -167,10 +169,13 @@ impl Judge<'_> {
             ("hvp", &observed.hvp, hvp),
         ];
         for (what, found, projection) in checks.into_iter().chain(later) {
-            let may_refuse = exact.met_singular_point || what == "hvp" && exact.used_launch_rule;
+            let has_rule = what == "hvp" && exact.used_launch_rule;
             match (found, projection) {
-                (Err(Error::NotDifferentiable { .. }), _) if may_refuse => {
-                    verdict = Verdict::DerivativeRefused;
+                (Err(Error::NotDifferentiable { .. }), _) if has_rule => {
+                    verdict = Verdict::FirstOrderOnly;
+                }
+                (Err(Error::NotDifferentiable { .. }), _) if exact.met_singular_point => {
+                    verdict = Verdict::Singular;
                 }
                 (Err(error), _) => {
                     return Err(format!("undeserved refusal of the {what}: {error}"));

@@ -83,7 +83,9 @@ impl Cutter {
     }
 
     fn block(&mut self, block: &mut Vec<Stmt>) -> bool {
-        self.remove(block) || self.take_an_arm(block) || block.iter_mut().any(|stmt| self.stmt(stmt))
+        self.remove(block)
+            || self.take_an_arm(block)
+            || block.iter_mut().any(|stmt| self.stmt(stmt))
     }
 
     fn take_an_arm(&mut self, block: &mut Vec<Stmt>) -> bool {

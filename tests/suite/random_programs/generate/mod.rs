@@ -203,11 +203,11 @@ impl Generator {
     fn transfer(&mut self) -> Option<Action> {
         let (field, coordinates) = self.element();
         let axes = self.program.fields[field].axes.clone();
-        match self.dice.below(12) {
-            0..2 => Some(Action::Fill(field, self.constant())),
-            2..5 => Some(Action::Set(field, coordinates, self.constant())),
-            5..7 => Some(Action::Write(field, self.float_contents())),
-            7..11 => self.pair_with(&axes).map(|[from, to]| Action::Copy(from, to)),
+        match self.dice.below(30) {
+            0..5 => Some(Action::Fill(field, self.constant())),
+            5..12 => Some(Action::Set(field, coordinates, self.constant())),
+            12..18 => Some(Action::Write(field, self.float_contents())),
+            18..29 => self.pair_with(&axes).map(|[from, to]| Action::Copy(from, to)),
             _ => self.pair_with(&axes).map(|[input, output]| Action::Rule { input, output }),
         }
     }
