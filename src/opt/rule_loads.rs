@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Block, Builder, Failure, Op, Stmt, Task, Value, Values, rewrite};
+use crate::ir::{Binary, Block, Builder, Failure, Op, Stmt, Task, Value, Values, rewrite};
 
 const REFUSAL: &str = "the tangent of this custom rule reads, inside a loop or a branch of its \
                        own, a field that the same kernel writes; read it before `custom_rule`";
@@ -55,6 +55,14 @@ fn refusal(builder: &mut Builder, rule: &Block) -> Block {
     builder.open();
     let never = builder.bool(false);
     builder.assert(never, Failure::Singular(REFUSAL), &[]);
-    let zeros: Values = rule.yields.iter().map(|&like| builder.number(0.0, like)).collect();
-    builder.close(rule.params.clone(), zeros)
+    // An adjoint that changes nothing is not launched, so every tangent must count.
+    let mut sum_like = |like| {
+        let zero = builder.number(0.0, like);
+        rule.params.iter().fold(zero, |sum, &tangent| {
+            let tangent = builder.cast(tangent, builder.ty(like));
+            builder.binary(Binary::Add, sum, tangent)
+        })
+    };
+    let sums: Values = rule.yields.iter().map(|&like| sum_like(like)).collect();
+    builder.close(rule.params.clone(), sums)
 }

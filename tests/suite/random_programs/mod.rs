@@ -42,9 +42,7 @@ conformance! {
 
         let tally = RefCell::new(BTreeMap::<Verdict, u32>::new());
         let outcome = TestRunner::new(config).run(&programs, |program| {
-            let t = std::time::Instant::now(); //TMP
             let verdict = judge(&Runtime::new(rt.device())?, &program, is_host);
-            if t.elapsed().as_millis() > setting("SLOW", 1000) as u128 { println!("slow {} {:?} n={} {verdict:?}", program.seed, t.elapsed(), program.line.len()); } //TMP
             *tally.borrow_mut().entry(verdict.map_err(TestCaseError::fail)?).or_default() += 1;
             Ok(())
         });
