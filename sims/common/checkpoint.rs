@@ -22,6 +22,7 @@ pub struct Checkpoint {
     /// The scene's TOML.
     pub scene: String,
     pub seed: u64,
+    pub batch: u64,
     pub history: Vec<Iteration>,
     /// The weights that gave the lowest loss in the history.
     pub best: Arrays,
@@ -43,10 +44,12 @@ impl Checkpoint {
             (file.by_name("scene")?, file.by_name("seed")?);
         let (losses, seconds): (Array1<f32>, Array1<f64>) =
             (file.by_name("loss")?, file.by_name("seconds")?);
+        let batch: Array0<u64> = file.by_name("batch")?;
         let history = losses.into_iter().zip(seconds);
         Ok(Self {
             scene: String::from_utf8(scene.to_vec())?,
             seed: seed[()],
+            batch: batch[()],
             history: history.map(|(loss, seconds)| Iteration { loss, seconds }).collect(),
             best: arrays::read(&mut file, "best/")?,
             next: arrays::read(&mut file, "next/")?,
@@ -59,6 +62,7 @@ impl Checkpoint {
             file.add_array("format", &aview0(&FORMAT))?;
             file.add_array("scene", &aview1(self.scene.as_bytes()))?;
             file.add_array("seed", &aview0(&self.seed))?;
+            file.add_array("batch", &aview0(&self.batch))?;
             file.add_array("loss", &Array1::from_iter(self.losses()))?;
             file.add_array("seconds", &Array1::from_iter(self.history.iter().map(|i| i.seconds)))?;
             arrays::write(file, "best/", &self.best)?;

@@ -31,6 +31,9 @@ struct Options {
     /// Seeds the untrained weights [default: 0]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
+    /// Train one controller on N perturbed copies of the robot at once [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=65_536))]
+    batch: Option<u64>,
     /// Where to compute: best, cpu, cpu:THREADS or interpreter
     #[arg(long, value_name = "D", default_value = "best")]
     device: Device,
@@ -56,6 +59,7 @@ pub fn main<S: Scene>() -> ExitCode {
     let names: Vec<_> = S::BUNDLED.iter().map(|&(name, _)| name).collect();
     let help = format!("A TOML file, or one of {} [default: {}]", names.join(", "), names[0]);
     let command = Options::command().name(S::NAME).about(S::ABOUT);
+    let command = command.mut_arg("batch", |batch| batch.hide(!S::BATCHES));
     let matches = command.mut_arg("scene", |scene| scene.help(help)).get_matches();
     let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match execute::<S>(&options) {
@@ -116,15 +120,17 @@ fn report(run: &Run, wanted: usize) -> Result<()> {
     Ok(())
 }
 
-fn trainer<S: Scene>(options: &Options, source: &Source) -> Result<Trainer> {
+fn trainer<S: Scene>(options: &Options, source: &Source, batch: u64) -> Result<Trainer> {
+    ensure!(batch == 1 || S::BATCHES, "{} trains one robot at a time: leave out --batch", S::NAME);
     let (scene, training) = S::parse(source)?;
     let rt = Runtime::new(options.device)?;
-    let simulation = scene.build(&rt)?;
+    let simulation = scene.build(&rt, batch as usize)?;
     Trainer::new(rt, simulation, training)
 }
 
 fn begin<S: Scene>(options: &Options, source: Source) -> Result<Run> {
-    let (trainer, seed) = (trainer::<S>(options, &source)?, options.seed.unwrap_or(0));
+    let (seed, batch) = (options.seed.unwrap_or(0), options.batch.unwrap_or(1));
+    let trainer = trainer::<S>(options, &source, batch)?;
     match &options.weights {
         Some(path) => (arrays::open(path).and_then(|mut file| arrays::read(&mut file, "")))
             .and_then(|weights| trainer.set_weights(&weights))
@@ -138,7 +144,7 @@ fn begin<S: Scene>(options: &Options, source: Source) -> Result<Run> {
     };
     let (best, next) = (trainer.weights()?, trainer.weights()?);
     let (history, optimiser) = (Vec::new(), Arrays::new());
-    let state = Checkpoint { scene: source.text, seed, history, best, next, optimiser };
+    let state = Checkpoint { scene: source.text, seed, batch, history, best, next, optimiser };
     Ok(Run { trainer, folder, state })
 }
 
@@ -158,10 +164,17 @@ fn resume<S: Scene>(options: &Options, given: Source) -> Result<Run> {
         source.name,
         saved.name
     );
-    let seed = state.seed;
-    ensure!(options.seed.unwrap_or(seed) == seed, "the run in {} has seed {seed}", path.display());
+    for (name, given, saved) in
+        [("seed", options.seed, state.seed), ("batch", options.batch, state.batch)]
+    {
+        ensure!(
+            given.unwrap_or(saved) == saved,
+            "the run in {} has {name} {saved}",
+            path.display()
+        );
+    }
 
-    let mut trainer = trainer::<S>(options, &source)?;
+    let mut trainer = trainer::<S>(options, &source, state.batch)?;
     (trainer.set_weights(&state.next).and_then(|()| trainer.set_memory(&state.optimiser)))
         .with_context(|| format!("cannot resume from {}", file.display()))?;
     state.scene = source.text;

@@ -17,12 +17,18 @@ pub trait Scene: PartialEq + Sized {
     const ABOUT: &str;
     /// The name and the TOML of each scene in the binary. The first is the default.
     const BUNDLED: &[(&str, &str)];
+    /// Whether it can train on several perturbed copies at once.
+    const BATCHES: bool = false;
 
     /// Reads and checks a scene.
     fn parse(source: &Source) -> anyhow::Result<(Self, Training)>;
 
-    /// Makes the scene's fields and kernels.
-    fn build<T: Real>(&self, rt: &Runtime) -> costate::Result<Box<dyn Simulation<T>>>;
+    /// Makes the scene's fields and kernels. `copies` is 1 unless the scene [`BATCHES`](Self::BATCHES).
+    fn build<T: Real>(
+        &self,
+        rt: &Runtime,
+        copies: usize,
+    ) -> costate::Result<Box<dyn Simulation<T>>>;
 }
 
 /// A scene on a device. A kernel that sees the state blow up says so with an `assert`.

@@ -19,37 +19,42 @@ pub struct Network<T: Real> {
 
 impl<T: Real> Network<T> {
     pub fn new(rt: &Runtime, robot: &Robot, body: &Body<T>) -> costate::Result<Self> {
-        let &Body { x, v, activation, .. } = body;
+        let &Body { copies, x, v, activation, .. } = body;
         let (masses, springs) = (robot.masses.len(), robot.springs.len());
         let (waves, units) = (robot.controller.waves.0, robot.controller.hidden.0);
         let (frequency, goal) = (robot.controller.frequency.0, vector(robot.controller.goal.0));
         let inputs = waves + 4 * masses + 2;
 
-        let centre = rt.field::<Vector<T, 2>>("centre", [])?;
-        let senses = rt.field::<T>("senses", [inputs])?;
-        let hidden = rt.field::<T>("hidden", [units])?;
+        let centre = rt.field::<Vector<T, 2>>("centre", [copies])?;
+        let senses = rt.field::<T>("senses", [copies, inputs])?;
+        let hidden = rt.field::<T>("hidden", [copies, units])?;
         let first = Layer::new(rt, ["hidden_weights", "hidden_bias"], [inputs, units], 2.0)?;
         let second = Layer::new(rt, ["output_weights", "output_bias"], [units, springs], 3.0)?;
 
         let think = rt.kernel("think", |time: Expr<T>| {
-            centre.set((), Vector::zero());
-            parallel(masses, |i| centre.add((), x.at(i) / masses));
-
-            parallel(waves, |j| {
-                senses.set(j, (frequency * time + TAU / waves as f64 * j.cast()).sin());
+            parallel(copies, |copy| {
+                let total = var(Vector::<T, 2>::zero());
+                repeat(masses, |i| total.add(x.at([copy, i])));
+                centre.set(copy, total.get() / masses);
             });
-            parallel(masses, |i| {
-                let (offset, velocity) = (x.at(i) - centre.at(()), v.at(i));
+
+            parallel([copies, waves], |[copy, j]| {
+                senses.set([copy, j], (frequency * time + TAU / waves as f64 * j.cast()).sin());
+            });
+            parallel([copies, masses], |[copy, i]| {
+                let (offset, velocity) = (x.at([copy, i]) - centre.at(copy), v.at([copy, i]));
                 for (k, sense) in
                     [offset.x(), offset.y(), velocity.x(), velocity.y()].into_iter().enumerate()
                 {
-                    senses.set(i + (waves + k * masses), BODY_GAIN * sense);
+                    senses.set([copy, i + (waves + k * masses)], BODY_GAIN * sense);
                 }
             });
-            parallel(2, |k| senses.set(k + (inputs - 2), (goal - centre.at(())).at(k)));
+            parallel([copies, 2], |[copy, k]| {
+                senses.set([copy, k + (inputs - 2)], (goal - centre.at(copy)).at(k))
+            });
 
-            first.apply(senses, hidden);
-            second.apply(hidden, activation);
+            first.apply(copies, senses, hidden);
+            second.apply(copies, hidden, activation);
         })?;
 
         Ok(Self { parameters: vec![first.weights, first.bias, second.weights, second.bias], think })
@@ -75,12 +80,12 @@ impl<T: Real> Layer<T> {
         Ok(Self { weights, bias: Parameter::new(rt, bias, [outputs], 0.0)?, shape })
     }
 
-    fn apply(&self, input: Field<T>, output: Field<T>) {
+    fn apply(&self, copies: usize, input: Field<T>, output: Field<T>) {
         let [inputs, outputs] = self.shape;
-        parallel(outputs, |j| {
+        parallel([copies, outputs], |[copy, j]| {
             let total = var::<T>(self.bias.field.at(j));
-            repeat(inputs, |i| total.add(input.at(i) * self.weights.field.at((i, j))));
-            output.set(j, total.get().tanh());
+            repeat(inputs, |i| total.add(input.at([copy, i]) * self.weights.field.at((i, j))));
+            output.set([copy, j], total.get().tanh());
         });
     }
 }

@@ -12,6 +12,9 @@ use controller::Network;
 use physics::Body;
 pub use scene::Robot;
 
+/// The most masses, springs and hidden units in all the copies of a batch.
+const MAX_PARTS: usize = 1 << 25;
+
 impl Scene for Robot {
     const NAME: &str = "mass_spring";
     const ABOUT: &str = "Trains a neural network to walk a robot of masses and springs";
@@ -20,13 +23,24 @@ impl Scene for Robot {
         ("dachshund", include_str!("scenes/dachshund.toml")),
         ("caterpillar", include_str!("scenes/caterpillar.toml")),
     ];
+    const BATCHES: bool = true;
 
     fn parse(source: &Source) -> anyhow::Result<(Self, Training)> {
         scene::parse(source)
     }
 
-    fn build<T: Real>(&self, rt: &Runtime) -> costate::Result<Box<dyn Simulation<T>>> {
-        let body = Body::new(rt, self)?;
+    fn build<T: Real>(
+        &self,
+        rt: &Runtime,
+        copies: usize,
+    ) -> costate::Result<Box<dyn Simulation<T>>> {
+        let most = MAX_PARTS / (self.masses.len() + self.springs.len() + self.controller.hidden.0);
+        if copies > most {
+            return Err(Error::InvalidArgument(format!(
+                "a batch of this robot may have {most} copies"
+            )));
+        }
+        let body = Body::new(rt, self, copies)?;
         let network = Network::new(rt, self, &body)?;
         Ok(Box::new(Walk { robot: self.clone(), body, network }))
     }
@@ -74,17 +88,19 @@ impl<T: Real> Simulation<T> for Walk<T> {
 
     fn describe(&self, loss: f64) -> String {
         let start = self.robot.masses[self.robot.leader][0];
-        format!("the leader goes from x = {start:.4} to x = {:.4}", -loss)
+        let average = if self.body.copies > 1 { " on average" } else { "" };
+        format!("the leader goes from x = {start:.4} to x = {:.4}{average}", -loss)
     }
 
     fn stage(&self) -> Stage {
         Stage { ground: self.robot.world.ground.0 as f32, solid: false }
     }
 
+    /// Shows the first copy, which is not perturbed.
     fn shapes(&self, rt: &Runtime) -> costate::Result<Vec<Shape>> {
         let (x, activation) = (rt.read(self.body.x)?, rt.read(self.body.activation)?);
         let place = |mass: usize, layer: f32| {
-            [x[[mass, 0]].as_f64() as f32, x[[mass, 1]].as_f64() as f32, layer]
+            [x[[0, mass, 0]].as_f64() as f32, x[[0, mass, 1]].as_f64() as f32, layer]
         };
         let size = self.robot.pitch as f32;
         let springs = self.robot.springs.iter().zip(&activation).map(|(spring, activation)| {

@@ -4,6 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
+use ndarray::Array3;
+use rand::SeedableRng;
+use rand_distr::{Distribution, StandardUniform};
+use rand_pcg::Pcg64;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -12,6 +16,8 @@ use crate::common::{Source, Training};
 
 const MAX_MASSES: usize = 10_000;
 const MAX_SPRINGS: usize = 50_000;
+/// How far a batch shifts each mass along each axis, as a share of the shortest spring.
+const JITTER: f64 = 0.05;
 
 /// A spring robot, its world and its controller.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +30,20 @@ pub struct Robot {
     /// The mass whose final x is the reward.
     pub(super) leader: usize,
     pub(super) pitch: f64,
+}
+
+impl Robot {
+    /// Where each copy's masses start: as drawn in the first, and shifted at random in the others.
+    pub(super) fn starts(&self, copies: usize) -> Array3<f64> {
+        let shortest = self.springs.iter().map(|spring| spring.length).fold(f64::MAX, f64::min);
+        let mut random = Pcg64::seed_from_u64(0);
+        Array3::from_shape_fn((copies, self.masses.len(), 2), |(copy, mass, axis)| {
+            let draw: f64 = StandardUniform.sample(&mut random);
+            let shift = if copy == 0 { 0.0 } else { JITTER * shortest * (2.0 * draw - 1.0) };
+            let start = self.masses[mass][axis] + shift;
+            if axis == 1 { start.max(self.world.ground.0) } else { start }
+        })
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]

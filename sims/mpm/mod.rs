@@ -35,7 +35,7 @@ impl Scene for AnyRobot {
         }
     }
 
-    fn build<T: Real>(&self, rt: &Runtime) -> costate::Result<Box<dyn Simulation<T>>> {
+    fn build<T: Real>(&self, rt: &Runtime, _: usize) -> costate::Result<Box<dyn Simulation<T>>> {
         Ok(match self {
             Self::Flat(robot) => {
                 Box::new(Walk { body: Body::new(rt, robot)?, robot: robot.clone() })

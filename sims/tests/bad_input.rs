@@ -96,6 +96,7 @@ fn the_command_line_names_what_it_cannot_use_and_writes_nothing() {
     desk.refuses("scene.toml", "error: scene.toml:12:3: unknown field `nu`");
     desk.refuses("waker", "neither a file nor a bundled scene (walker, crawler)");
     desk.refuses("--device abacus", "abacus");
+    desk.refuses("--batch 2", "one robot at a time");
     desk.refuses("--resume", "there is no run to resume");
     desk.refuses("--out scene.toml", "cannot write to the folder scene.toml");
     desk.write("latin.toml", b"# caf\xe9");

@@ -21,8 +21,14 @@ fn config(cases: u32) -> Config {
 }
 
 /// The loss, followed by its gradient.
-fn evaluate<S: Scene>(scene: &str, device: Device, seed: u64, gain: f64) -> Vec<f64> {
-    let (rt, simulation) = build::<S>(scene, device, seed, gain);
+fn evaluate<S: Scene>(
+    scene: &str,
+    device: Device,
+    copies: usize,
+    seed: u64,
+    gain: f64,
+) -> Vec<f64> {
+    let (rt, simulation) = build::<S>(scene, device, copies, seed, gain);
     let fields: Vec<_> = simulation.parameters().iter().map(|parameter| parameter.field).collect();
     let listed: Vec<_> = fields.iter().map(|field| field as &dyn AnyField).collect();
     let tape = rt.record(&listed, || simulation.rollout(&mut |_| Ok(()))).unwrap();
@@ -31,8 +37,8 @@ fn evaluate<S: Scene>(scene: &str, device: Device, seed: u64, gain: f64) -> Vec<
     [rt.get(simulation.loss(), ()).unwrap()].into_iter().chain(slopes).collect()
 }
 
-fn check<S: Scene>(scene: &str, seed: u64, gain: f64) {
-    let (rt, simulation) = build::<S>(scene, Device::cpu(), seed, gain);
+fn check<S: Scene>(scene: &str, copies: usize, seed: u64, gain: f64) {
+    let (rt, simulation) = build::<S>(scene, Device::cpu(), copies, seed, gain);
     let fields: Vec<_> = simulation.parameters().iter().map(|parameter| parameter.field).collect();
     let listed: Vec<_> = fields.iter().map(|field| field as &dyn Parameter<f64>).collect();
     let slopes =
@@ -43,7 +49,7 @@ fn check<S: Scene>(scene: &str, seed: u64, gain: f64) {
     assert!(slopes.error() < 1e-5, "{slopes}");
 
     let [cpu, interpreter] = [Device::cpu(), Device::interpreter()]
-        .map(|device| evaluate::<S>(scene, device, seed, gain));
+        .map(|device| evaluate::<S>(scene, device, copies, seed, gain));
     let largest = cpu[1..].iter().fold(0.0, |largest, slope| slope.abs().max(largest));
     assert_relative_eq!(cpu[..], interpreter[..], epsilon = 1e-9 * largest, max_relative = 1e-9);
 }
@@ -91,16 +97,17 @@ proptest! {
 
     #[test]
     fn mass_spring_gradients_agree(
-        squares in 1..6usize, hidden in 1..20usize, steps in 20..50usize, height in 0.001..0.005, seed: u64,
+        squares in 1..6usize, hidden in 1..20usize, steps in 20..50usize, height in 0.001..0.005,
+        copies in 1..4usize, seed: u64,
     ) {
-        check::<mass_spring::Robot>(&spring_robot(squares, hidden, steps, height), seed, 1.0);
+        check::<mass_spring::Robot>(&spring_robot(squares, hidden, steps, height), copies, seed, 1.0);
     }
 
     #[test]
     fn mpm_gradients_agree_in_two_dimensions(
         model in prop::sample::select(&["corotated", "neo-hookean"]), width in 0.1..0.25, steps in 10..25usize, seed: u64,
     ) {
-        check::<mpm::AnyRobot>(&soft_robot(2, model, width, steps), seed, 40.0);
+        check::<mpm::AnyRobot>(&soft_robot(2, model, width, steps), 1, seed, 40.0);
     }
 }
 
@@ -109,6 +116,6 @@ proptest! {
 
     #[test]
     fn mpm_gradients_agree_in_three_dimensions(width in 0.1..0.2, steps in 8..14usize, seed: u64) {
-        check::<mpm::AnyRobot>(&soft_robot(3, "neo-hookean", width, steps), seed, 40.0);
+        check::<mpm::AnyRobot>(&soft_robot(3, "neo-hookean", width, steps), 1, seed, 40.0);
     }
 }

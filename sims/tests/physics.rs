@@ -8,17 +8,18 @@ use costate_sims::{mass_spring, mpm};
 
 use crate::support::*;
 
+fn dots(shapes: &[Shape]) -> Vec<Point> {
+    let place = |shape: &Shape| if let Shape::Dot { at, .. } = *shape { Some(at) } else { None };
+    shapes.iter().filter_map(place).collect()
+}
+
 /// The places of the masses or particles at the start of a rollout and at its end.
 fn motion<S: Scene>(scene: &str, gain: f64) -> [Vec<Point>; 2] {
-    let (rt, simulation) = build::<S>(scene, Device::cpu(), 0, gain);
+    let (rt, simulation) = build::<S>(scene, Device::cpu(), 1, 0, gain);
     let mut states = Vec::new();
     let mut watch = |step| {
         if step % simulation.steps() == 0 {
-            let dots = simulation.shapes(&rt)?.into_iter().filter_map(|shape| match shape {
-                Shape::Dot { at, .. } => Some(at),
-                Shape::Line { .. } => None,
-            });
-            states.push(dots.collect());
+            states.push(dots(&simulation.shapes(&rt)?));
         }
         Ok(())
     };
@@ -32,7 +33,7 @@ fn mean(points: &[Point], axis: usize) -> f64 {
 
 #[test]
 fn the_bundled_scenes_have_their_published_sizes() {
-    let (rt, giraffe) = build::<mass_spring::Robot>(GIRAFFE, Device::interpreter(), 0, 1.0);
+    let (rt, giraffe) = build::<mass_spring::Robot>(GIRAFFE, Device::interpreter(), 1, 0, 1.0);
     let shapes: Vec<_> = giraffe.parameters().iter().map(|p| rt.shape(&p.field).unwrap()).collect();
     assert_eq!(shapes, [vec![10 + 4 * 20 + 2, 32], vec![32], vec![32, 46], vec![46]]);
     for (_, scene) in mass_spring::Robot::BUNDLED {
@@ -57,6 +58,18 @@ fn muscles_cannot_move_the_centre_of_a_falling_spring_robot() {
     assert_relative_eq!(mean(&end, 0), mean(&start, 0), epsilon = 1e-6);
     assert_relative_eq!(mean(&end, 1), mean(&start, 1) - fall, epsilon = 1e-6);
     assert!((end[0][0] - start[0][0]).abs() > 1e-4, "the muscles should bend it");
+}
+
+#[test]
+fn the_copies_in_a_batch_differ_and_leave_the_first_alone() {
+    let [one, many] = [1, 5].map(|copies| {
+        let (rt, simulation) =
+            build::<mass_spring::Robot>(&brief_giraffe(), Device::cpu(), copies, 0, 1.0);
+        simulation.rollout(&mut |_| Ok(())).unwrap();
+        (rt.get(simulation.loss(), ()).unwrap(), dots(&simulation.shapes(&rt).unwrap()))
+    });
+    assert!((1e-6..0.01).contains(&(one.0 - many.0).abs()), "{} and {}", one.0, many.0);
+    assert_relative_eq!(one.1.as_flattened(), many.1.as_flattened(), epsilon = 1e-6);
 }
 
 #[test]

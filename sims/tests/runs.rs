@@ -56,9 +56,9 @@ fn an_earlier_run_is_replaced_only_when_asked() {
 
 #[test]
 fn a_resumed_run_equals_an_unbroken_one() {
-    let desk = Desk::new(MASS_SPRING, &brief_giraffe());
-    desk.run("scene.toml --iterations 7 --seed 3 --out whole");
-    desk.run("scene.toml --iterations 2 --seed 3");
+    let desk = Desk::new(MASS_SPRING, &edit(CATERPILLAR, &[("steps = 681", "steps = 40")]));
+    desk.run("scene.toml --iterations 7 --seed 3 --batch 3 --out whole");
+    desk.run("scene.toml --iterations 2 --seed 3 --batch 3");
     desk.run("scene.toml --iterations 4 --resume");
     desk.run("--iterations 7 --resume --out runs/scene");
     assert_eq!(desk.losses("runs/scene"), desk.losses("whole"));
@@ -70,8 +70,12 @@ fn a_resumed_run_may_change_its_optimiser_and_nothing_else() {
     let desk = Desk::new(MASS_SPRING, &brief_giraffe());
     desk.run("scene.toml --iterations 2 --out run");
     desk.refuses("scene.toml --resume --out run --seed 1", "has seed 0");
+    desk.refuses("scene.toml --resume --out run --batch 2", "has batch 1");
     desk.refuses("giraffe --resume --out run", "differs from the scene in");
-    desk.write("scene.toml", edit(&brief_giraffe(), &[("adam", "gradient-descent")]));
+    desk.write(
+        "scene.toml",
+        edit(&brief_giraffe(), &[("gradient-descent", "adam"), ("rate = 20", "rate = 0.01")]),
+    );
     desk.run("scene.toml --iterations 3 --resume --out run");
     assert_eq!(desk.losses("run").len(), 3);
 

@@ -42,11 +42,12 @@ pub fn parse<S: Scene>(text: &str) -> anyhow::Result<S> {
 pub fn build<S: Scene>(
     text: &str,
     device: Device,
+    copies: usize,
     seed: u64,
     gain: f64,
 ) -> (Runtime, Box<dyn Simulation<f64>>) {
     let rt = Runtime::new(device).unwrap();
-    let simulation = parse::<S>(text).unwrap().build::<f64>(&rt).unwrap();
+    let simulation = parse::<S>(text).unwrap().build::<f64>(&rt, copies).unwrap();
     let parameters = simulation.parameters();
     for (parameter, values) in parameters.iter().zip(Parameter::draw(&parameters, seed)) {
         rt.write(parameter.field, &(values * gain)).unwrap();
