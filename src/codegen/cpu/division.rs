@@ -6,6 +6,7 @@ use super::plan::Plan;
 /// The instructions that make a part worth handing to another thread.
 const GRAIN: usize = 12_000;
 
+#[derive(Clone, Copy)]
 pub struct Division {
     pub parts: usize,
     /// The runs of each part. With two, neighbouring runs never run together, so that stencils can

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::team::{Shared, Team};
 use crate::ir::{Arrangement, Layout, Type};
 
 /// The bytes that make a merge worth sharing.
@@ -10,39 +9,36 @@ const GRAIN_BYTES: usize = 8 << 10;
 /// The bytes of a slot that a core's own cache can be expected to hold.
 const CACHED_BYTES: usize = 512 << 10;
 
-/// Adds the given cells of each copy to `buffer`, and clears them.
+/// Whether the merge of a slot is worth more than one thread.
+pub fn is_shared(layout: &Layout) -> bool {
+    layout.bytes() > GRAIN_BYTES
+}
+
+/// Does one of `shares` shares of adding the given cells of each copy to `buffer`, and clearing them.
 ///
 /// # Safety
 ///
-/// The buffer and the copies are distinct, have `layout`, and are not otherwise in use.
+/// The buffer and the copies are distinct, have `layout`, and are in use by the other shares only.
 pub unsafe fn merge(
-    team: &Team,
     layout: &Layout,
     buffer: *mut u8,
     copies: &[(*mut u8, Range<usize>)],
+    share: usize,
+    shares: usize,
 ) {
-    let (cells, touched) =
-        (layout.cells(), copies.iter().map(|(_, cells)| cells.len()).sum::<usize>());
-    let is_large = touched * layout.bytes().checked_div(cells).unwrap_or(0) > GRAIN_BYTES;
-    let (shares, shared) = (if is_large { copies.len() + 1 } else { 1 }, Shared((buffer, copies)));
     // If the slot fits their caches, each thread takes the cells that a loop over it would, and has
     // there. Else they share the touched ones evenly.
-    let (mut start, mut end) = (0, cells);
+    let (mut start, mut end) = (0, layout.cells());
     if layout.bytes() / shares > CACHED_BYTES {
         let used = copies.iter().map(|(_, cells)| cells).filter(|cells| !cells.is_empty());
         end = used.clone().map(|cells| cells.end).fold(0, usize::max);
         start = used.map(|cells| cells.start).fold(end, usize::min);
     }
-    team.run(shares, move |share| {
-        let [from, to] = [share, share + 1].map(|k| start + (end - start) * k / shares);
-        let &(buffer, copies) = shared.get();
-        for (copy, touched) in copies {
-            // SAFETY: the cells are within the layout, and no other share has any of them.
-            unsafe {
-                drain_into(buffer, *copy, layout, from.max(touched.start)..to.min(touched.end))
-            };
-        }
-    });
+    let [from, to] = [share, share + 1].map(|k| start + (end - start) * k / shares);
+    for (copy, touched) in copies {
+        // SAFETY: the cells are within the layout, and no other share has any of them.
+        unsafe { drain_into(buffer, *copy, layout, from.max(touched.start)..to.min(touched.end)) };
+    }
 }
 
 /// # Safety

@@ -3,12 +3,14 @@
 mod division;
 mod emit;
 mod jit;
-mod launch;
+
 mod memory;
 mod merge;
 mod plan;
+mod schedule;
 mod target;
 mod team;
+mod worker;
 
 use std::time::Instant;
 
@@ -18,14 +20,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use self::{
     emit::{Entry, Interface, emit},
     jit::Jit,
-    launch::{Compiled, Workers},
     memory::{Region, Slabs},
     plan::Plan,
+    schedule::{Compiled, Schedule},
     target::Target,
-    team::{Shared, Team, with_team},
 };
 use super::{
-    Backend, Batch, BufferId, Command, Names, ProgramId, Report,
+    Backend, Batch, BufferId, Command, Launch, Names, ProgramId, Report,
     cache::{Cache, CacheKey},
     host,
 };
@@ -35,8 +36,7 @@ use crate::{
 };
 
 const MAX_THREADS: usize = 1024;
-/// The bytes that make a part of a copy worth handing to another thread.
-const GRAIN_BYTES: usize = 64 << 10;
+
 /// LLVM recurses deeply on large kernels, and their spills lie on the stack.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -51,7 +51,7 @@ pub struct Cpu {
     slabs: Slabs,
     buffers: Vec<Option<Region>>,
     vacant: Vec<usize>,
-    workers: Workers,
+    schedule: Schedule,
     report: Report,
 }
 
@@ -74,9 +74,43 @@ impl Cpu {
             slabs: Slabs::default(),
             buffers: Vec::new(),
             vacant: Vec::new(),
-            workers: Workers::default(),
+            schedule: Schedule::default(),
             report: Report::default(),
         })
+    }
+
+    fn schedule(&mut self, batch: &Batch, command: &Command) -> Result<()> {
+        let threads = self.pool.current_num_threads();
+        let span = |(buffer, offset), bytes| span(&self.buffers, buffer, offset, bytes);
+        let (from, to, bytes) = match *command {
+            Command::Copy { from, to, bytes } => (span(from, bytes).cast_const(), to, bytes),
+            Command::Clear { buffer, bytes } => (std::ptr::null(), (buffer, 0), bytes),
+            Command::Upload { buffer, ref data } => (data.as_ptr(), (buffer, 0), data.len()),
+            Command::Launch(ref launch) => return self.schedule_launch(batch, launch, threads),
+        };
+        // SAFETY: `span` checks both ranges, which lie in different buffers, and `submit` runs the
+        // schedule while it has the batch.
+        unsafe { self.schedule.add_transfer(from, span(to, bytes), bytes, threads) };
+        Ok(())
+    }
+
+    fn schedule_launch(&mut self, batch: &Batch, launch: &Launch, threads: usize) -> Result<()> {
+        // The size of a domain that is in memory is known only when all before it has run.
+        if self.programs[launch.program.0].plan.task.bound_cells().next().is_some() {
+            self.run();
+        }
+        let task = &self.programs[launch.program.0];
+        let slots = task.plan.task.slots.iter().zip(&batch.buffers[launch.buffers.clone()]);
+        let buffers =
+            slots.map(|(slot, &buffer)| span(&self.buffers, buffer, 0, slot.layout.bytes()));
+        let arguments = &batch.arguments[launch.arguments.clone()];
+        // SAFETY: `span` checks each buffer, the buffers of a launch are distinct, the arguments are
+        // those of the kernel's signature, and `submit` runs the schedule before anything changes.
+        unsafe { self.schedule.add_launch(task, launch, buffers, arguments, threads) }
+    }
+
+    fn run(&mut self) {
+        self.schedule.run(&self.pool, &mut self.report);
     }
 
     /// Compiles all waiting tasks at once, the largest first.
@@ -134,29 +168,6 @@ fn span(buffers: &[Option<Region>], buffer: BufferId, offset: usize, bytes: usiz
     region.expect("commands stay within live buffers").start().wrapping_add(offset)
 }
 
-/// Copies `bytes` bytes, or with no source zeroes them. Each thread takes the share that its part of
-/// a launch over the same buffer would.
-///
-/// # Safety
-///
-/// Both spans are valid, and do not overlap.
-unsafe fn transfer(team: &Team, from: Option<*const u8>, to: *mut u8, bytes: usize) {
-    let (parts, ends) = ((bytes / GRAIN_BYTES).clamp(1, team.threads()), Shared((from, to)));
-    team.run(parts, move |part| {
-        let [start, end] =
-            [part, part + 1].map(|k| if k == parts { bytes } else { bytes / parts * k / 64 * 64 });
-        // SAFETY: the shares are within the spans, and do not overlap.
-        unsafe {
-            match *ends.get() {
-                (Some(from), to) => {
-                    to.add(start).copy_from_nonoverlapping(from.add(start), end - start)
-                }
-                (None, to) => to.add(start).write_bytes(0, end - start),
-            }
-        }
-    });
-}
-
 impl Backend for Cpu {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         let region = self.slabs.allocate(bytes)?;
@@ -169,7 +180,7 @@ impl Backend for Cpu {
     fn release(&mut self, buffer: BufferId) {
         self.buffers[buffer.0] = None;
         self.vacant.push(buffer.0);
-        self.workers.release_copies();
+        self.schedule.release_copies();
     }
 
     fn free_memory(&self) -> usize {
@@ -196,60 +207,17 @@ impl Backend for Cpu {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.compile_waiting().map_err(Error::DeviceFailed)?;
-        let Self { pool, programs, buffers, workers, report, .. } = self;
-        with_team(pool, |team| {
-            let mut bound = Vec::new();
-            for command in &batch.commands {
-                let started = batch.is_timed.then(Instant::now);
-                // SAFETY: `span` checks each range, and a command's buffers are distinct. The
-                // arguments are those of the kernel's signature, and `jit` keeps the code.
-                unsafe {
-                    match *command {
-                        Command::Launch(ref launch) => {
-                            let task = &programs[launch.program.0];
-                            let ids = &batch.buffers[launch.buffers.clone()];
-                            bound.clear();
-                            bound.extend(
-                                task.plan
-                                    .task
-                                    .slots
-                                    .iter()
-                                    .zip(ids)
-                                    .map(|(slot, &id)| span(buffers, id, 0, slot.layout.bytes())),
-                            );
-                            workers.launch(
-                                team,
-                                (task, launch),
-                                &bound,
-                                &batch.arguments[launch.arguments.clone()],
-                                report,
-                            )?;
-                        }
-                        Command::Copy { from, to, bytes } => {
-                            transfer(
-                                team,
-                                Some(span(buffers, from.0, from.1, bytes)),
-                                span(buffers, to.0, to.1, bytes),
-                                bytes,
-                            );
-                        }
-                        Command::Clear { buffer, bytes } => {
-                            transfer(team, None, span(buffers, buffer, 0, bytes), bytes)
-                        }
-                        Command::Upload { buffer, ref data } => {
-                            transfer(
-                                team,
-                                Some(data.as_ptr()),
-                                span(buffers, buffer, 0, data.len()),
-                                data.len(),
-                            );
-                        }
-                    }
-                }
-                report.durations.extend(started.map(|started| started.elapsed()));
+        for command in &batch.commands {
+            let started = batch.is_timed.then(Instant::now);
+            let outcome = self.schedule(batch, command);
+            if started.is_some() || outcome.is_err() {
+                self.run();
             }
-            Ok(())
-        })
+            outcome?;
+            self.report.durations.extend(started.map(|started| started.elapsed()));
+        }
+        self.run();
+        Ok(())
     }
 
     fn wait(&mut self) -> Result<Report> {
