@@ -25,13 +25,17 @@ pub enum Error {
     ShapeMismatch { field: String, expected: Vec<usize>, found: Vec<usize> },
 
     #[error(
-        "the field used at {at} does not belong to this runtime; \
-         make it here, and carry its contents over with `read` and `write`"
+        "field `{field}`, used{} at {at}, belongs to another runtime; \
+         make it here, and carry its contents over with `read` and `write`",
+        describe_user(.kernel)
     )]
-    ForeignField { at: Source },
+    ForeignField { kernel: Option<String>, field: String, at: Source },
 
-    #[error("field `{field}`, used at {at}, has been freed")]
-    FreedField { field: String, at: Source },
+    #[error(
+        "field `{field}`, used{} at {at}, has been freed; free a tree after its last use",
+        describe_user(.kernel)
+    )]
+    FreedField { kernel: Option<String>, field: String, at: Source },
 
     #[error(
         "kernel `{kernel}` at {at}: index {index} is outside {range:?}, \
@@ -61,7 +65,7 @@ pub enum Error {
         field: String,
         element: Vec<i32>,
         /// The lines of the two accesses.
-        at: [Source; 2],
+        at: Box<[Source; 2]>,
         conflict: String,
         way_out: &'static str,
     },
@@ -107,6 +111,23 @@ pub enum Error {
 
     #[error("the device failed: {0}")]
     DeviceFailed(String),
+}
+
+impl Error {
+    /// Says which kernel used the field that is missing.
+    pub(crate) fn in_kernel(mut self, name: &str) -> Self {
+        if let Self::ForeignField { kernel, .. } | Self::FreedField { kernel, .. } = &mut self {
+            *kernel = Some(name.into());
+        }
+        self
+    }
+}
+
+// From this size on, clippy warns of every function of a user's that returns a `Result`.
+const _: () = assert!(size_of::<Error>() < 128);
+
+fn describe_user(kernel: &Option<String>) -> String {
+    kernel.as_ref().map_or_else(String::new, |kernel| format!(" by kernel `{kernel}`"))
 }
 
 fn describe_origin(origin: &Option<(String, Source)>) -> String {

@@ -36,9 +36,9 @@ pub fn gradient<A: Aggregate, T: Real>(input: A, energy: impl Fn(A) -> Expr<T>) 
 /// `value(input)`, differentiated by a rule in place of its operations.
 ///
 /// `tangent(input, output, d_input)` gives the change of the output, and must be linear in
-/// `d_input`. Reverse mode transposes it and second derivatives differentiate it, so one rule
-/// serves all three. `value` may depend on the parameters through `input` only; a derivative is
-/// refused otherwise.
+/// `d_input`; the kernel is refused otherwise. Reverse mode transposes it and second derivatives
+/// differentiate it, so one rule serves all three. `value` may depend on the parameters through
+/// `input` only; a derivative is refused otherwise.
 ///
 /// ```
 /// # use costate::prelude::*;

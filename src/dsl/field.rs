@@ -204,7 +204,9 @@ impl<E: Element> AnyField for Field<E> {
     fn untyped(&self, at: Source) -> Result<FieldRef> {
         match self.target {
             Target::Placed(field) => Ok(field),
-            Target::Argument { .. } => Err(Error::ForeignField { at }),
+            Target::Argument { .. } => Err(Error::InvalidArgument(format!(
+                "{at}: a field that is a kernel's parameter is used outside that kernel"
+            ))),
             Target::Missing => Err(Error::InvalidArgument(format!("{at}: {MISSING_COMPONENT}"))),
         }
     }

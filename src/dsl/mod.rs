@@ -5,6 +5,7 @@ mod control;
 mod derivative;
 mod expr;
 mod field;
+mod linearity;
 mod local;
 mod matrix;
 mod operators;
@@ -23,6 +24,7 @@ pub use control::{
 pub use derivative::{custom_rule, gradient, refuse_derivative_unless, stop_gradient};
 pub use expr::Expr;
 pub use field::{AnyField, Field, Indices};
+pub use linearity::first_nonlinear_rule;
 pub use local::{LocalArray, Var, local_array, var};
 pub use matrix::{Mat2, Mat3, Matrix};
 pub use random::{random, random_normal};

@@ -33,7 +33,7 @@ impl Engine {
                 kernel,
                 field: name(component),
                 element: integers,
-                at: [other_source, at],
+                at: Box::new([other_source, at]),
                 conflict: format!(
                     "which one {} at {other_source} and another {} at {at}",
                     verb(other),

@@ -1,5 +1,7 @@
 //! The storages of a runtime: their layouts, their fields' names and the trees that own them.
 
+mod names;
+
 use std::{
     cell::RefCell,
     rc::Rc,
@@ -11,8 +13,9 @@ use std::{
 
 use crate::{
     error::{Error, Result},
-    ir::{Layout, MAX_COMPONENTS, MAX_RANK, Source},
+    ir::{ComponentSet, Layout, MAX_COMPONENTS, MAX_RANK, Source},
 };
+use names::Name;
 
 /// Coordinates stay within this distance of zero, so that sums of two of them cannot overflow.
 const MAX_COORDINATE: usize = 1 << 30;
@@ -41,6 +44,7 @@ impl StorageId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FieldRef {
     runtime: u32,
+    pub name: Name,
     pub storage: StorageId,
     pub first: usize,
 }
@@ -52,7 +56,7 @@ struct Storage {
     /// The first storage of the same tree.
     tree: StorageId,
     /// The first component and the name of each field.
-    fields: Vec<(usize, String)>,
+    fields: Vec<(usize, Name)>,
 }
 
 /// A claim on a storage that only tasks know of. Its contents go when the last clone does.
@@ -113,8 +117,9 @@ impl Registry {
     }
 
     pub fn add_field(&mut self, storage: StorageId, first: usize, name: &str) -> FieldRef {
-        self.storages[storage.0 as usize].fields.push((first, name.into()));
-        FieldRef { runtime: self.runtime, storage, first }
+        let name = Name::new(name);
+        self.storages[storage.0 as usize].fields.push((first, name));
+        FieldRef { runtime: self.runtime, name, storage, first }
     }
 
     /// Gives a reserved storage its layout, which makes its fields usable.
@@ -154,18 +159,29 @@ impl Registry {
 
     /// The layout of a field, used at `at`, that belongs to this runtime and has not been freed.
     pub fn layout(&self, field: FieldRef, at: Source) -> Result<&Arc<Layout>> {
+        let name = || field.name.to_string();
         if field.runtime != self.runtime {
-            return Err(Error::ForeignField { at });
+            return Err(Error::ForeignField { kernel: None, field: name(), at });
         }
         let layout = self.storages[field.storage.0 as usize].layout.as_ref();
-        layout.ok_or_else(|| Error::FreedField { field: self.name(field.storage, field.first), at })
+        layout.ok_or_else(|| Error::FreedField { kernel: None, field: name(), at })
+    }
+
+    /// The components that belong to fields of floats.
+    pub fn floats(&self, storage: StorageId) -> ComponentSet {
+        let layout = self.storages[storage.0 as usize].layout.as_ref();
+        layout.map_or(ComponentSet::EMPTY, |layout| layout.floats())
+    }
+
+    pub fn is_live(&self, storage: StorageId) -> bool {
+        self.storages[storage.0 as usize].layout.is_some()
     }
 
     /// The name of the field that holds a component.
     pub fn name(&self, storage: StorageId, component: usize) -> String {
         let fields = &self.storages[storage.0 as usize].fields;
         let holder = fields.iter().rfind(|(first, _)| *first <= component);
-        holder.map_or("(internal)", |(_, name)| name).into()
+        holder.map_or("(internal)".into(), |(_, name)| name.to_string())
     }
 }
 

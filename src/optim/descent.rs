@@ -1,6 +1,8 @@
 //! First-order optimisers. Their state is fields, and a step is a few launches with no wait.
 
-use crate::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::{Source, prelude::*};
 
 /// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`.
 pub trait Parameter<T>: AnyField {
@@ -20,10 +22,33 @@ pub trait Optimiser {
     fn step(&mut self, gradient: &Derivative) -> Result<()>;
 }
 
+/// The fields of an optimiser's state, which are freed with it.
+#[derive(Debug)]
+struct Owned<T: Real> {
+    rt: Runtime,
+    fields: Vec<Field<T>>,
+}
+
+impl<T: Real> Owned<T> {
+    fn new(rt: &Runtime, fields: impl IntoIterator<Item = Result<Field<T>>>) -> Result<Self> {
+        let mut owned = Self { rt: rt.clone(), fields: Vec::new() };
+        for field in fields {
+            owned.fields.push(field?);
+        }
+        Ok(owned)
+    }
+}
+
+impl<T: Real> Drop for Owned<T> {
+    fn drop(&mut self) {
+        self.fields.iter().for_each(|field| self.rt.discard(field));
+    }
+}
+
 /// What both optimisers do first: fetch the slopes, and measure them if they are to be clipped.
 #[derive(Debug)]
-struct Slopes<T> {
-    rt: Runtime,
+struct Slopes<T: Real> {
+    owned: Owned<T>,
     parameters: Vec<Field<T>>,
     largest: Field<T>,
     /// Of the slopes divided by the largest, which cannot overflow.
@@ -33,9 +58,20 @@ struct Slopes<T> {
 }
 
 impl<T: Real> Slopes<T> {
+    #[track_caller]
     fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>]) -> Result<Self> {
-        let (largest, squares) =
-            (rt.field::<T>("largest slope", [])?, rt.field::<T>("squares", [])?);
+        let parameters: Vec<_> =
+            parameters.iter().flat_map(|parameter| parameter.components()).collect();
+        let mut seen = FxHashSet::default();
+        for parameter in &parameters {
+            let field = parameter.untyped(Source::caller())?;
+            if !seen.insert(field) {
+                let reason = "it is listed twice, and would take two steps at once".into();
+                return Err(Error::InvalidField { field: field.name.to_string(), reason });
+            }
+        }
+        let owned = Owned::new(rt, ["largest slope", "squares"].map(|name| rt.field(name, [])))?;
+        let (largest, squares) = (owned.fields[0], owned.fields[1]);
         let find_largest = rt.kernel("largest slope", |slope: Field<T>| {
             parallel_over(slope, |cell| largest.atomic_max((), slope.at(cell).abs()));
         })?;
@@ -44,21 +80,20 @@ impl<T: Real> Slopes<T> {
                 squares.add((), (slope.at(cell) / largest.at(())).squared())
             });
         })?;
-        let parameters = parameters.iter().flat_map(|parameter| parameter.components()).collect();
-        Ok(Self { rt: rt.clone(), parameters, largest, squares, find_largest, add_squares })
+        Ok(Self { owned, parameters, largest, squares, find_largest, add_squares })
     }
 
     fn fetch(&self, gradient: &Derivative, rate: f64, clip: Option<f64>) -> Result<Vec<Field<T>>> {
         require(
-            rate >= 0.0 && rate.is_finite(),
+            rate >= 0.0 && T::of(rate).is_finite(),
             "the learning rate must be finite and not negative",
         )?;
         require(clip.is_none_or(|clip| clip > 0.0), "the norm to clip at must be positive")?;
         let slopes = self.parameters.iter().map(|&parameter| gradient.field(parameter));
         let slopes = slopes.collect::<Result<Vec<_>>>()?;
         gradient.rewind_parameters()?;
-        self.rt.fill(self.largest, T::min_positive_value())?;
-        self.rt.fill(self.squares, 0.0)?;
+        self.owned.rt.fill(self.largest, T::min_positive_value())?;
+        self.owned.rt.fill(self.squares, 0.0)?;
         if clip.is_some() {
             slopes.iter().try_for_each(|&slope| self.find_largest.launch(slope))?;
             slopes.iter().try_for_each(|&slope| self.add_squares.launch(slope))?;
@@ -78,7 +113,7 @@ fn require(holds: bool, rule: &str) -> Result<()> {
 
 /// Subtracts the gradient times a rate.
 #[derive(Debug)]
-pub struct GradientDescent<T> {
+pub struct GradientDescent<T: Real> {
     /// The learning rate. It may be changed between steps.
     pub rate: f64,
     /// A gradient whose norm, over all parameters, is greater is first scaled down to this.
@@ -89,6 +124,7 @@ pub struct GradientDescent<T> {
 
 impl<T: Real> GradientDescent<T> {
     /// An optimiser of `parameters`, without clipping.
+    #[track_caller]
     pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
         let slopes = Slopes::new(rt, parameters)?;
         let update =
@@ -113,7 +149,7 @@ impl<T: Real> Optimiser for GradientDescent<T> {
 /// Adam (Kingma and Ba, 2015): steps by the running mean of each slope over its running root mean
 /// square.
 #[derive(Debug)]
-pub struct Adam<T> {
+pub struct Adam<T: Real> {
     /// The learning rate. It may be changed between steps.
     pub rate: f64,
     /// A gradient whose norm, over all parameters, is greater is first scaled down to this.
@@ -125,24 +161,27 @@ pub struct Adam<T> {
     /// The steps taken. With the [`moments`](Self::moments), it is all of the optimiser's state.
     pub steps: u32,
     slopes: Slopes<T>,
-    moments: Vec<Field<T>>,
+    moments: Owned<T>,
     update: Kernel<([Field<T>; 4], Vector<T, 7>)>,
 }
 
 impl<T: Real> Adam<T> {
     /// An optimiser of `parameters`, without clipping.
+    #[track_caller]
     pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
         let slopes = Slopes::new(rt, parameters)?;
         let names = ["mean slope", "mean squared slope"];
         let moments =
             slopes.parameters.iter().flat_map(|x| names.map(|name| rt.field_like(name, x)));
-        let moments = moments.collect::<Result<_>>()?;
+        let moments = Owned::new(rt, moments)?;
         let update = rt.kernel("adam", |fields: [Field<T>; 4], settings: Vector<T, 7>| {
             let [x, slope, mean, mean_square] = fields;
             let [rate, clip, epsilon, new, new_square, weight, weight_square] = settings.entries();
             let scale = slopes.scale(clip);
             parallel_over(x, |cell| {
-                let slope = scale * slope.at(cell);
+                // An infinite square would leave NaNs in the means, and then in the parameters.
+                let limit = T::max_value().sqrt() / T::of(2.0);
+                let slope = (scale * slope.at(cell)).clamp(-limit, limit);
                 mean.add(cell, new * (slope - mean.at(cell)));
                 mean_square.add(cell, new_square * (slope.squared() - mean_square.at(cell)));
                 let size = (mean_square.at(cell) / weight_square).sqrt() + epsilon;
@@ -162,9 +201,9 @@ impl<T: Real> Adam<T> {
     }
 
     /// The fields of the running means, two for each scalar of each parameter's element. Read and
-    /// write them to carry an optimisation on in another process.
+    /// write them to carry an optimisation on in another process. They are freed with `self`.
     pub fn moments(&self) -> &[Field<T>] {
-        &self.moments
+        &self.moments.fields
     }
 }
 
@@ -174,14 +213,15 @@ impl<T: Real> Optimiser for Adam<T> {
             self.betas.iter().all(|beta| (0.0..1.0).contains(beta)),
             "Adam's betas must be in 0..1",
         )?;
-        require(self.epsilon > 0.0, "Adam's epsilon must be positive")?;
+        require(T::of(self.epsilon) > T::zero(), "Adam's epsilon must be positive")?;
         let slopes = self.slopes.fetch(gradient, self.rate, self.clip)?;
         self.steps = self.steps.saturating_add(1);
         let [new, new_square] = self.betas.map(|beta| 1.0 - beta);
         let [weight, weight_square] = self.betas.map(|beta| 1.0 - beta.powf(self.steps.into()));
         let clip = self.clip.unwrap_or(f64::INFINITY);
         let settings = [self.rate, clip, self.epsilon, new, new_square, weight, weight_square];
-        let mut groups = self.slopes.parameters.iter().zip(slopes).zip(self.moments.chunks(2));
+        let mut groups =
+            self.slopes.parameters.iter().zip(slopes).zip(self.moments.fields.chunks(2));
         groups.try_for_each(|((&x, slope), means)| {
             self.update.launch(([x, slope, means[0], means[1]], settings))
         })

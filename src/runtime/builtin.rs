@@ -1,9 +1,7 @@
 //! The kernels behind the host's operations on fields. Being kernels, they are recorded and
 //! differentiated like any other.
 
-use std::rc::Rc;
-
-use super::session::{Located, Session};
+use super::session::{Located, Session, Steps};
 use crate::{
     dsl::refuse_host_call,
     error::Result,
@@ -35,11 +33,7 @@ pub struct Builtin {
 }
 
 impl Session {
-    pub fn builtin_steps(
-        &mut self,
-        operation: Operation,
-        target: &Located,
-    ) -> Result<Rc<[Rc<Step>]>> {
+    pub fn builtin_steps(&mut self, operation: Operation, target: &Located) -> Result<Steps> {
         let builtin =
             Builtin { target: target.field, scalars: target.components().len(), operation };
         if let Some(steps) = self.builtins.get(&builtin) {
@@ -64,7 +58,7 @@ impl Session {
             target,
             Component { slot: storages.len() - 1, index: source.first },
         );
-        let steps: Rc<[_]> = Step::split(&mut self.engine, &name.into(), task, &storages).into();
+        let steps: Steps = Step::split(&mut self.engine, &name.into(), task, &storages).into();
         self.builtins.insert(builtin, steps.clone());
         Ok(steps)
     }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Runtime, Snapshot,
     builtin::Operation,
+    rule::Leftovers,
     session::{Located, Mirror, Session},
     transfer::pack,
 };
@@ -84,6 +85,7 @@ pub struct Tape {
     runtime: Runtime,
     parameters: Vec<Located>,
     origin: Origin,
+    leftovers: Leftovers,
     rollout: RefCell<Rollout>,
 }
 
@@ -107,9 +109,10 @@ impl Tape {
         runtime: Runtime,
         parameters: Vec<Located>,
         origin: Origin,
+        leftovers: Leftovers,
         rollout: Rollout,
     ) -> Self {
-        Self { runtime, parameters, origin, rollout: rollout.into() }
+        Self { runtime, parameters, origin, leftovers, rollout: rollout.into() }
     }
 
     /// The gradient of the final value of `loss`, a field of one element, for every parameter.
@@ -218,6 +221,11 @@ impl Tape {
         {
             session.check_among(field, &self.parameters, NO_PARAMETER)?;
         }
+        let weighted = request.weights.map(|seed| seed.fields(session, request.at)).transpose()?;
+        for output in weighted.as_deref().unwrap_or(request.results) {
+            let registry = &session.engine.registry;
+            self.leftovers.refuse(output.storage(), output.component_set(), registry)?;
+        }
         let (adjoints, tangents) = (request.weights.is_some(), request.direction.is_some());
         let plain = Mode { adjoints, tangents, ..Mode::REVERSE };
         let guarded = Mode { products: Products::Guarded, ..plain };
@@ -248,7 +256,7 @@ impl Tape {
             }
             recorded.make_room(mode);
             let sweep = own.insert(Sweep::new(mode, state.clone(), recorded.budget()));
-            sweep.extend(&mut session.engine, &mut state, entries, true)?;
+            sweep.extend(&mut session.engine, &mut state, entries, true, true)?;
         }
         if let Some(weights) = request.weights {
             state = State::default();

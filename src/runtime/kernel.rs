@@ -5,18 +5,19 @@ use std::{cell::RefCell, marker::PhantomData, rc::Rc};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Runtime, session::Session};
+use super::{
+    Runtime,
+    session::{Session, Steps},
+};
 use crate::{
     ad::expand_gradients,
     dsl::{self, Argument, Draft, Given, KernelBody, SlotSource, Supplied},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
-    ir::{Component, Extent, Op, Source, Task, Value, Values, rewrite},
+    ir::{Component, Extent, MAX_RANK, Op, Source, Task, Value, Values, rewrite},
     opt::{clean_up, remove_variables},
     tape::{Step, refused},
 };
-
-type Steps = Rc<[Rc<Step>]>;
 
 /// A recorded kernel, made by [`Runtime::kernel`]. `P` is the type of its one parameter, or a
 /// tuple for several.
@@ -24,9 +25,15 @@ pub struct Kernel<P = ()> {
     runtime: Runtime,
     name: Rc<str>,
     draft: Draft,
-    /// The steps for each set of fields, and the session's generation when they were checked.
-    bound: RefCell<(u64, FxHashMap<SmallVec<[Given; 4]>, Steps>)>,
+    bindings: RefCell<Bindings>,
     parameters: PhantomData<fn(P)>,
+}
+
+#[derive(Default)]
+struct Bindings {
+    /// The session's, when the storages were last found alive.
+    generation: u64,
+    by_fields: FxHashMap<SmallVec<[Given; 4]>, (Vec<StorageId>, Steps)>,
 }
 
 impl Runtime {
@@ -52,11 +59,16 @@ impl Runtime {
     ) -> Result<Kernel<Body::Parameters>> {
         let mut draft = dsl::record(name, || body.record())?;
         remove_variables(&mut draft.task);
+        if let Some(at) = dsl::first_nonlinear_rule(&draft.task) {
+            let reason = "the tangent of a custom rule must be linear in the change of the input: \
+                          a sum of such changes, each times a factor that depends on none";
+            return Err(Error::InvalidKernel { kernel: name.into(), at, reason: reason.into() });
+        }
         let kernel = Kernel {
             runtime: self.clone(),
             name: name.into(),
             draft,
-            bound: RefCell::default(),
+            bindings: RefCell::default(),
             parameters: PhantomData,
         };
         if kernel.draft.slots.iter().all(|(source, _)| matches!(source, SlotSource::Captured(_))) {
@@ -82,11 +94,12 @@ impl<P> Kernel<P> {
     }
 
     fn steps(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Steps> {
-        let (generation, bound) = &mut *self.bound.borrow_mut();
+        let Bindings { generation, by_fields } = &mut *self.bindings.borrow_mut();
         if std::mem::replace(generation, session.generation) != session.generation {
-            bound.clear();
+            let is_live = |&storage: &StorageId| session.engine.registry.is_live(storage);
+            by_fields.retain(|_, (storages, _)| storages.iter().all(is_live));
         }
-        if let Some(steps) = bound.get(given) {
+        if let Some((_, steps)) = by_fields.get(given) {
             return Ok(steps.clone());
         }
         let mut binder = Binder {
@@ -95,12 +108,12 @@ impl<P> Kernel<P> {
             task: self.draft.task.clone(),
             storages: Vec::new(),
         };
-        binder.bind(&self.draft, given, at)?;
+        binder.bind(&self.draft, given, at).map_err(|error| error.in_kernel(&self.name))?;
         let Binder { mut task, storages, .. } = binder;
         clean_up(&mut task);
         expand_gradients(&mut task).map_err(|refusal| refused(&self.name, refusal))?;
         let steps: Steps = Step::split(&mut session.engine, &self.name, task, &storages).into();
-        bound.insert(given.into(), steps.clone());
+        by_fields.insert(given.into(), (storages, steps.clone()));
         Ok(steps)
     }
 }
@@ -136,7 +149,7 @@ impl Binder<'_> {
             match given {
                 Given::Field(field) => arguments.push(field),
                 Given::Scalar(number, field) => {
-                    _ = stand_ins.insert(number, self.first_component(field, launch)?)
+                    stand_ins.insert(number, self.first_component(field, launch)?);
                 }
             }
         }
@@ -171,7 +184,9 @@ impl Binder<'_> {
             if let Some((component, _)) = stmt.op.access() {
                 let (rank, mut count) =
                     (layouts[component.slot].axes().len(), stmt.indices().len());
-                while count > rank && absent.contains(&stmt.operands[count - 1]) {
+                // A `Cell` has an index for every axis that a field could have.
+                let is_cell = count == MAX_RANK;
+                while is_cell && count > 0 && absent.contains(&stmt.operands[count - 1]) {
                     count -= 1;
                     stmt.operands.remove(count);
                 }

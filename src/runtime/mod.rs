@@ -5,6 +5,7 @@ mod derivative;
 mod device;
 mod kernel;
 mod record;
+mod rule;
 mod session;
 mod snode;
 mod transfer;
@@ -17,7 +18,7 @@ use std::{
 pub use derivative::{Derivative, Seed, Tape};
 pub use device::{Device, DeviceInfo, DeviceKind};
 pub use kernel::Kernel;
-pub use record::Changes;
+pub use rule::Changes;
 pub use snode::{Dense, Root};
 pub use transfer::Snapshot;
 

@@ -1,20 +1,19 @@
-//! Records a rollout, and lets parts of it opt out of differentiation or bring their own rule.
+//! Records a rollout, and lets parts of it opt out of differentiation.
 
 use super::{
     Runtime, Tape,
-    builtin::Operation,
     derivative::Origin,
-    session::{Located, Mirror, Session},
+    session::{Located, Session},
 };
 use crate::{
-    dsl::{AnyField, Element, Field},
+    dsl::AnyField,
     error::{Error, Result},
     ir::Source,
-    tape::{Action, Components, Recording},
+    tape::{Components, Recording},
 };
 
 /// Undoes a change to the session when a user's closure ends, also if it panics.
-struct Scope<'a, F: FnMut(&mut Session)>(&'a Runtime, F);
+pub(super) struct Scope<'a, F: FnMut(&mut Session)>(pub &'a Runtime, pub F);
 
 impl<F: FnMut(&mut Session)> Drop for Scope<'_, F> {
     fn drop(&mut self) {
@@ -35,13 +34,17 @@ impl Runtime {
         rollout: impl FnOnce() -> Result<()>,
     ) -> Result<Tape> {
         let (parameters, origin) = self.session().start_recording(parameters, Source::caller())?;
-        let _scope = Scope(self, |session: &mut Session| session.recording = None);
+        let _scope = Scope(self, |session: &mut Session| {
+            (session.recording, session.leftovers) = Default::default();
+            session.free_discarded();
+        });
         let outcome = rollout();
-        let mut session = self.session();
+        let session = &mut *self.session();
+        let mut recording = session.recording.take().expect("recordings do not nest");
+        let leftovers = std::mem::take(&mut session.leftovers);
         // What was queued before an error still runs, as it would outside a recording.
-        outcome.and(session.synchronise())?;
-        let recording = session.recording.take().expect("recordings do not nest");
-        Ok(Tape::new(self.clone(), parameters, origin, recording.into_rollout()))
+        outcome.and(recording.flush(&mut session.engine, &mut session.state, true))?;
+        Ok(Tape::new(self.clone(), parameters, origin, leftovers, recording.into_rollout()))
     }
 
     /// Runs `launches` with all that they read held constant, as far as derivatives go: what they
@@ -51,88 +54,6 @@ impl Runtime {
         let was_detached = std::mem::replace(&mut self.session().is_detached, true);
         let _scope = Scope(self, |session: &mut Session| session.is_detached = was_detached);
         launches()
-    }
-
-    /// Runs the launches of `value`, and differentiates those of `tangent` in their place: the
-    /// counterpart of [`custom_rule`](crate::custom_rule) for a group of launches.
-    ///
-    /// `value` reads `inputs` and overwrites `outputs`. `tangent` runs after it, and must compute
-    /// [`Changes::of_output`], which start as zeros, linearly from [`Changes::of_input`]. Both modes
-    /// follow from that; second derivatives are refused, and so is a `value` that reads a field that
-    /// depends on the parameters and is not among the inputs.
-    #[track_caller]
-    pub fn custom_rule(
-        &self,
-        inputs: &[&dyn AnyField],
-        outputs: &[&dyn AnyField],
-        value: impl FnOnce() -> Result<()>,
-        tangent: impl FnOnce(&Changes) -> Result<()>,
-    ) -> Result<()> {
-        let at = Source::caller();
-        let mut session = self.session();
-        let (inputs, outputs) =
-            (session.locate_floats(inputs, at)?, session.locate_floats(outputs, at)?);
-        if session.recording.is_none() || session.is_detached {
-            drop(session);
-            return value();
-        }
-        for input in &inputs {
-            let change = session.mirror(input, Mirror::InputChange);
-            session.launch_builtin(Operation::CopyChange(input.field), &change, &[])?;
-        }
-        if let Some(recording) = &mut session.recording {
-            recording.open_rule(components(&inputs), at);
-        }
-        drop(session);
-        let outcome = self.detached(value);
-        self.session().recording.iter_mut().for_each(Recording::close_rule);
-        outcome?;
-
-        let changes: Vec<_> = outputs
-            .iter()
-            .map(|output| self.session().mirror(output, Mirror::OutputChange))
-            .collect();
-        changes.iter().try_for_each(|change| {
-            self.session().perform(Action::Assign(change.storage(), None))
-        })?;
-        tangent(&Changes { runtime: self, inputs: &inputs, outputs: &outputs })?;
-        outputs.iter().zip(&changes).try_for_each(|(output, change)| {
-            self.session().launch_builtin(Operation::AttachChange(change.field), output, &[])
-        })
-    }
-}
-
-/// The fields in which the tangent of a [`Runtime::custom_rule`] works.
-pub struct Changes<'a> {
-    runtime: &'a Runtime,
-    inputs: &'a [Located],
-    outputs: &'a [Located],
-}
-
-impl Changes<'_> {
-    /// The change of an input, to be read.
-    #[track_caller]
-    pub fn of_input<E: Element>(&self, input: Field<E>) -> Result<Field<E>> {
-        self.of(input, self.inputs, Mirror::InputChange, "it is not an input of this rule")
-    }
-
-    /// The change of an output, to be written.
-    #[track_caller]
-    pub fn of_output<E: Element>(&self, output: Field<E>) -> Result<Field<E>> {
-        self.of(output, self.outputs, Mirror::OutputChange, "it is not an output of this rule")
-    }
-
-    #[track_caller]
-    fn of<E: Element>(
-        &self,
-        field: Field<E>,
-        among: &[Located],
-        mirror: Mirror,
-        complaint: &str,
-    ) -> Result<Field<E>> {
-        let mut session = self.runtime.session();
-        let field = session.locate_among(&field, among, Source::caller(), complaint)?;
-        Ok(Field::placed(session.mirror(&field, mirror).field))
     }
 }
 
@@ -205,7 +126,7 @@ impl Session {
     }
 }
 
-fn components(fields: &[Located]) -> Components {
+pub(super) fn components(fields: &[Located]) -> Components {
     let mut components = Components::default();
     for field in fields {
         let set = components.entry(field.storage()).or_default();

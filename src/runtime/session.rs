@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::builtin::Builtin;
+use super::{builtin::Builtin, rule::Leftovers};
 use crate::{
     dsl::{AnyField, KEY_ARGUMENTS},
     engine::{Engine, State},
@@ -13,6 +13,8 @@ use crate::{
     ir::{ComponentSet, Layout, Source, Type},
     tape::{Action, Recording, Step},
 };
+
+pub type Steps = Rc<[Rc<Step>]>;
 
 /// A field that has been found to be alive in this runtime.
 #[derive(Clone)]
@@ -64,11 +66,14 @@ pub struct Session {
     pub state: State,
     pub recording: Option<Recording>,
     pub budget: Option<usize>,
-    pub builtins: FxHashMap<Builtin, Rc<[Rc<Step>]>>,
+    pub builtins: FxHashMap<Builtin, Steps>,
     /// Counts the trees freed, so that kernels know when to check their fields again.
     pub generation: u64,
     /// Launches are held constant for derivatives while this is set.
     pub is_detached: bool,
+    pub leftovers: Leftovers,
+    /// The trees to free when the recording ends.
+    pub discarded: Vec<StorageId>,
     mirrors: FxHashMap<(StorageId, Mirror), StorageId>,
     pub random_state: u64,
 }
@@ -83,6 +88,8 @@ impl Session {
             builtins: FxHashMap::default(),
             generation: 0,
             is_detached: false,
+            leftovers: Leftovers::default(),
+            discarded: Vec::new(),
             mirrors: FxHashMap::default(),
             random_state: 0,
         }
@@ -113,7 +120,10 @@ impl Session {
 
     pub fn perform(&mut self, action: Action) -> Result<()> {
         match &mut self.recording {
-            Some(recording) => recording.push(action),
+            Some(recording) => {
+                self.leftovers.follow(&action, self.is_detached, &self.engine.registry)?;
+                recording.push(action);
+            }
             None => action.perform(&mut self.engine, &mut self.state)?,
         }
         Ok(())
@@ -137,7 +147,7 @@ impl Session {
             .into_iter()
             .for_each(|storage| self.state.remove(storage));
         match &mut self.recording {
-            Some(recording) => recording.flush(&mut self.engine, &mut self.state),
+            Some(recording) => recording.flush(&mut self.engine, &mut self.state, false),
             None => self.engine.synchronise(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use super::Runtime;
+use super::{Runtime, session::Session};
 use crate::{
     dsl::{AnyField, Element, Field, Scalar},
     error::{Error, Result},
@@ -99,22 +99,12 @@ impl Runtime {
     pub fn tree<R>(&self, declare: impl for<'a> FnOnce(&'a Root<'a>) -> R) -> Result<R> {
         let root = Root { runtime: self, nodes: RefCell::default() };
         let fields = declare(&root);
-        let session = &mut *self.session();
-        for Node { storage, shape, offset, types, arrangement } in root.nodes.take() {
-            let offset = offset.unwrap_or_else(|| vec![0; shape.len()]);
-            if offset.len() != shape.len() {
-                let reason =
-                    format!("its offset has {} axes, and its shape {}", offset.len(), shape.len());
-                return Err(Error::InvalidField {
-                    field: session.engine.registry.name(storage, 0),
-                    reason,
-                });
-            }
-            let axes =
-                offset.into_iter().zip(shape).map(|(start, len)| Extent { start, len }).collect();
-            let layout = Arc::new(Layout::new(axes, types, arrangement));
-            session.engine.registry.define(storage, layout.clone())?;
-            session.state.current(&mut session.engine.queue, storage.primal(), layout.bytes())?;
+        let (session, nodes) = (&mut *self.session(), root.nodes.take());
+        let Some(first) = nodes.first().map(|node| node.storage) else { return Ok(fields) };
+        if let Err(error) = nodes.into_iter().try_for_each(|node| session.allocate(node)) {
+            // The caller gets no handle with which to free the blocks that did fit.
+            session.free_tree(first);
+            return Err(error);
         }
         Ok(fields)
     }
@@ -126,10 +116,49 @@ impl Runtime {
         let session = &mut *self.session();
         let field = session.locate(field, Source::caller())?;
         session.synchronise()?;
-        let freed = session.engine.registry.free_tree(field.storage());
-        freed.iter().for_each(|&storage| session.state.remove(storage));
-        session.builtins.retain(|builtin, _| !freed.contains(&builtin.target.storage));
-        session.generation += 1;
+        session.free_tree(field.storage());
         session.engine.queue.release_idle()
+    }
+
+    /// Frees a tree for a destructor, which can neither wait for the queue nor report its errors.
+    pub(crate) fn discard(&self, field: &dyn AnyField) {
+        let session = &mut *self.session();
+        let located = session.locate(field, Source::caller());
+        session.discarded.extend(located.map(|field| field.storage()));
+        session.free_discarded();
+    }
+}
+
+impl Session {
+    fn allocate(&mut self, node: Node) -> Result<()> {
+        let Node { storage, shape, offset, types, arrangement } = node;
+        let offset = offset.unwrap_or_else(|| vec![0; shape.len()]);
+        if offset.len() != shape.len() {
+            let reason =
+                format!("its offset has {} axes, and its shape {}", offset.len(), shape.len());
+            return Err(Error::InvalidField {
+                field: self.engine.registry.name(storage, 0),
+                reason,
+            });
+        }
+        let axes =
+            offset.into_iter().zip(shape).map(|(start, len)| Extent { start, len }).collect();
+        let layout = Arc::new(Layout::new(axes, types, arrangement));
+        self.engine.registry.define(storage, layout.clone())?;
+        self.state.current(&mut self.engine.queue, storage.primal(), layout.bytes()).map(drop)
+    }
+
+    fn free_tree(&mut self, member: StorageId) {
+        let freed = self.engine.registry.free_tree(member);
+        freed.iter().for_each(|&storage| self.state.remove(storage));
+        self.builtins.retain(|builtin, _| !freed.contains(&builtin.target.storage));
+        self.generation += 1;
+    }
+
+    /// Does nothing during a recording, whose waiting launches may still use the fields.
+    pub(super) fn free_discarded(&mut self) {
+        if self.recording.is_none() {
+            std::mem::take(&mut self.discarded).into_iter().for_each(|tree| self.free_tree(tree));
+        }
     }
 }

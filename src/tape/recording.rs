@@ -120,12 +120,12 @@ impl Recording {
         self.active.get(&storage).copied().unwrap_or_default()
     }
 
-    /// Runs the waiting actions on `state`.
-    pub fn flush(&mut self, engine: &mut Engine, state: &mut State) -> Result<()> {
+    /// Runs the waiting actions on `state`. `is_last` if no more will follow.
+    pub fn flush(&mut self, engine: &mut Engine, state: &mut State, is_last: bool) -> Result<()> {
         if self.failure.is_none() {
             let outcome = self.enter_waiting().and_then(|()| {
                 self.check_rules(engine)?;
-                self.rollout.sweep.extend(engine, state, &self.rollout.entries, false)
+                self.rollout.sweep.extend(engine, state, &self.rollout.entries, false, is_last)
             });
             self.failure = engine.synchronise().and(outcome).err();
         }

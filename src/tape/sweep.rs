@@ -103,6 +103,7 @@ impl Sweep {
         state: &mut State,
         entries: &[Entry],
         is_replay: bool,
+        is_last: bool,
     ) -> Result<()> {
         self.compares_replays = !engine.queue.backend.is_repeatable();
         let mut run =
@@ -112,7 +113,7 @@ impl Sweep {
             return self.run(&mut run, start..entries.len(), false).map_err(Stop::into_error);
         }
         loop {
-            match self.run_within_budget(&mut run, start) {
+            match self.run_within_budget(&mut run, start, is_last) {
                 // The costs were too low, those of earlier entries too, when they are replayed.
                 Err(Stop::LogGrew(position)) => {
                     (start, self.ledger) = (position, Ledger::default());
@@ -124,7 +125,12 @@ impl Sweep {
     }
 
     /// Runs the entries from `start` on.
-    fn run_within_budget(&mut self, run: &mut Run, start: usize) -> Result<(), Stop> {
+    fn run_within_budget(
+        &mut self,
+        run: &mut Run,
+        start: usize,
+        is_last: bool,
+    ) -> Result<(), Stop> {
         for entry in &run.entries[self.ledger.costs.len()..] {
             match entry {
                 Entry::Launch(derived, arguments) => {
@@ -141,8 +147,11 @@ impl Sweep {
         }
         let budget = self.budget.unwrap_or(usize::MAX);
         let minimum = self.reserved(1) + self.ledger.least_budget();
-        if budget < minimum {
+        if budget < minimum && is_last {
             Err(Error::BudgetTooSmall { budget, minimum }.into())
+        } else if budget < minimum {
+            // The error waits for the end of the rollout, where the true minimum is known.
+            self.run(run, new, false)
         } else if wanted <= budget && self.spacing.is_none() {
             self.run(run, new, true)
         } else if start == 0 {
