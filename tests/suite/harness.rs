@@ -34,7 +34,6 @@ macro_rules! on_devices {
 }
 
 /// The settings of a property test that tries the same `cases` on every run.
-#[allow(dead_code)]
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

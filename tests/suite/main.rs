@@ -1,11 +1,29 @@
 //! The conformance suite: every test runs on every back end.
+//!
+//! Names single out what a device may lack, for `--skip`. Tests in `f64` have `f64` in their names,
+//! or are in `gradient_cases`, `rules`, `tapes` or `rollouts`. Those that need sums to repeat bit for
+//! bit are `budgets` and `repeated_runs_agree`, and the one very long loop is `a_million_passes`.
 
 #[macro_use]
 mod harness;
 
+mod budgets;
+mod builder;
+mod control_flow;
 mod decompositions;
+mod fields;
 mod gradient_cases;
+mod launches;
+mod listings;
+mod operations;
+mod optimisers;
+mod random;
 mod random_programs;
+mod refusals;
 mod rollouts;
+mod rules;
+mod scatter;
+mod singular_points;
 mod support;
+mod tapes;
 mod workloads;

@@ -6,7 +6,8 @@ use costate::{ndarray::arr1, optim::check_gradient, prelude::*};
 conformance! {
     fn bouncing_balls(rt: &Runtime) -> Result<()> {
         let n = 21;
-        let [x, v, v0] = ["x", "v", "v0"].map(|name| rt.field::<Vector<f64, 2>>(name, [n]).unwrap());
+        let [x, v, v0] =
+            ["x", "v", "v0"].map(|name| rt.field::<Vector<f64, 2>>(name, [n]).unwrap());
         let loss = rt.field::<f64>("loss", [])?;
         let gravity = vector([0.0, -9.8]);
         let throw = rt.kernel("throw", || {

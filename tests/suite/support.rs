@@ -1,9 +1,15 @@
 //! Short ways to make fields, and to compare values and derivatives.
 
+use std::sync::mpsc::{Receiver, channel};
+
 use approx::assert_relative_eq;
 use costate::{
     ndarray::{ArrayD, aview1},
     prelude::*,
+};
+use proptest::{
+    strategy::Strategy,
+    test_runner::{Config, TestCaseError, TestRunner},
 };
 
 /// A field of one axis that holds `values`.
@@ -65,4 +71,79 @@ pub fn assert_slopes<T: Real>(
     });
     assert_close(&forward.collect::<Result<Vec<_>>>()?, expected, tolerance);
     Ok(())
+}
+
+/// Checks `property` on the same `cases` values in every run, and shrinks one that fails.
+#[track_caller]
+pub fn for_all<S: Strategy>(cases: u32, values: S, property: impl Fn(S::Value) -> Result<()>) {
+    let config = Config { max_shrink_iters: 100, ..crate::harness::seeded(cases) };
+    let outcome = TestRunner::new(config).run(&values, |value| {
+        property(value).map_err(|error| TestCaseError::fail(error.to_string()))
+    });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+/// Gives the scalars of a field irregular values between -1 and 1, which differ with `salt`.
+pub fn scramble<T: Real>(
+    rt: &Runtime,
+    field: Field<impl Element<Scalar = T>>,
+    salt: u32,
+) -> Result<ArrayD<T>> {
+    let mut phase = f64::from(salt);
+    let values = ArrayD::from_shape_simple_fn(rt.shape(&field)?, || {
+        phase += 1.0;
+        T::of((phase * phase).sin())
+    });
+    rt.write(field, &values)?;
+    Ok(values)
+}
+
+/// Checks that reverse mode, forward mode and finite differences agree, on a slope that is not zero.
+#[track_caller]
+pub fn assert_consistent(
+    rt: &Runtime,
+    parameters: &[&dyn costate::optim::Parameter<f64>],
+    loss: Field<f64>,
+    rollout: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let check = costate::optim::check_gradient(rt, parameters, loss, rollout)?;
+    assert!(check.error() < 1e-6 && check.reverse[0] != 0.0, "{check}");
+    Ok(())
+}
+
+/// Checks that `outcome` is an error whose message has all the `phrases`, and gives it.
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, phrases: &[&str]) -> Error {
+    let Err(error) = outcome else { panic!("expected an error with {phrases:?}") };
+    for phrase in phrases {
+        assert!(error.to_string().contains(phrase), "{phrase:?} is not in: {error}");
+    }
+    error
+}
+
+/// The last line before this call that has `code` in it, as an error names it.
+#[track_caller]
+pub fn line(code: &str) -> String {
+    let caller = std::panic::Location::caller();
+    let text = std::fs::read_to_string(caller.file()).unwrap();
+    let mut lines: Vec<_> = text.lines().take(caller.line() as usize).collect();
+    let last = lines.len() - 1;
+    lines[last] = &lines[last][..caller.column() as usize];
+    let found = lines.iter().rposition(|line| line.contains(code)).expect("no such line");
+    format!("{}:{}", caller.file(), found + 1)
+}
+
+/// Checks that the runtime can still record and differentiate.
+pub fn assert_usable(rt: &Runtime) -> Result<()> {
+    let (x, loss) = (scalar_of(rt, "x", 3.0f32)?, rt.field::<f32>("loss", [])?);
+    let square = rt.kernel("square", || loss.set((), x.at(()).squared()))?;
+    assert_eq!(rt.record(&[&x], || square.launch(()))?.gradient(loss)?.read(x)?.sum(), 6.0);
+    Ok(())
+}
+
+/// The lines that kernels print from now on.
+pub fn printed_lines(rt: &Runtime) -> Receiver<String> {
+    let (sender, lines) = channel();
+    rt.on_print(move |line| sender.send(line.into()).unwrap());
+    lines
 }

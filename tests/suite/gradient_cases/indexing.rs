@@ -36,10 +36,8 @@ conformance! {
         let measure = rt.kernel("measure", || {
             parallel(8, |s| when(s.lt(count.at(())), || loss.add((), packed.at(s).sin())));
         })?;
-        let expected = (
-            2.069465058739351,
-            [1.1230761884135216, 0.0, -0.3091960801711923, 1.2410971793131444],
-        );
+        let expected =
+            (2.069465058739351, [1.1230761884135216, 0.0, -0.3091960801711923, 1.2410971793131444]);
         assert_case(rt, &[x], loss, expected, || {
             pack.launch(())?;
             measure.launch(())
@@ -78,10 +76,8 @@ conformance! {
             let (quotient, remainder) = (cell.at(i).div_euclid(3), cell.at(i).rem_euclid(3));
             (x.at(remainder) * quotient.cast::<f64>() + remainder.cast::<f64>()).sin()
         })?;
-        let expected = (
-            -0.5971629567632103,
-            [-0.8775825618903728, 0.32328956686350335, 0.7987051591865744],
-        );
+        let expected =
+            (-0.5971629567632103, [-0.8775825618903728, 0.32328956686350335, 0.7987051591865744]);
         assert_case(rt, &[x], loss, expected, || measure.launch(()))
     }
 }

@@ -40,10 +40,8 @@ conformance! {
             parallel(3, |i| x.set((t + 1, i), x.at((t, i)) + 0.5 * grid.at(cell.at(i)).sin()));
         })?;
         let measure = sum_into(rt, loss, 3, |i| x.at((3, i)).squared())?;
-        let expected = (
-            2.528227917035296,
-            [-7.009144482741938, -0.09979445066348627, -4.866435255391143],
-        );
+        let expected =
+            (2.528227917035296, [-7.009144482741938, -0.09979445066348627, -4.866435255391143]);
         assert_case(rt, &[start], loss, expected, || {
             begin.launch(())?;
             for t in 0..3 {

@@ -1,0 +1,159 @@
+//! Every shape of scatter and of gather, each the other's adjoint. The numbers are small integers,
+//! so sums are exact in any order.
+
+use costate::{
+    ndarray::{Array, Array3},
+    prelude::*,
+};
+
+use crate::support::*;
+
+/// Rows and columns: a few iterations, and enough to be shared among threads.
+const SIZES: [[usize; 2]; 2] = [[3, 13], [211, 331]];
+
+type Pair = [Expr<i32>; 2];
+
+/// Iteration `[i, j]` adds `x[i, j]` into `targets(i, j)` of a grid, and gathers from them again.
+#[track_caller]
+fn check<const K: usize>(
+    rt: &Runtime,
+    targets: impl Fn(Pair, Expr<i32>) -> [Pair; K],
+) -> Result<()> {
+    for shape @ [rows, columns] in SIZES {
+        let grid_shape = [rows + 2, columns + 2];
+        let [x, gathered] = ["x", "gathered"].map(|name| rt.field::<Vec3>(name, shape).unwrap());
+        let grid = rt.field::<Vec3>("grid", grid_shape)?;
+        let table = rt.field::<i32>("table", shape)?;
+        let places = rt.field::<Matrix<i32, K, 2>>("places", shape)?;
+        let transfer = rt.kernel("transfer", || {
+            let targets = |at: Pair| targets(at, table.at(at));
+            parallel(shape, |at| places.set(at, targets(at)));
+            parallel(shape, |at| {
+                when(x.at(at).z().ne(1.0), || {
+                    targets(at).into_iter().for_each(|to| grid.add(to, x.at(at)))
+                });
+            });
+            parallel(shape, |at| {
+                gathered.set(at, targets(at).map(|from| grid.at(from)).into_iter().sum::<Vec3>())
+            });
+        })?;
+        let small = |salt| {
+            Array::from_shape_fn((rows, columns, 3), |(i, j, c)| {
+                ((i * salt + j * j + c) % 3) as f32 - 1.0
+            })
+        };
+        let (values, weights) = (small(1), small(2));
+        rt.write(x, &values)?;
+        rt.write(
+            table,
+            &Array::from_shape_fn(shape, |(i, j)| ((i * 7 + j * j * 5) % columns) as i32),
+        )?;
+        let tape = rt.record(&[&x], || transfer.launch(()))?;
+
+        let places = contents(rt, places)?;
+        let cell = |place: &[i32]| place[0] as usize * grid_shape[1] + place[1] as usize;
+        let cells: Vec<_> = places.chunks(2).map(cell).collect();
+        let on_host = |input: Vec<f32>| {
+            let (mut grid, mut output) =
+                (vec![0.0; 3 * grid_shape[0] * grid_shape[1]], vec![0.0; input.len()]);
+            let visits = || {
+                cells
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(k, cell)| [0, 1, 2].map(|c| (k / K * 3 + c, 3 * cell + c)))
+            };
+            visits().for_each(|(own, shared)| grid[shared] += input[own]);
+            visits().for_each(|(own, shared)| output[own] += grid[shared]);
+            output
+        };
+        let flat = |array: &Array3<f32>| array.flatten().to_vec();
+        let taking_part = |mut all: Vec<f32>| {
+            let pairs = all.chunks_mut(3).zip(values.rows());
+            pairs.filter(|(_, x)| x[2] == 1.0).for_each(|(element, _)| element.fill(0.0));
+            all
+        };
+        assert!(
+            contents(rt, gathered)? == on_host(taking_part(flat(&values))),
+            "values, {shape:?}"
+        );
+        let forward = tape.jvp(&Seed::new(x, &weights), &[&gathered])?.read(gathered)?;
+        assert!(forward.iter().eq(&on_host(taking_part(flat(&weights)))), "forward, {shape:?}");
+        let reverse = tape.vjp(&Seed::new(gathered, &weights))?.read(x)?;
+        assert!(reverse.iter().eq(&taking_part(on_host(flat(&weights)))), "reverse, {shape:?}");
+    }
+    Ok(())
+}
+
+conformance! {
+    fn own_index(rt: &Runtime) -> Result<()> {
+        check(rt, |at, _| [at])
+    }
+
+    fn stencil(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, j], _| [[i, j + 1], [i + 1, j], [i + 1, j + 2], [i + 2, j + 1]])
+    }
+
+    fn coarser_grid(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, j], _| [[i / 2, j / 3]])
+    }
+
+    fn indirect(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, _], k| [[(i + k) % 3, k], [(i + k) % 3 + 1, k + 1]])
+    }
+
+    fn fixed_address(rt: &Runtime) -> Result<()> {
+        check(rt, |_, _| [[1.into(), 2.into()]])
+    }
+
+    fn batched_rows(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, _], k| [[i, k]])
+    }
+
+    fn sums_of_rows_and_of_columns(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, j], _| [[i + 1, 0.into()], [0.into(), j + 1]])
+    }
+
+    fn integer_sums_and_extremes(rt: &Runtime) -> Result<()> {
+        let [sums, lows] = ["sums", "lows"].map(|name| rt.field::<i32>(name, [5]).unwrap());
+        let (highs, peak) = (rt.field::<u32>("highs", [5])?, rt.field::<f32>("peak", [])?);
+        let reduce = rt.kernel("reduce", |n: Expr<i32>| {
+            parallel(n, |i| {
+                let value = i * 1_000_003;
+                sums.add(i % 5, value);
+                lows.atomic_min(i % 5, value);
+                highs.atomic_max(i % 5, value.cast::<u32>());
+                peak.atomic_max((), select(i.eq(3), f32::NAN, value.cast::<f32>()));
+            });
+        })?;
+        for n in [13, 100_003] {
+            rt.fill(sums, 0)?;
+            reduce.launch(n)?;
+            let bin = |k: i32| (k..n).step_by(5).map(|i| i.wrapping_mul(1_000_003));
+            let bins = || [0, 1, 2, 3, 4].map(bin);
+            assert_eq!(contents(rt, sums)?, bins().map(|bin| bin.fold(0, i32::wrapping_add)));
+            assert_eq!(contents(rt, lows)?, bins().map(|bin| bin.fold(0, i32::min)));
+            assert_eq!(
+                contents(rt, highs)?,
+                bins().map(|bin| bin.map(|v| v as u32).fold(0, u32::max))
+            );
+            assert_eq!(rt.get(peak, ())?, bins().into_iter().flatten().fold(0, i32::max) as f32);
+        }
+        Ok(())
+    }
+
+    fn counters_hand_out_each_slot_once(rt: &Runtime) -> Result<()> {
+        let (n, bins) = (30_011, 3);
+        let (counts, lists) =
+            (rt.field::<i32>("counts", [bins])?, rt.field::<f32>("lists", [bins, n])?);
+        let values: Vec<_> = (0..n).map(|i| (i + 1) as f32).collect();
+        let (x, loss) = (field_of(rt, "x", &values)?, rt.field::<f32>("loss", [])?);
+        let sort = rt.kernel("sort", || {
+            parallel(n, |i| lists.set((i % bins, counts.fetch_add(i % bins, 1)), x.at(i)));
+            parallel_over(lists, |slot| loss.add((), lists.at(slot).squared() / 2.0));
+        })?;
+        let tape = rt.record(&[&x], || sort.launch(()))?;
+        assert_eq!(contents(rt, counts)?, [10_004, 10_004, 10_003]);
+        assert!(tape.gradient(loss)?.read(x)?.iter().eq(&values));
+        Ok(())
+    }
+}

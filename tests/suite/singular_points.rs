@@ -1,0 +1,100 @@
+//! Derivatives where a slope is infinite or a value is NaN: right, or refused with their origin.
+
+use costate::{
+    ndarray::{array, aview1},
+    prelude::*,
+};
+
+use crate::support::*;
+
+/// The tape of `loss = function(x)`, with `x` and `loss`.
+fn tape_of(
+    rt: &Runtime,
+    point: [f32; 2],
+    function: impl Fn(Vec2) -> Expr<f32>,
+) -> Result<(Tape, Field<Vec2>, Field<f32>)> {
+    let (x, loss) = (rt.field::<Vec2>("x", [])?, rt.field::<f32>("loss", [])?);
+    let measure = rt.kernel("measure", || loss.set((), function(x.at(()))))?;
+    rt.fill(x, point)?;
+    Ok((rt.record(&[&x], || measure.launch(()))?, x, loss))
+}
+
+conformance! {
+    fn an_infinite_slope_is_an_error_with_its_line(rt: &Runtime) -> Result<()> {
+        let (tape, x, loss) = tape_of(rt, [0.0, 1.0], |x| {
+            let root = x[0].sqrt();
+            root * x[1].exp()
+        })?;
+        let at = line("sqrt");
+        let error = assert_refused(tape.gradient(loss), &["`x`", "not finite", "`measure`", &at]);
+        assert!(matches!(error, Error::NotFinite { .. }));
+        let forward = |along: [f32; 2]| tape.jvp(&Seed::new(x, &aview1(&along)), &[&loss]);
+        assert_refused(forward([1.0, 0.0]), &["`loss`", "`measure`", &at]);
+        assert_eq!(forward([0.0, 1.0])?.read(loss)?.sum(), 0.0);
+        assert_usable(rt)
+    }
+
+    fn the_first_kernel_to_make_a_nan_is_named(rt: &Runtime) -> Result<()> {
+        let (x, loss) = (field_of(rt, "x", &[3.0f32; 21])?, rt.field::<f32>("loss", [])?);
+        let shrink = rt.kernel("shrink", || parallel(21, |i| x.set(i, x.at(i).ln())))?;
+        let measure = sum_into(rt, loss, 21, |i| x.at(i).squared())?;
+        let tape = rt.record(&[&x], || {
+            (0..5).try_for_each(|_| shrink.launch(()))?;
+            measure.launch(())
+        })?;
+        assert_refused(tape.gradient(loss), &["`x`", "`shrink`", &line(".ln()")]);
+        Ok(())
+    }
+
+    fn a_nan_that_the_loss_does_not_use_does_no_harm(rt: &Runtime) -> Result<()> {
+        let (x, y) = (field_of(rt, "x", &[4.0f32, 0.0, -1.0])?, rt.field::<f32>("y", [3])?);
+        let loss = rt.field::<f32>("loss", [])?;
+        let divide = rt.kernel("divide", || parallel(3, |i| y.set(i, x.at(i).sqrt() / x.at(i))))?;
+        let measure =
+            sum_into(rt, loss, 3, |i| select(x.at(i).gt(0.0), y.at(i).squared(), x.at(i)))?;
+        let tape = rt.record(&[&x], || {
+            divide.launch(())?;
+            measure.launch(())
+        })?;
+        assert_slopes(&tape, loss, x, &[-0.0625, 1.0, 1.0])
+    }
+
+    fn a_spring_at_its_rest_length_has_its_stiffness_as_hessian(rt: &Runtime) -> Result<()> {
+        let (tape, x, loss) = tape_of(rt, [3.0, 4.0], |x| 0.5 * (x.norm() - 5.0).squared())?;
+        assert_slopes(&tape, loss, x, &[0.0, 0.0])?;
+        assert_close(
+            &tape.hvp(loss, &Seed::new(x, &array![1.0, 0.0]))?.read(x)?,
+            &[0.36, 0.48],
+            1e-6,
+        );
+        Ok(())
+    }
+
+    fn the_hessian_of_a_squared_norm_at_zero_is_right_or_refused(rt: &Runtime) -> Result<()> {
+        let hessian = |function: fn(Vec2) -> Expr<f32>| {
+            let (tape, x, loss) = tape_of(rt, [0.0, 0.0], function)?;
+            tape.hvp(loss, &Seed::new(x, &array![1.0, -2.0]))?.read(x)
+        };
+        assert_close(&hessian(|x| x.norm_squared())?, &[2.0, -4.0], 0.0);
+        assert_close(&hessian(|x| x[0].powf(2.0) + x[1].powf(3.0))?, &[2.0, 0.0], 0.0);
+        match hessian(|x| x.norm().squared()) {
+            Ok(product) => assert_close(&product, &[2.0, -4.0], 0.0),
+            refused => drop(assert_refused(
+                refused,
+                &["`measure`", &line("norm().squared"), "`norm_squared`"],
+            )),
+        }
+        Ok(())
+    }
+
+    fn a_force_with_no_derivative_at_zero_is_not_given_one(rt: &Runtime) -> Result<()> {
+        let force = |x: Vec2| gradient(x, |x| x.norm().squared()).x();
+        match tape_of(rt, [0.0, 0.0], force)
+            .and_then(|(tape, x, loss)| tape.gradient(loss)?.read(x))
+        {
+            Ok(slopes) => assert_close(&slopes, &[2.0, 0.0], 0.0),
+            refused => drop(assert_refused(refused, &["`measure`", "`norm_squared`"])),
+        }
+        Ok(())
+    }
+}
