@@ -45,3 +45,8 @@ pub mod prelude {
         runtime::{Derivative, Device, Kernel, Runtime, Seed, Tape},
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/gradients.md")]
+#[doc = include_str!("../docs/kernels.md")]
+struct Manual;
