@@ -3,7 +3,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Products, Refusal, activity::Activity, rules::partial, useful::useful_values};
+use super::{
+    Products, Refusal, activity::Activity, norms::norms_in, rules::partial, useful::useful_values,
+};
 use crate::{
     ir::{
         Binary, Block, Builder, Component, ComponentSet, Op, Stmt, Task, Value, ValueMap, Values,
@@ -22,6 +24,7 @@ pub fn with_tangents(
     let duals: Vec<_> =
         (0..task.slots.len()).map(|slot| extended.add_mirror(slot, |b| b.dual = true)).collect();
     let mut builder = Builder::new(task.types.clone());
+    let products = if products == Products::Guarded { Products::Strict } else { products };
     Forward::new(&mut builder, &activity, &duals, products, &task.body).statements(&task.body);
     builder.finish(&mut extended, task.body.params.clone());
     clean_up(&mut extended);
@@ -34,6 +37,7 @@ pub(super) struct Forward<'a> {
     useful: FxHashSet<Value>,
     duals: &'a [usize],
     products: Products,
+    norms: FxHashSet<Value>,
     pub tangents: FxHashMap<Value, Value>,
     /// What is added to the number of an array, to get that of its tangents.
     array_offset: u32,
@@ -54,7 +58,16 @@ impl<'a> Forward<'a> {
                 array_offset = array_offset.max(array.id + 1);
             }
         });
-        Self { builder, activity, useful, duals, products, tangents, array_offset }
+        Self {
+            builder,
+            activity,
+            useful,
+            duals,
+            products,
+            norms: norms_in(code),
+            tangents,
+            array_offset,
+        }
     }
 
     pub fn tangent(&mut self, value: Value) -> Value {
@@ -85,7 +98,8 @@ impl<'a> Forward<'a> {
         for (k, operand) in stmt.operands.iter().enumerate() {
             let Some(&tangent) = self.tangents.get(operand) else { continue };
             let (ty, builder) = (self.builder.ty(result), &mut *self.builder);
-            let partial = partial(builder, &stmt.op, &stmt.operands, result, k);
+            let partial =
+                partial(builder, &stmt.op, &stmt.operands, result, k, self.norms.contains(&result));
             if let Some(term) = partial.apply(builder, tangent, ty, self.products) {
                 sum = Some(sum.map_or(term, |sum| builder.binary(Binary::Add, sum, term)));
             }

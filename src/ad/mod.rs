@@ -5,6 +5,7 @@ mod forward;
 mod gradient;
 mod log;
 mod loops;
+mod norms;
 mod ordered;
 mod reverse;
 mod rules;

@@ -4,7 +4,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Products, Refusal, activity::Activity, rules::partial};
+use super::{Products, Refusal, activity::Activity, norms::norms_in, rules::partial};
 use crate::{
     ir::{
         Binary, Block, Builder, Component, ComponentSet, Constant, Failure, Op, Reduction, Stmt,
@@ -68,6 +68,7 @@ pub(super) struct Reverse<'a> {
     pub truths: FxHashSet<Value>,
     adjoint_slots: &'a [usize],
     products: Products,
+    norms: FxHashSet<Value>,
 }
 
 impl<'a> Reverse<'a> {
@@ -80,7 +81,16 @@ impl<'a> Reverse<'a> {
     ) -> Self {
         let truths = code.stmts.iter().filter(|stmt| stmt.op == Op::Const(Constant::bool(true)));
         let (truths, (primal, adjoints)) = (truths.map(Stmt::result).collect(), Default::default());
-        Self { builder, activity, primal, adjoints, truths, adjoint_slots, products }
+        Self {
+            builder,
+            activity,
+            primal,
+            adjoints,
+            truths,
+            adjoint_slots,
+            products,
+            norms: norms_in(code),
+        }
     }
 
     /// Appends the adjoint of a block, given the adjoints of its yields.
@@ -171,7 +181,8 @@ impl<'a> Reverse<'a> {
         for (k, &operand) in stmt.operands.iter().enumerate() {
             if self.activity.value(operand) {
                 let (ty, builder) = (self.builder.ty(operand), &mut *self.builder);
-                let partial = partial(builder, &stmt.op, &operands, result, k);
+                let is_norm = self.norms.contains(&stmt.result());
+                let partial = partial(builder, &stmt.op, &operands, result, k, is_norm);
                 let adjoint = partial.apply(builder, seed, ty, self.products);
                 self.add_all(&[operand], &[adjoint]);
             }

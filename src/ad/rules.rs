@@ -10,7 +10,7 @@ pub enum Partial {
     Identity,
     Negate,
     Scale(Value),
-    /// A factor that can be infinite where the operation is finite. It leaves a zero as it is.
+    /// A factor that leaves a zero as it is, even where it is infinite.
     Steep(Value),
     /// Passes where the condition holds. It selects, so that a NaN does not get through.
     Gate(Value),
@@ -20,9 +20,12 @@ pub enum Partial {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Products {
     Plain,
-    /// Every partial is treated as steep, so the NaN of a value that nothing uses does no harm.
-    /// Where `Plain` gives a finite result, this gives the same, more slowly.
+    /// Every partial is treated as steep, and a partial of zero gives zero, so the NaN of a value
+    /// that nothing uses does no harm. It may also drop the limit in a product of zero and infinity.
     Guarded,
+    /// A zero stays zero, but an infinity stays too. For tangents that is exact: one that is zero
+    /// stands for no change at all. The result cannot be differentiated again.
+    Strict,
 }
 
 impl Partial {
@@ -33,6 +36,11 @@ impl Partial {
             Self::Identity => b.cast(x, ty),
             Self::Negate => b.unary(Unary::Neg, x),
             Self::Scale(factor) if products == Products::Plain => b.binary(Binary::Mul, x, factor),
+            Self::Scale(factor) if products == Products::Strict => {
+                let (product, is_nonzero) =
+                    (b.binary(Binary::Mul, x, factor), b.binary_with(Binary::Ne, x, 0));
+                return Self::Gate(is_nonzero).apply(b, product, ty, products);
+            }
             Self::Scale(factor) | Self::Steep(factor) => b.binary(Binary::MulOrZero, x, factor),
             Self::Gate(condition) => {
                 let zero = b.number(0.0, x);
@@ -48,8 +56,16 @@ pub fn is_flat(op: &Op) -> bool {
 }
 
 /// The partial of `y = op(x)` with respect to `x[k]`.
-pub fn partial(b: &mut Builder, op: &Op, x: &[Value], y: Value, k: usize) -> Partial {
+pub fn partial(
+    b: &mut Builder,
+    op: &Op,
+    x: &[Value],
+    y: Value,
+    k: usize,
+    is_norm: bool,
+) -> Partial {
     match (op, k) {
+        _ if is_norm => Partial::Steep(over(b, 0.5, y)),
         (&Op::Unary(op), _) => unary(b, op, x[0], y),
         (&Op::Binary(op), _) => binary(b, op, [x[0], x[1]], y, k),
         (Op::Fma, 0 | 1) => Partial::Scale(x[1 - k]),
@@ -69,7 +85,7 @@ fn unary(b: &mut Builder, op: Unary, x: Value, y: Value) -> Partial {
             let (negative, minus_one) = (b.binary_with(Binary::Lt, x, 0), b.number(-1.0, x));
             Scale(b.select(negative, minus_one, one))
         }
-        Unary::Sqrt => Steep(over(b, 0.5, y)),
+        Unary::Sqrt => Scale(over(b, 0.5, y)),
         Unary::Exp => Scale(y),
         Unary::Log => Scale(over(b, 1.0, x)),
         Unary::Sin => Scale(b.unary(Unary::Cos, x)),
@@ -82,7 +98,7 @@ fn unary(b: &mut Builder, op: Unary, x: Value, y: Value) -> Partial {
         Unary::Asin | Unary::Acos => {
             let square = one_minus_square(b, x);
             let root = b.unary(Unary::Sqrt, square);
-            Steep(over(b, if op == Unary::Asin { 1.0 } else { -1.0 }, root))
+            Scale(over(b, if op == Unary::Asin { 1.0 } else { -1.0 }, root))
         }
         Unary::Floor | Unary::Ceil | Unary::Round | Unary::StopGradient => Zero,
         Unary::Not | Unary::TrailingZeros => unreachable!("{op:?} gives no float"),
@@ -109,17 +125,17 @@ fn binary(b: &mut Builder, op: Binary, x: [Value; 2], y: Value, k: usize) -> Par
         (Binary::Pow, 0) => {
             let lower = b.binary_with(Binary::Sub, x[1], 1);
             let power = b.binary(Binary::Pow, x[0], lower);
-            Steep(b.binary(Binary::MulOrZero, power, x[1]))
+            Scale(b.binary(Binary::MulOrZero, power, x[1]))
         }
         (Binary::Pow, _) => {
             let log = b.unary(Unary::Log, x[0]);
-            Steep(b.binary(Binary::MulOrZero, y, log))
+            Scale(b.binary(Binary::MulOrZero, y, log))
         }
         (Binary::Atan2, _) => {
             let square = b.binary(Binary::Mul, x[0], x[0]);
             let radius_squared = b.fma(x[1], x[1], square);
             let inverse = over(b, if k == 0 { 1.0 } else { -1.0 }, radius_squared);
-            Steep(b.binary(Binary::Mul, x[1 - k], inverse))
+            Scale(b.binary(Binary::Mul, x[1 - k], inverse))
         }
         _ => unreachable!("{op:?} gives no float"),
     }

@@ -6,8 +6,11 @@ mod device;
 mod kernel;
 mod record;
 mod rule;
+mod seed;
 mod session;
 mod snode;
+mod sweeps;
+mod tape;
 mod transfer;
 
 use std::{
@@ -15,11 +18,13 @@ use std::{
     rc::Rc,
 };
 
-pub use derivative::{Derivative, Seed, Tape};
+pub use derivative::Derivative;
 pub use device::{Device, DeviceInfo, DeviceKind};
 pub use kernel::Kernel;
 pub use rule::Changes;
+pub use seed::Seed;
 pub use snode::{Dense, Root};
+pub use tape::Tape;
 pub use transfer::Snapshot;
 
 use crate::{
@@ -100,3 +105,15 @@ impl std::fmt::Debug for Runtime {
         f.debug_struct("Runtime").field("device", &self.device).finish_non_exhaustive()
     }
 }
+
+macro_rules! opaque_debug {
+    ($($ty:ident),*) => {$(
+        impl std::fmt::Debug for $ty {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($ty)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+opaque_debug!(Derivative, Seed, Snapshot, Tape);

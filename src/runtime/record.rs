@@ -2,8 +2,8 @@
 
 use super::{
     Runtime, Tape,
-    derivative::Origin,
     session::{Located, Session},
+    tape::Origin,
 };
 use crate::{
     dsl::AnyField,
@@ -26,7 +26,8 @@ impl Runtime {
     /// respect to the values that `parameters` have now.
     ///
     /// The rollout may launch kernels, write and copy fields, and overwrite anything, the
-    /// parameters too. Afterwards the fields hold their final values.
+    /// parameters too. Afterwards the fields hold their final values; or, if it fails, those that
+    /// they had before.
     #[track_caller]
     pub fn record(
         &self,
@@ -42,9 +43,11 @@ impl Runtime {
         let session = &mut *self.session();
         let mut recording = session.recording.take().expect("recordings do not nest");
         let leftovers = std::mem::take(&mut session.leftovers);
-        // What was queued before an error still runs, as it would outside a recording.
-        outcome.and(recording.flush(&mut session.engine, &mut session.state, true))?;
-        Ok(Tape::new(self.clone(), parameters, origin, leftovers, recording.into_rollout()))
+        // What was queued before an error still runs, for what it prints.
+        let outcome = outcome.and(recording.flush(&mut session.engine, &mut session.state, true));
+        let rollout = recording.into_rollout();
+        outcome.inspect_err(|_| session.return_to(rollout.sweep.initial(), origin.storages))?;
+        Ok(Tape::new(self.clone(), parameters, origin, leftovers, rollout))
     }
 
     /// Runs `launches` with all that they read held constant, as far as derivatives go: what they

@@ -49,6 +49,16 @@ impl Located {
     }
 }
 
+impl AnyField for Located {
+    fn untyped(&self, _: Source) -> Result<FieldRef> {
+        Ok(self.field)
+    }
+
+    fn element(&self) -> (Type, &'static [usize]) {
+        self.element
+    }
+}
+
 /// What a second storage with the same layout is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Mirror {
@@ -160,6 +170,13 @@ impl Session {
         {
             true => Err(Error::ReadCutsDerivative { field: self.name(field), at: field.at }),
             false => Ok(()),
+        }
+    }
+
+    /// Gives the fields of the first `storages` storages their contents in `earlier`.
+    pub fn return_to(&mut self, earlier: &State, storages: usize) {
+        for key in self.engine.registry.live_before(storages).into_iter().map(StorageId::primal) {
+            self.state.set(key, earlier.get(key).cloned());
         }
     }
 

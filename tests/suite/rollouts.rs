@@ -159,3 +159,20 @@ conformance! {
         Ok(())
     }
 }
+
+conformance! {
+    fn a_rollout_that_fails_leaves_the_fields_as_they_were(rt: &Runtime) -> Result<()> {
+        let x = rt.field::<f32>("x", [40])?;
+        let double = rt.kernel("double", || {
+            parallel(40, |i| {
+                assert(x.at(i).lt(100.0), "it blew up", ());
+                x.set(i, 2.0 * x.at(i));
+            });
+        })?;
+        rt.fill(x, 1.5)?;
+        let outcome = rt.record(&[&x], || (0..20).try_for_each(|_| double.launch(())));
+        assert!(matches!(outcome, Err(Error::AssertionFailed { .. })));
+        assert_eq!(rt.read(x)?.sum(), 60.0);
+        Ok(())
+    }
+}

@@ -34,6 +34,19 @@ conformance! {
         assert_usable(rt)
     }
 
+    fn a_limit_behind_zero_times_infinity_is_refused(rt: &Runtime) -> Result<()> {
+        // The slopes at zero are -1/2 and 1, not 0.
+        for outer in [Expr::cos, Expr::squared] {
+            let (tape, x, loss) = tape_of(rt, [0.0, 1.0], |x| outer(x[0].sqrt()) + x[1])?;
+            assert_refused(tape.gradient(loss), &["not finite", &line("sqrt")]);
+            assert_refused(tape.jvp(&Seed::new(x, &array![1.0, 0.0]), &[&loss]), &["not finite"]);
+        }
+        let (tape, x, loss) = tape_of(rt, [0.0, 1.0], |x| x[0].powi(4).sqrt().cos() + x[1])?;
+        assert_slopes(&tape, loss, x, &[0.0, 1.0])?;
+        let (tape, x, loss) = tape_of(rt, [0.0, 0.0], |x| x.norm_squared().powf(0.5).cos() + x[1])?;
+        assert_slopes(&tape, loss, x, &[0.0, 1.0])
+    }
+
     fn the_first_kernel_to_make_a_nan_is_named(rt: &Runtime) -> Result<()> {
         let (x, loss) = (field_of(rt, "x", &[3.0f32; 21])?, rt.field::<f32>("loss", [])?);
         let shrink = rt.kernel("shrink", || parallel(21, |i| x.set(i, x.at(i).ln())))?;

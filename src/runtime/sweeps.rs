@@ -1,0 +1,144 @@
+//! Runs the sweeps behind a derivative, and makes sure that what they give is finite and meant.
+
+use super::{
+    Derivative, Seed, Snapshot, Tape,
+    builtin::Operation,
+    session::{Located, Session},
+};
+use crate::{
+    ad::Products,
+    engine::State,
+    error::{Error, Result},
+    fields::StorageKey,
+    ir::Source,
+    tape::{Action, Arguments, Mode, Rollout, Sweep},
+};
+
+const NO_PARAMETER: &str = "it is not among the parameters of the recording";
+
+/// What a sweep starts from, and which fields' derivatives it is after.
+pub struct Request<'a> {
+    pub direction: Option<&'a Seed>,
+    pub weights: Option<&'a Seed>,
+    pub results: &'a [Located],
+    pub at: Source,
+}
+
+impl Tape {
+    pub(super) fn differentiate(&self, request: &Request) -> Result<Derivative> {
+        let session = &mut *self.runtime.session();
+        session.refuse_in_recording("a derivative of a tape", request.at)?;
+        for field in request
+            .direction
+            .map(|seed| seed.fields(session, request.at))
+            .transpose()?
+            .iter()
+            .flatten()
+        {
+            session.check_among(field, &self.parameters, NO_PARAMETER)?;
+        }
+        let weighted = request.weights.map(|seed| seed.fields(session, request.at)).transpose()?;
+        for output in weighted.as_deref().unwrap_or(request.results) {
+            let registry = &session.engine.registry;
+            self.leftovers.refuse(output.storage(), output.component_set(), registry)?;
+        }
+        let (adjoints, tangents) = (request.weights.is_some(), request.direction.is_some());
+        let plain = Mode { adjoints, tangents, ..Mode::REVERSE };
+        let mut results = self.sweep(session, request, plain)?;
+        if first_not_finite(session, &results)?.is_some() {
+            // It may only have met a NaN that nothing uses.
+            results = self.guarded_sweep(session, request, plain)?;
+            if let (Some(outputs), false) = (&weighted, tangents) {
+                // Guarded adjoints take any product of zero and infinity for zero. Tangents tell
+                // whether that was right: they stay infinite where it hid a limit.
+                let direction = Some(&Seed::irregular(&self.parameters));
+                let forward =
+                    Request { direction, weights: None, results: outputs, at: request.at };
+                self.guarded_sweep(
+                    session,
+                    &forward,
+                    Mode { adjoints: false, tangents: true, ..plain },
+                )?;
+            }
+        }
+        Ok(self.derivative(results))
+    }
+
+    /// If even this is not finite, it is run once more to find the cause.
+    fn guarded_sweep(
+        &self,
+        session: &mut Session,
+        request: &Request,
+        mode: Mode,
+    ) -> Result<Snapshot> {
+        let guarded = Mode { products: Products::Guarded, ..mode };
+        let results = self.sweep(session, request, guarded)?;
+        let Some(field) = first_not_finite(session, &results)? else { return Ok(results) };
+        let traced = self.sweep(session, request, Mode { traced: true, ..guarded });
+        match traced.and_then(|_| session.engine.synchronise()) {
+            Err(Error::NotFinite { origin, .. }) => Err(Error::NotFinite { field, origin }),
+            outcome => outcome.and(Err(Error::NotFinite { field, origin: None })),
+        }
+    }
+
+    fn sweep(&self, session: &mut Session, request: &Request, mode: Mode) -> Result<Snapshot> {
+        let Rollout { entries, sweep: recorded, .. } = &mut *self.rollout.borrow_mut();
+        let (mut state, mut own) = (State::default(), None);
+        if mode != Mode::REVERSE {
+            state = recorded.initial().clone();
+            if let Some(direction) = request.direction {
+                direction.plant(session, &mut state, false, request.at)?;
+            }
+            recorded.make_room(mode);
+            let sweep = own.insert(Sweep::new(mode, state.clone(), recorded.budget()));
+            sweep.extend(&mut session.engine, &mut state, entries, true, true)?;
+        }
+        if let Some(weights) = request.weights {
+            state = State::default();
+            weights.plant(session, &mut state, true, request.at)?;
+            own.as_mut().unwrap_or(recorded).reverse(&mut session.engine, entries, &mut state)?;
+        }
+        let result = |field: &Located| {
+            let key = StorageKey {
+                storage: field.storage(),
+                adjoint: mode.adjoints,
+                dual: mode.tangents,
+            };
+            (field.clone(), state.get(key).cloned())
+        };
+        Ok(Snapshot(request.results.iter().map(result).collect()))
+    }
+
+    fn derivative(&self, results: Snapshot) -> Derivative {
+        let rollout = self.rollout.borrow();
+        let was_written = |field: &&Located| {
+            rollout
+                .written
+                .get(&field.storage())
+                .is_some_and(|set| set.intersects(field.component_set()))
+        };
+        let initial = |field: &Located| {
+            (field.clone(), rollout.sweep.initial().get(field.storage().primal()).cloned())
+        };
+        let overwritten =
+            Snapshot(self.parameters.iter().filter(was_written).map(initial).collect());
+        Derivative { runtime: self.runtime.clone(), results, overwritten }
+    }
+}
+
+/// Synchronises, and names the first of the fields that holds an infinity or a NaN.
+fn first_not_finite(session: &mut Session, results: &Snapshot) -> Result<Option<String>> {
+    for (field, version) in results.0.iter().filter(|(_, version)| version.is_some()) {
+        let mut state = State::default();
+        state.set(field.storage().primal(), version.clone());
+        for step in session.builtin_steps(Operation::CheckFinite, field)?.iter() {
+            Action::Launch(step.clone(), Arguments::new())
+                .perform(&mut session.engine, &mut state)?;
+        }
+        match session.engine.synchronise() {
+            Err(Error::NotFinite { .. }) => return Ok(Some(session.name(field))),
+            outcome => outcome?,
+        }
+    }
+    session.engine.synchronise().map(|()| None)
+}

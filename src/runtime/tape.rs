@@ -1,0 +1,133 @@
+//! A recorded rollout, and the derivatives that can be asked of it.
+
+use std::cell::RefCell;
+
+use ndarray::{Array2, ArrayD};
+
+use super::{Derivative, Runtime, Seed, rule::Leftovers, session::Located, sweeps::Request};
+use crate::{
+    dsl::{AnyField, Element, Field, Real},
+    error::{Error, Result},
+    ir::Source,
+    tape::{Rollout, TapeStats},
+};
+
+/// A recorded rollout, from [`Runtime::record`].
+///
+/// It holds on to all that it needs, so its derivatives can be taken any number of times, and are
+/// those of the rollout as recorded whatever happens to the fields in between. Taking one changes no
+/// field. A derivative that is not finite is an error.
+pub struct Tape {
+    pub(super) runtime: Runtime,
+    pub(super) parameters: Vec<Located>,
+    origin: Origin,
+    pub(super) leftovers: Leftovers,
+    pub(super) rollout: RefCell<Rollout>,
+}
+
+/// What a recording starts from, beside the contents of the fields.
+pub(super) struct Origin {
+    /// The number of storages that existed.
+    pub storages: usize,
+    pub random_state: u64,
+}
+
+impl Tape {
+    pub(super) fn new(
+        runtime: Runtime,
+        parameters: Vec<Located>,
+        origin: Origin,
+        leftovers: Leftovers,
+        rollout: Rollout,
+    ) -> Self {
+        Self { runtime, parameters, origin, leftovers, rollout: rollout.into() }
+    }
+
+    /// The gradient of the final value of `loss`, a field of one element, for every parameter.
+    #[track_caller]
+    pub fn gradient<T: Real>(&self, loss: Field<T>) -> Result<Derivative> {
+        self.vjp(&self.unit_weight(loss)?)
+    }
+
+    /// The gradient of the sum of the fields' final values, each scalar times its weight.
+    #[track_caller]
+    pub fn vjp(&self, weights: &Seed) -> Result<Derivative> {
+        let (results, at) = (&self.parameters, Source::caller());
+        self.differentiate(&Request { direction: None, weights: Some(weights), results, at })
+    }
+
+    /// How fast the final values of `outputs` change as the parameters move along `direction`.
+    #[track_caller]
+    pub fn jvp(&self, direction: &Seed, outputs: &[&dyn AnyField]) -> Result<Derivative> {
+        let at = Source::caller();
+        let results = &self.runtime.session().locate_floats(outputs, at)?;
+        self.differentiate(&Request { direction: Some(direction), weights: None, results, at })
+    }
+
+    /// The Hessian of `loss` times `direction`, for every parameter.
+    #[track_caller]
+    pub fn hvp<T: Real>(&self, loss: Field<T>, direction: &Seed) -> Result<Derivative> {
+        if let Some(at) = self.rollout.borrow().first_rule {
+            let reason =
+                "a custom rule for a group of launches gives first derivatives only".into();
+            return Err(Error::NotDifferentiable { kernel: "rule".into(), at, reason });
+        }
+        let (weights, results, at) = (self.unit_weight(loss)?, &self.parameters, Source::caller());
+        self.differentiate(&Request {
+            direction: Some(direction),
+            weights: Some(&weights),
+            results,
+            at,
+        })
+    }
+
+    /// The derivatives of the scalars of `output`, a row each, by those of `parameter`, a column
+    /// each. It takes a sweep for each row or for each column, whichever are fewer.
+    #[track_caller]
+    pub fn jacobian<T: Real>(
+        &self,
+        output: Field<impl Element<Scalar = T>>,
+        parameter: Field<impl Element<Scalar = T>>,
+    ) -> Result<Array2<T>> {
+        let shapes = [self.runtime.shape(&output)?, self.runtime.shape(&parameter)?];
+        let [rows, columns] = shapes.each_ref().map(|shape| shape.iter().product::<usize>());
+        let (mut jacobian, by_rows) = (Array2::zeros((rows, columns)), rows <= columns);
+        let axis = usize::from(!by_rows);
+        for (k, mut line) in jacobian.axis_iter_mut(ndarray::Axis(axis)).enumerate() {
+            let mut unit = ArrayD::zeros(shapes[axis].clone());
+            unit.iter_mut().nth(k).into_iter().for_each(|entry| *entry = T::one());
+            let slopes = match by_rows {
+                true => self.vjp(&Seed::new(output, &unit))?.read(parameter)?,
+                false => self.jvp(&Seed::new(parameter, &unit), &[&output])?.read(output)?,
+            };
+            line.assign(&slopes.flatten());
+        }
+        Ok(jacobian)
+    }
+
+    /// Puts all fields, and the random numbers, back as they were when the recording began.
+    #[track_caller]
+    pub fn rewind(&self) -> Result<()> {
+        let (session, rollout) = (&mut *self.runtime.session(), self.rollout.borrow());
+        session.refuse_in_recording("rewinding a tape", Source::caller())?;
+        session.return_to(rollout.sweep.initial(), self.origin.storages);
+        session.random_state = self.origin.random_state;
+        Ok(())
+    }
+
+    /// What the recording and its gradients have stored and replayed so far.
+    pub fn stats(&self) -> TapeStats {
+        self.rollout.borrow().sweep.stats()
+    }
+
+    #[track_caller]
+    fn unit_weight<T: Real>(&self, loss: Field<T>) -> Result<Seed> {
+        let session = self.runtime.session();
+        let located = session.locate(&loss, Source::caller())?;
+        if located.layout.cells() != 1 {
+            return Err(session
+                .invalid(&located, "a loss has one element; sum it in a kernel, or use `vjp`"));
+        }
+        Ok(Seed::new(loss, &ArrayD::ones(located.shape())))
+    }
+}
