@@ -20,7 +20,7 @@ impl Scene for Robot {
     const ABOUT: &str = "Trains a neural network to walk a robot of masses and springs";
     const BUNDLED: &[(&str, &str)] = &[
         ("giraffe", include_str!("scenes/giraffe.toml")),
-        ("dachshund", include_str!("scenes/dachshund.toml")),
+        ("horse", include_str!("scenes/horse.toml")),
         ("caterpillar", include_str!("scenes/caterpillar.toml")),
     ];
     const BATCHES: bool = true;
