@@ -35,7 +35,7 @@ impl Runtime {
         let field = session.locate(&field, Source::caller())?;
         session.release_to_host(&field)?;
         let version = session.state.get(field.storage().primal()).cloned();
-        session.to_ndarray(&field, version.as_ref())
+        session.download(&field, version.as_ref())
     }
 
     /// The element of a field of scalars at `coordinates`: `rt.get(loss, ())`.
@@ -151,7 +151,7 @@ impl Session {
         self.perform(Action::Assign(staging.storage(), None))
     }
 
-    pub(super) fn to_ndarray<T: Scalar>(
+    pub(super) fn download<T: Scalar>(
         &mut self,
         field: &Located,
         version: Option<&Version>,

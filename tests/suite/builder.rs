@@ -124,7 +124,8 @@ fn energies_are_functions_of_floats() {
 
 #[test]
 fn a_tangent_must_be_linear() {
-    let tangents: [fn(Expr<f32>, Expr<f32>) -> Expr<f32>; _] = [
+    type Tangent = fn(Expr<f32>, Expr<f32>) -> Expr<f32>;
+    let tangents: [Tangent; _] = [
         |x, _| x.cos(),
         |x, dx| dx + x,
         |_, dx| dx * dx,
