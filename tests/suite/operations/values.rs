@@ -151,7 +151,7 @@ macro_rules! check_integers {
             a - b => a.wrapping_sub(b);
             a * b => a.wrapping_mul(b);
             -a => a.wrapping_neg();
-            a.abs() => i128::from(a).abs() as $t;
+            a.abs() => i128::from(a).unsigned_abs() as $t;
             a << b => a.wrapping_shl(b as u32);
             a >> b => a.wrapping_shr(b as u32);
             (a + 1).gt(a).cast() => (a.wrapping_add(1) > a).into();
