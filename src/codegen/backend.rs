@@ -105,6 +105,11 @@ pub trait Backend {
     /// The code that was generated for a program.
     fn listing(&mut self, program: ProgramId) -> Result<String>;
 
+    /// A batch is submitted unasked at this many commands.
+    fn batch_length(&self) -> usize {
+        1 << 14
+    }
+
     /// Starts a batch, after those submitted before it.
     fn submit(&mut self, batch: &Batch) -> Result<()>;
 

@@ -15,8 +15,7 @@ use crate::{
     error::Result,
 };
 
-/// A batch is submitted unasked at this length, or when it holds this many bytes to upload.
-const MAX_COMMANDS: usize = 1 << 14;
+/// A batch is submitted unasked when it holds this many bytes to upload.
 const MAX_UPLOAD_BYTES: usize = 1 << 24;
 
 /// The tag of a launch and whether it is a replay; `None` for a copy or a clear.
@@ -28,6 +27,7 @@ pub struct Queue {
     pub(super) slab_programs: FxHashMap<(Slab, bool), ProgramId>,
     pool: Pool,
     batch: Batch,
+    batch_length: usize,
     upload_bytes: usize,
     timed: Vec<Timed>,
 }
@@ -35,6 +35,7 @@ pub struct Queue {
 impl Queue {
     pub fn new(backend: Box<dyn Backend>) -> Self {
         Self {
+            batch_length: backend.batch_length(),
             backend,
             slab_programs: FxHashMap::default(),
             pool: Pool::default(),
@@ -125,7 +126,7 @@ impl Queue {
         self.timed.extend(self.batch.is_timed.then_some(timed));
         self.batch.commands.push(command);
         let is_full =
-            self.batch.commands.len() >= MAX_COMMANDS || self.upload_bytes >= MAX_UPLOAD_BYTES;
+            self.batch.commands.len() >= self.batch_length || self.upload_bytes >= MAX_UPLOAD_BYTES;
         if is_full { self.submit() } else { Ok(()) }
     }
 
