@@ -2,8 +2,9 @@
 
 CARGO := scripts/with-toolchain cargo
 LINTERS := target/linters
+NVIDIA := target/nvidia
 
-.PHONY: demo test lint compare
+.PHONY: demo test test-cuda test-ptx lint compare
 
 # Trains the soft walker, into a new folder under runs/.
 demo:
@@ -11,6 +12,15 @@ demo:
 
 test:
 	$(CARGO) test --workspace
+
+# The tests that need an NVIDIA GPU.
+test-cuda:
+	$(CARGO) test --workspace --test suite -- --ignored ::cuda
+
+# Assembles the PTX of every kernel of the suite, which needs no GPU.
+test-ptx: $(NVIDIA)/installed
+	PTXAS=$(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas \
+		$(CARGO) test --workspace --test suite -- --ignored ::ptx
 
 lint: $(LINTERS)/installed
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
@@ -28,4 +38,9 @@ compare:
 $(LINTERS)/installed: scripts/linters.txt
 	python3 -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(NVIDIA)/installed:
+	python3 -m venv $(NVIDIA)/venv
+	$(NVIDIA)/venv/bin/pip install --quiet --upgrade --target $(NVIDIA) nvidia-cuda-nvcc-cu12==12.9.86
 	touch $@

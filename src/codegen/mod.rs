@@ -6,6 +6,8 @@ mod interpreter;
 
 #[cfg(feature = "cpu")]
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 #[cfg(feature = "llvm")]
 mod llvm;
 

@@ -103,6 +103,14 @@ impl Engine {
         Profile { rows }
     }
 
+    /// The tasks that have been loaded, oldest first.
+    #[cfg(feature = "cuda")]
+    pub fn tasks(&self) -> Vec<&crate::ir::Task> {
+        let mut programs: Vec<_> = self.loaded.iter().collect();
+        programs.sort_by_key(|(_, id)| id.0);
+        programs.into_iter().map(|(task, _)| task).collect()
+    }
+
     pub fn listings(&mut self) -> Result<Vec<Listing>> {
         let mut programs: Vec<_> = self.loaded.iter().collect();
         programs.sort_by_key(|(_, id)| id.0);

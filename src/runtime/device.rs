@@ -4,6 +4,8 @@ use std::{env, fmt, str::FromStr};
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
+#[cfg(feature = "cuda")]
+use crate::codegen::cuda;
 use crate::{
     codegen::{Backend, Interpreter},
     error::{Error, Result},
@@ -113,6 +115,10 @@ impl Device {
             Kind::Cpu { threads, vector_bits } => {
                 Ok(Box::new(crate::codegen::Cpu::new(threads, vector_bits).map_err(unavailable)?))
             }
+            #[cfg(feature = "cuda")]
+            Kind::Cuda(number) => {
+                Ok(Box::new(cuda::Cuda::new(cuda::Card::find(number, &self.to_string())?)?))
+            }
             #[allow(unreachable_patterns, reason = "it depends on the features")]
             _ => Err(unavailable("costate was built without the feature of that name".into())),
         }
@@ -121,8 +127,23 @@ impl Device {
 
 /// In order of preference. A back end is asked only once those before it are used up.
 fn gpus() -> impl Iterator<Item = DeviceInfo> {
-    let back_ends: &[fn() -> Vec<DeviceInfo>] = &[];
+    let back_ends: &[fn() -> Vec<DeviceInfo>] = &[
+        #[cfg(feature = "cuda")]
+        cuda_cards,
+    ];
     back_ends.iter().flat_map(|list| list())
+}
+
+#[cfg(feature = "cuda")]
+fn cuda_cards() -> Vec<DeviceInfo> {
+    let describe = |(number, card): (usize, cuda::Card)| DeviceInfo {
+        device: Device::cuda(number),
+        kind: DeviceKind::Gpu,
+        memory_bytes: card.memory_bytes,
+        capabilities: card.capabilities(),
+        name: card.name,
+    };
+    cuda::Card::list().into_iter().map(describe).collect()
 }
 
 fn processor() -> DeviceInfo {

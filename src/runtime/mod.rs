@@ -95,6 +95,13 @@ impl Runtime {
         self.session().engine.listings()
     }
 
+    /// The PTX of all that has been compiled, as one module for an NVIDIA GPU of this compute
+    /// capability (90 for `sm_90`). It works on any device, so the code can be checked without a GPU.
+    #[cfg(feature = "cuda")]
+    pub fn ptx(&self, capability: u32) -> Result<String> {
+        crate::codegen::cuda::ptx_of(&self.session().engine.tasks(), capability)
+    }
+
     fn session(&self) -> RefMut<'_, Session> {
         self.session.borrow_mut()
     }

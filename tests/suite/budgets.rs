@@ -1,6 +1,7 @@
-//! Checkpointing under a memory budget. These tests need sums that repeat bit for bit.
+//! Checkpointing under a memory budget. It changes no bit, but on a GPU, whose sums differ by
+//! rounding from run to run.
 
-use costate::{TapeStats, prelude::*};
+use costate::{TapeStats, ndarray::ArrayD, prelude::*};
 
 use crate::support::*;
 
@@ -59,13 +60,12 @@ impl Particles {
         tape
     }
 
-    fn gradient(&self, budget: Option<usize>, stride: usize) -> Result<(Vec<u32>, TapeStats)> {
+    fn gradient(&self, budget: Option<usize>, stride: usize) -> Result<(ArrayD<f32>, TapeStats)> {
         let tape = self.record(budget, stride)?;
-        let bits = || tape.gradient(self.loss)?.read(self.x).map(|all| all.mapv(f32::to_bits));
-        let first = bits()?;
+        let first = tape.gradient(self.loss)?.read(self.x)?;
         let stats = tape.stats();
-        assert_eq!(bits()?, first, "the second gradient differs");
-        Ok((first.into_iter().collect(), stats))
+        assert_repeats(&self.rt, &tape.gradient(self.loss)?.read(self.x)?, &first);
+        Ok((first, stats))
     }
 }
 
@@ -80,7 +80,7 @@ fn minimum_in<T>(outcome: Result<T>) -> usize {
 fn check_every_budget(rt: &Runtime, stride: usize) -> Result<()> {
     let particles = Particles::new(rt)?;
     let (expected, unlimited) = particles.gradient(None, usize::MAX)?;
-    assert!(expected.iter().all(|&bits| bits != 0));
+    assert!(expected.iter().all(|&slope| slope != 0.0));
     assert_eq!((unlimited.replayed_launches, unlimited.checkpoints), (0, 1));
 
     let minimum = minimum_in(particles.record(Some(0), stride));
@@ -89,7 +89,7 @@ fn check_every_budget(rt: &Runtime, stride: usize) -> Result<()> {
     assert!(minimum < plenty / 2, "{minimum} of {plenty} bytes");
     for budget in (0..=5).map(|k| minimum + (plenty - minimum) * k * k / 25) {
         let (gradient, stats) = particles.gradient(Some(budget), stride)?;
-        assert_eq!(gradient, expected, "at {budget} bytes");
+        assert_repeats(rt, &gradient, &expected);
         assert!(stats.stored_bytes <= budget, "{stats:?} at {budget} bytes");
         assert_eq!(stats.replayed_launches > 0, budget < plenty, "{stats:?} at {budget} bytes");
     }
@@ -111,11 +111,13 @@ conformance! {
         let derivatives = |budget| {
             let tape = particles.record(budget, usize::MAX)?;
             let forward = tape.jvp(&direction, &[loss])?.read(*loss)?;
-            Ok((forward, tape.hvp(*loss, &direction)?.read(*x)?, tape.gradient(*loss)?.read(*x)?))
+            Ok([forward, tape.hvp(*loss, &direction)?.read(*x)?, tape.gradient(*loss)?.read(*x)?])
         };
         let for_gradients = minimum_in(derivatives(Some(0)));
         let for_hessians = minimum_in(derivatives(Some(for_gradients)));
-        assert_eq!(derivatives(Some(for_hessians))?, derivatives(None)?);
+        for (found, expected) in derivatives(Some(for_hessians))?.iter().zip(derivatives(None)?) {
+            assert_repeats(rt, found, &expected);
+        }
         Ok(())
     }
 
@@ -126,7 +128,7 @@ conformance! {
         let recorded = rt.read(x)?;
         tape.rewind()?;
         rollout()?;
-        assert_eq!(rt.read(x)?, recorded);
+        assert_repeats(rt, &rt.read(x)?, &recorded);
         Ok(())
     }
 }

@@ -17,6 +17,18 @@ macro_rules! conformance {
                 // Another vector width, and more threads than most test machines have cores.
                 #[cfg(feature = "cpu")]
                 cpu_narrow = costate::Device::cpu_with(Some(3), Some(256));
+                #[cfg(feature = "cuda")]
+                #[ignore = "needs an NVIDIA GPU: make test-cuda"]
+                cuda = costate::Device::cuda(0);
+            }
+
+            #[cfg(feature = "cuda")]
+            #[test]
+            #[ignore = "needs ptxas: make test-ptx"]
+            fn ptx() {
+                let rt = costate::Runtime::new(costate::Device::interpreter()).unwrap();
+                super::$name(&rt).unwrap_or_else(|error| panic!("{error}"));
+                crate::harness::assemble(&rt, 90);
             }
         }
     )*};
@@ -31,6 +43,20 @@ macro_rules! on_devices {
             outcome.unwrap_or_else(|error| panic!("{error}"));
         }
     )*};
+}
+
+/// Checks that `ptxas` accepts the PTX of all that `rt` has run. `PTXAS` may give its path.
+#[cfg(feature = "cuda")]
+pub fn assemble(rt: &costate::Runtime, capability: u32) {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("kernels.ptx");
+    std::fs::write(&source, rt.ptx(capability).unwrap()).unwrap();
+    let output = std::process::Command::new(std::env::var_os("PTXAS").unwrap_or("ptxas".into()))
+        .args(["--opt-level=0", &format!("--gpu-name=sm_{capability}"), "--output-file"])
+        .args([folder.path().join("kernels.cubin"), source])
+        .output()
+        .expect("ptxas is installed");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// The settings of a property test that tries the same `cases` on every run.

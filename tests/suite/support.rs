@@ -147,3 +147,14 @@ pub fn printed_lines(rt: &Runtime) -> Receiver<String> {
     rt.on_print(move |line| sender.send(line.into()).unwrap());
     lines
 }
+
+/// Two runs give the same bits; on a GPU, the same to a thousandth of the largest value.
+#[track_caller]
+pub fn assert_repeats(rt: &Runtime, found: &ArrayD<f32>, expected: &ArrayD<f32>) {
+    if rt.device() == Device::interpreter() || rt.device().to_string().starts_with("cpu") {
+        return assert_eq!(found.mapv(f32::to_bits), expected.mapv(f32::to_bits));
+    }
+    let largest = expected.fold(0.0, |largest, value| value.abs().max(largest));
+    let [found, expected] = [found, expected].map(|all| Vec::from_iter(all.iter().copied()));
+    approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-3 * largest);
+}

@@ -39,4 +39,16 @@ macro_rules! tiny {
     )*};
 }
 
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs ptxas: make test-ptx"]
+fn ptx_for_the_oldest_cards() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    for case in ["mpm2d-tiny", "cloth-tiny", "robot-tiny", "wave-tiny"] {
+        Workload::<f32>::new(&rt, case, None, None)?.evaluate()?;
+    }
+    crate::harness::assemble(&rt, 70);
+    Ok(())
+}
+
 tiny!(mpm2d, mpm3d, cloth, robot, wave);

@@ -1,0 +1,164 @@
+//! What the instruction builder needs besides for a GPU: PTX instructions, registers and spaces.
+
+use std::ops::Deref;
+
+use inkwell::{
+    AddressSpace,
+    IntPredicate::*,
+    attributes::{Attribute, AttributeLoc},
+    module::Linkage,
+    types::{BasicType, BasicTypeEnum},
+    values::{CallSiteValue, InstructionOpcode::*},
+};
+
+use crate::{
+    codegen::{
+        cuda::target::Target,
+        llvm::{Emitter, Val, built},
+    },
+    ir::Type,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Global = 1,
+    Shared = 3,
+}
+
+impl From<Space> for AddressSpace {
+    fn from(space: Space) -> Self {
+        Self::from(space as u16)
+    }
+}
+
+pub struct Gpu<'a, 'ctx> {
+    emitter: Emitter<'a, 'ctx>,
+    pub target: Target,
+}
+
+impl<'a, 'ctx> Deref for Gpu<'a, 'ctx> {
+    type Target = Emitter<'a, 'ctx>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.emitter
+    }
+}
+
+impl<'a, 'ctx> Gpu<'a, 'ctx> {
+    pub fn new(emitter: Emitter<'a, 'ctx>, target: Target) -> Self {
+        Self { emitter, target }
+    }
+
+    pub fn i32(&self, value: i64) -> Val<'ctx> {
+        self.int(Type::I32, value)
+    }
+
+    pub fn i64(&self, value: i64) -> Val<'ctx> {
+        self.int(Type::I64, value)
+    }
+
+    pub fn has_bits(&self, word: Val<'ctx>, bits: u32) -> Val<'ctx> {
+        self.compare(NE, self.op(And, word, self.i32(bits.into())), self.i32(0))
+    }
+
+    /// A special register, such as `tid.x`.
+    pub fn register(&self, name: &str) -> Val<'ctx> {
+        self.nvvm(&format!("read.ptx.sreg.{name}"), &[])
+    }
+
+    /// The result of one of NVIDIA's intrinsics.
+    pub fn nvvm(&self, name: &str, arguments: &[Val<'ctx>]) -> Val<'ctx> {
+        self.call(&format!("llvm.nvvm.{name}"), &[], arguments).try_as_basic_value().unwrap_basic()
+    }
+
+    /// PTX that touches memory, in which `$k` is operand `k`.
+    pub fn instruction(&self, text: &str, operands: &[Val<'ctx>]) {
+        self.assembly(text, None, operands);
+    }
+
+    /// PTX that touches memory, in which `$0` is the result and the operands follow.
+    pub fn value_of(&self, text: &str, ty: Type, operands: &[Val<'ctx>]) -> Val<'ctx> {
+        let call = self.assembly(text, Some(self.scalar_type(ty)), operands);
+        call.try_as_basic_value().unwrap_basic()
+    }
+
+    fn assembly(
+        &self,
+        text: &str,
+        result: Option<BasicTypeEnum<'ctx>>,
+        operands: &[Val<'ctx>],
+    ) -> CallSiteValue<'ctx> {
+        let classes = [(Type::I32, "r"), (Type::F32, "f"), (Type::F64, "d")];
+        let class = |ty: BasicTypeEnum| {
+            classes.iter().find(|(of, _)| self.scalar_type(*of) == ty).map_or("l", |found| found.1)
+        };
+        let mut constraints = Vec::from_iter(result.map(|ty| format!("={}", class(ty))));
+        constraints.extend(operands.iter().map(|operand| class(operand.get_type()).into()));
+        constraints.push("~{memory}".into());
+        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
+        let signature = match result {
+            Some(ty) => ty.fn_type(&types, false),
+            None => self.context.void_type().fn_type(&types, false),
+        };
+        let (text, constraints) = (text.into(), constraints.join(","));
+        let callee =
+            self.context.create_inline_asm(signature, text, constraints, true, false, None, false);
+        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
+        let call = built(self.builder.build_indirect_call(signature, callee, &operands, ""));
+        let convergent = Attribute::get_named_enum_kind_id("convergent");
+        call.add_attribute(
+            AttributeLoc::Function,
+            self.context.create_enum_attribute(convergent, 0),
+        );
+        call
+    }
+
+    /// Waits for all threads of the block, whose warps need not arrive whole.
+    pub fn block_barrier(&self) {
+        self.instruction("barrier.sync 0;", &[]);
+    }
+
+    pub fn shared_memory(&self, bytes: usize) -> Val<'ctx> {
+        let ty = self.context.i8_type().array_type(bytes as u32);
+        let global = self.module.add_global(ty, Some(Space::Shared.into()), "shared");
+        global.set_initializer(&ty.get_undef());
+        global.set_linkage(Linkage::Internal);
+        global.set_alignment(16);
+        global.as_pointer_value().into()
+    }
+
+    /// Loads the address of a buffer.
+    pub fn load_address(&self, from: Val<'ctx>) -> Val<'ctx> {
+        self.load(self.context.ptr_type(Space::Global.into()).into(), from, 8)
+    }
+
+    /// The address of the element with an unsigned number, in an array of elements of `size` bytes.
+    pub fn element(&self, array: Val<'ctx>, number: Val<'ctx>, size: usize) -> Val<'ctx> {
+        let number = self.convert(ZExt, number, self.scalar_type(Type::I64));
+        self.offset(array, self.op(Mul, number, self.i64(size as i64)))
+    }
+
+    pub fn when(&self, condition: Val<'ctx>, then: impl FnOnce()) {
+        let after = self.begin_if(condition);
+        then();
+        self.fall_into(after);
+    }
+
+    /// A loop over `first`, `first + step` and so on, below `end`.
+    pub fn count(
+        &self,
+        first: Val<'ctx>,
+        end: Val<'ctx>,
+        step: Val<'ctx>,
+        body: impl FnOnce(Val<'ctx>),
+    ) {
+        let [first, step] = [first, step].map(|value| self.convert(ZExt, value, end.get_type()));
+        let counter = self.local_from(first);
+        let head = self.fall_into(self.block());
+        let number = self.get(counter);
+        let after = self.begin_if(self.compare(ULT, number, end));
+        body(number);
+        self.set(counter, self.op(Add, number, step));
+        self.leave(head, after);
+    }
+}

@@ -1,0 +1,204 @@
+//! Turns commands into a table of records, and the launches that work through it.
+//!
+//! A long run of small commands is one launch, a sequence: a single block does them one after
+//! another, with a barrier where one depends on another. That costs far less than a launch, which a
+//! barrier across several blocks does not.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{
+    driver::{Card, Memory},
+    kernels::Kernels,
+    plan::SMALL,
+    record::{self, DEPENDS, HEADER_WORDS, IS_REPLAY, SEQUENCE_HEADER_WORDS, TRANSFER},
+    stream::Dispatch,
+    target::Target,
+};
+use crate::{
+    codegen::{Batch, BufferId, Command},
+    error::Result,
+};
+
+/// A shorter run is not worth a launch of its own kind.
+const SHORTEST_SEQUENCE: usize = 16;
+/// A sequence is compiled for a run that is this long, of programs that come this often on average.
+const WORTH_COMPILING: [usize; 2] = [128, 8];
+/// A launch has at most this many times the blocks that the card runs at once.
+const WAVES: usize = 4;
+/// The bytes that one iteration of a transfer moves.
+const TRANSFER_BYTES: usize = 16;
+
+/// A command, with all that its record and its launch need.
+pub struct Job {
+    program: u32,
+    flags: u32,
+    tag: u32,
+    operands: SmallVec<[u64; 16]>,
+    /// Each buffer, and whether it is written.
+    buffers: SmallVec<[(BufferId, bool); 12]>,
+    iterations: Option<usize>,
+}
+
+impl Job {
+    /// `None` for an upload.
+    pub fn of(
+        command: &Command,
+        batch: &Batch,
+        kernels: &Kernels,
+        memory: &[Option<Memory>],
+    ) -> Option<Self> {
+        let address = |buffer: BufferId, offset, bytes| {
+            memory[buffer.0].as_ref().expect("commands use live buffers").span(offset, bytes)
+        };
+        let transfer = |from: Option<(BufferId, usize)>, to: (BufferId, usize), bytes: usize| {
+            let source = from.map_or(0, |from| address(from.0, from.1, bytes));
+            Self {
+                program: TRANSFER,
+                flags: 0,
+                tag: 0,
+                operands: [source, address(to.0, to.1, bytes), bytes as u64].into_iter().collect(),
+                buffers: from
+                    .map(|from| (from.0, false))
+                    .into_iter()
+                    .chain([(to.0, true)])
+                    .collect(),
+                iterations: Some(bytes.div_ceil(TRANSFER_BYTES)),
+            }
+        };
+        match *command {
+            Command::Upload { .. } => None,
+            Command::Copy { from, to, bytes } => Some(transfer(Some(from), to, bytes)),
+            Command::Clear { buffer, bytes } => Some(transfer(None, (buffer, 0), bytes)),
+            Command::Launch(ref launch) => {
+                let plan = &kernels.plans[launch.program.0];
+                let buffers = &batch.buffers[launch.buffers.clone()];
+                let slots = plan.task.slots.iter().zip(buffers);
+                let addresses = slots.map(|(slot, &id)| address(id, 0, slot.layout.bytes()));
+                let arguments = batch.arguments[launch.arguments.clone()].iter().copied();
+                Some(Self {
+                    program: launch.program.0 as u32,
+                    flags: if launch.is_replay { IS_REPLAY } else { 0 },
+                    tag: launch.tag as u32,
+                    operands: addresses.chain(arguments).collect(),
+                    buffers: buffers.iter().copied().zip(plan.writes.iter().copied()).collect(),
+                    iterations: plan.iterations,
+                })
+            }
+        }
+    }
+
+    /// The most words that it adds to a table.
+    pub fn words(&self) -> usize {
+        HEADER_WORDS + self.operands.len() + 1
+    }
+}
+
+pub struct Schedule<'a> {
+    pub card: &'a Card,
+    pub kernels: &'a mut Kernels,
+    /// The addresses of the table and of the logs.
+    pub addresses: [u64; 2],
+    pub serial: &'a mut u32,
+    pub table: Vec<u64>,
+    pub dispatches: Vec<Dispatch>,
+}
+
+impl Schedule<'_> {
+    pub fn add_all(&mut self, jobs: &[Job]) -> Result<()> {
+        let mut done = 0;
+        for run in self.runs(jobs) {
+            jobs[done..run.start].iter().for_each(|job| self.add_alone(job));
+            done = if self.add_sequence(&jobs[run.clone()])? { run.end } else { run.start };
+        }
+        jobs[done..].iter().for_each(|job| self.add_alone(job));
+        Ok(())
+    }
+
+    /// The long runs of small jobs whose programs recur.
+    fn runs(&self, jobs: &[Job]) -> Vec<Range<usize>> {
+        let mut counts = FxHashMap::<u32, usize>::default();
+        jobs.iter().for_each(|job| *counts.entry(job.program).or_default() += 1);
+        let fits = |job: &Job| {
+            let plan = self.kernels.plans.get(job.program as usize);
+            job.iterations.is_some_and(|iterations| iterations <= SMALL)
+                && plan.is_none_or(|plan| plan.shared_slots.is_empty() && counts[&job.program] > 2)
+        };
+        let (mut runs, mut start) = (Vec::new(), 0);
+        for run in jobs.split(|job| !fits(job)) {
+            runs.extend((run.len() >= SHORTEST_SEQUENCE).then_some(start..start + run.len()));
+            start += run.len() + 1;
+        }
+        runs
+    }
+
+    pub fn add_alone(&mut self, job: &Job) {
+        let (kernel, processors) = (self.kernels.of(job.program), self.card.multiprocessors);
+        let plan = self.kernels.plans.get(job.program as usize);
+        // Threads take further iterations in turn. Where they end with a sum, fewer are better.
+        let waves = if plan.is_some_and(|plan| plan.ends_with_sums()) { 1 } else { WAVES };
+        let iterations = job.iterations.unwrap_or(processors * kernel.resident * kernel.threads);
+        let threads =
+            iterations.div_ceil(processors).next_multiple_of(32).clamp(32, kernel.threads);
+        let blocks = iterations.div_ceil(threads).clamp(1, processors * kernel.resident * waves);
+        let is_early = !self.dispatches.is_empty() && self.kernels.target() == Target::Hopper;
+        let (function, parameters) = (kernel.function, self.parameters());
+        self.dispatches.push(Dispatch { function, blocks, threads, is_early, parameters });
+        self.add_record(job, 0);
+    }
+
+    /// Says whether it did.
+    fn add_sequence(&mut self, jobs: &[Job]) -> Result<bool> {
+        let programs: BTreeSet<_> =
+            jobs.iter().map(|job| job.program).filter(|&program| program != TRANSFER).collect();
+        if self.kernels.known_sequence(&programs).is_none()
+            && jobs.len() >= WORTH_COMPILING[0].max(WORTH_COMPILING[1] * programs.len())
+        {
+            self.kernels.compile_sequence(&programs)?;
+        }
+        let Some(kernel) = self.kernels.known_sequence(&programs) else {
+            return Ok(false);
+        };
+        let (function, parameters) = (kernel.function, self.parameters());
+        let largest = jobs.iter().filter_map(|job| job.iterations).max().unwrap_or(0);
+        let threads = largest.next_multiple_of(32).clamp(32, kernel.threads);
+        self.dispatches.push(Dispatch {
+            function,
+            blocks: 1,
+            threads,
+            is_early: false,
+            parameters,
+        });
+
+        let words = jobs.iter().map(|job| HEADER_WORDS + job.operands.len()).sum::<usize>();
+        self.table.extend::<[u64; SEQUENCE_HEADER_WORDS]>([words as u64]);
+        let mut since_barrier = Vec::<(BufferId, bool)>::new();
+        for job in jobs {
+            let conflicts = |&(buffer, writes): &(BufferId, bool)| {
+                since_barrier.iter().any(|&(other, wrote)| other == buffer && (writes || wrote))
+            };
+            let depends = job.buffers.iter().any(conflicts);
+            if depends {
+                since_barrier.clear();
+            }
+            since_barrier.extend(&job.buffers);
+            self.add_record(job, if depends { DEPENDS } else { 0 });
+        }
+        Ok(true)
+    }
+
+    /// Those of a launch whose record comes next.
+    fn parameters(&self) -> [u64; 2] {
+        [self.addresses[0] + 8 * self.table.len() as u64, self.addresses[1]]
+    }
+
+    fn add_record(&mut self, job: &Job, flags: u32) {
+        let shape = (HEADER_WORDS + job.operands.len()) as u32 | job.flags | flags;
+        self.table.extend(record::header(job.program, shape, job.tag, *self.serial));
+        self.table.extend(&job.operands);
+        // Short of the largest, so that the complement of a rank is never zero.
+        *self.serial = (*self.serial + 1).min(u32::MAX - 1);
+    }
+}

@@ -1,0 +1,177 @@
+//! Puts work on the card, in order. A list of launches that comes again is replayed as a graph.
+
+use std::{ptr::null_mut, time::Duration};
+
+use cudarc::driver::{
+    result::{self, stream::StreamKind},
+    sys,
+};
+use rustc_hash::FxHashMap;
+
+use super::driver::{Memory, failed};
+use crate::error::Result;
+
+/// Fewer launches than this are no quicker as a graph.
+const LEAST_IN_GRAPH: usize = 8;
+/// Graphs take device memory, so all are forgotten when this many lists have been seen.
+const MAX_GRAPHS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dispatch {
+    pub function: sys::CUfunction,
+    pub blocks: usize,
+    pub threads: usize,
+    /// It may start while the kernel ahead still runs, and waits for that one itself.
+    pub is_early: bool,
+    /// The addresses of its record and of the logs.
+    pub parameters: [u64; 2],
+}
+
+pub struct Stream {
+    handle: sys::CUstream,
+    /// `None` for a list that has come once.
+    graphs: FxHashMap<Vec<Dispatch>, Option<Graph>>,
+}
+
+impl Stream {
+    pub fn new() -> Result<Self> {
+        let handle = result::stream::create(StreamKind::NonBlocking).map_err(failed)?;
+        Ok(Self { handle, graphs: FxHashMap::default() })
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: this value owns the stream.
+        unsafe { result::stream::synchronize(self.handle) }.map_err(failed)
+    }
+
+    pub fn upload<T: Copy>(&self, to: &Memory, data: &[T]) -> Result<()> {
+        let address = to.span(0, size_of_val(data));
+        // SAFETY: `span` checks the range. The driver has read pageable memory when it returns.
+        unsafe { result::memcpy_htod_async(address, data, self.handle) }.map_err(failed)
+    }
+
+    /// Waits for all work, and for the bytes.
+    pub fn download(&self, from: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
+        let address = from.span(offset, into.len());
+        // SAFETY: `span` checks the range, and `into` is borrowed until the copy has ended.
+        unsafe { result::memcpy_dtoh_async(into, address, self.handle) }.map_err(failed)?;
+        self.wait()
+    }
+
+    /// Starts the launches, one after another.
+    ///
+    /// # Safety
+    ///
+    /// Their kernels stay loaded as long as the stream lives, and their records are valid for them.
+    pub unsafe fn run(&mut self, dispatches: &[Dispatch]) -> Result<()> {
+        if dispatches.len() >= LEAST_IN_GRAPH {
+            if let Some(known) = self.graphs.get_mut(dispatches) {
+                let graph = match known {
+                    Some(graph) => graph,
+                    None => known.insert(Graph::capture(self.handle, dispatches)?),
+                };
+                // SAFETY: the graph holds these launches, for which the caller vouches.
+                return unsafe { result::graph::launch(graph.0, self.handle) }.map_err(failed);
+            }
+            if self.graphs.len() >= MAX_GRAPHS {
+                self.graphs.clear();
+            }
+            self.graphs.insert(dispatches.into(), None);
+        }
+        // SAFETY: the caller vouches for the launches.
+        dispatches.iter().try_for_each(|dispatch| unsafe { launch(self.handle, dispatch) })
+    }
+
+    /// Marks the moment at which the work so far ends.
+    pub fn mark(&self) -> Result<Mark> {
+        let mark =
+            Mark(result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map_err(failed)?);
+        // SAFETY: the event and the stream are live.
+        unsafe { result::event::record(mark.0, self.handle) }.map_err(failed)?;
+        Ok(mark)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _ = self.wait();
+        // SAFETY: this value owns the stream.
+        let _ = unsafe { result::stream::destroy(self.handle) };
+    }
+}
+
+/// # Safety
+///
+/// As for `Stream::run`, unless the stream is being captured.
+unsafe fn launch(stream: sys::CUstream, dispatch: &Dispatch) -> Result<()> {
+    let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
+    value.programmaticStreamSerializationAllowed = 1;
+    let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    let mut attribute = sys::CUlaunchAttribute { id, pad: [0; 4], value };
+    let config = sys::CUlaunchConfig {
+        gridDimX: dispatch.blocks as u32,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: dispatch.threads as u32,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream,
+        attrs: &mut attribute,
+        numAttrs: dispatch.is_early.into(),
+    };
+    let mut parameters = dispatch.parameters;
+    let mut pointers = parameters.each_mut().map(|word| std::ptr::from_mut(word).cast());
+    // SAFETY: every kernel takes these two parameters, and the driver copies all that it is given.
+    let outcome = unsafe {
+        sys::cuLaunchKernelEx(&config, dispatch.function, pointers.as_mut_ptr(), null_mut())
+    };
+    outcome.result().map_err(failed)
+}
+
+struct Graph(sys::CUgraphExec);
+
+impl Graph {
+    fn capture(stream: sys::CUstream, dispatches: &[Dispatch]) -> Result<Self> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let mut executable = null_mut();
+        // SAFETY: nothing runs during a capture, and the description is destroyed after its last use.
+        unsafe {
+            result::stream::begin_capture(stream, mode).map_err(failed)?;
+            let launched = dispatches.iter().try_for_each(|dispatch| launch(stream, dispatch));
+            let description = result::stream::end_capture(stream).map_err(failed)?;
+            let made = launched.and_then(|()| {
+                sys::cuGraphInstantiateWithFlags(&mut executable, description, 0)
+                    .result()
+                    .map_err(failed)
+            });
+            let _ = result::graph::destroy(description);
+            made.map(|()| Self(executable))
+        }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the graph, and the driver lets a launch of it finish.
+        let _ = unsafe { result::graph::exec_destroy(self.0) };
+    }
+}
+
+pub struct Mark(sys::CUevent);
+
+impl Mark {
+    /// After a wait.
+    pub fn until(&self, later: &Self) -> Result<Duration> {
+        // SAFETY: both events are live.
+        let milliseconds = unsafe { result::event::elapsed(self.0, later.0) }.map_err(failed)?;
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the event.
+        let _ = unsafe { result::event::destroy(self.0) };
+    }
+}
