@@ -98,7 +98,16 @@ impl Accesses {
     /// Whether two accesses to a component, by one iteration, can be to the same element.
     pub fn can_coincide(&self, a: &Access, b: &Access) -> bool {
         let mut differences = self.differences(a, b, Variance::PerIteration);
-        differences.all(|difference| !difference.indivisible && difference.rest.contains(0))
+        !self.lie_apart(a, b)
+            && differences.all(|difference| !difference.indivisible && difference.rest.contains(0))
+    }
+
+    /// A quick test that settles most pairs of an unrolled kernel, which has very many.
+    fn lie_apart(&self, a: &Access, b: &Access) -> bool {
+        a.indices.iter().zip(&b.indices).any(|(&a, &b)| {
+            let (a, b) = (self.ranges().get(a), self.ranges().get(b));
+            a.high < b.low || b.high < a.low
+        })
     }
 
     fn differences(
@@ -113,6 +122,9 @@ impl Accesses {
 
     /// `None` if two different iterations cannot meet through these accesses to a component.
     pub fn reach(&self, a: &Access, b: &Access) -> Option<Reach> {
+        if self.lie_apart(a, b) {
+            return None;
+        }
         let differences: SmallVec<[_; 4]> = self.differences(a, b, Variance::Never).collect();
         let between = |(&a, &b): (&Interval, &Interval)| a + b * Interval::point(-1);
         let mut apart: SmallVec<[_; 4]> = a.window.iter().zip(&b.window).map(between).collect();
