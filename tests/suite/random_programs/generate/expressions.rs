@@ -40,8 +40,8 @@ impl Generator {
             82..85 => positive(a).apply(self.dice.pick(&[Sqrt, Ln])),
             85..87 => small(a).apply(self.dice.pick(&[Exp, Tan, Asin, Acos])),
             87..91 => Float::Select(self.test(depth), [a, self.float(depth)].into()),
-            91..94 => Float::Branch(self.test(depth), [a, self.float(depth)].into()),
-            94..97 => {
+            91..95 => Float::Branch(self.test(depth), [a, self.float(depth)].into()),
+            95..97 => {
                 // The first arm is NaN where it is not taken.
                 let x = self.within(|scope| scope.may_draw = false, Self::float_leaf);
                 let edge = Float::Const(self.dice.pick(&[0.0, 0.25, 0.25]));
