@@ -97,6 +97,11 @@ pub trait Backend {
     /// Takes a verified task without variables. Compiling it may wait for the next submission.
     fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId>;
 
+    /// Whether one more short launch costs less than the memory for a large buffer's contents.
+    fn prefers_recomputing(&self) -> bool {
+        false
+    }
+
     /// Whether the same commands always give the same bits.
     fn is_repeatable(&self) -> bool {
         false

@@ -49,6 +49,10 @@ impl Backend for Interpreter {
         Ok(ProgramId(self.programs.len() - 1))
     }
 
+    fn prefers_recomputing(&self) -> bool {
+        true
+    }
+
     fn is_repeatable(&self) -> bool {
         true
     }

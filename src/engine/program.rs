@@ -61,7 +61,7 @@ pub struct Program {
 
 impl Program {
     /// The operands that are no adjoints: in an adjoint task, those that the tape has to keep.
-    pub fn primal_operands(&self) -> impl Iterator<Item = &Operand> {
+    pub fn primal_operands(&self) -> impl Iterator<Item = &Operand> + Clone {
         self.operands.iter().filter(|operand| !operand.key.adjoint)
     }
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::{
     Arguments, Mode,
-    passes::{Advance, Derived, Kept},
+    kept::Kept,
+    passes::{Advance, Derived},
+    recipe::Recipes,
 };
 use crate::{
     engine::{Call, Engine, State, Version},
@@ -48,27 +50,33 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// With `recipes`, those of the kept entries before it, the entry is kept too.
     pub fn advance(
         &mut self,
         position: usize,
         mode: Mode,
-        keep: bool,
+        recipes: Option<&mut Recipes>,
     ) -> Result<Option<Kept>, Stop> {
         let (derived, arguments) = match &self.entries[position] {
             Entry::Launch(derived, arguments) => (derived, arguments),
             Entry::Assign(storage, version) => {
                 self.state.set(storage.primal(), version.clone());
                 self.state.remove_derivatives(*storage);
+                recipes.into_iter().for_each(|recipes| recipes.forget(storage.primal()));
                 return Ok(None);
             }
         };
         let call = Call { is_replay: position < self.replayed_below, ..Call::new(arguments) };
-        loop {
-            match derived.advance(self.engine, self.state, mode, call, keep)? {
-                Advance::Done(kept) => return Ok(kept),
+        let kept = loop {
+            match derived.advance(self.engine, self.state, mode, call, recipes.as_deref())? {
+                Advance::Done(kept) => break kept,
                 Advance::LogGrew if !call.is_replay => return Err(Stop::LogGrew(position)),
                 Advance::LogGrew => {}
             }
-        }
+        };
+        Ok(recipes.map(|recipes| {
+            recipes.note(&kept.passes, arguments, self.state);
+            kept
+        }))
     }
 }

@@ -11,6 +11,9 @@ use crate::{
     ir::Layout,
 };
 
+/// What even a version of one scalar takes, with its padding and its records on the host.
+const LEAST_VERSION_BYTES: usize = 256;
+
 #[derive(Default)]
 pub struct Ledger {
     /// By entry.
@@ -26,6 +29,8 @@ pub struct Ledger {
 struct Storage {
     /// An adjoint reads the present version, so the next write has to save it.
     is_held: bool,
+    /// Adjoints recompute the present version, and so do not hold it.
+    has_recipe: bool,
     /// Present once it is written.
     layout: Option<Arc<Layout>>,
 }
@@ -42,10 +47,12 @@ impl Ledger {
     fn cost_of(&mut self, passes: &Passes, arguments: &[u64]) -> usize {
         let mut cost = 0;
         for operand in passes.backward.iter().flat_map(Program::primal_operands) {
-            self.storages.entry(operand.key).or_default().is_held = true;
+            let storage = self.storages.entry(operand.key).or_default();
+            storage.is_held |= !storage.has_recipe || passes.recomputed.is_some();
         }
         for operand in passes.forward.operands.iter().filter(|operand| operand.footprint.writes) {
             let storage = self.storages.entry(operand.key).or_default();
+            storage.has_recipe = passes.recomputed == Some(operand.key);
             if storage.layout.is_none() {
                 storage.layout = Some(operand.layout.clone());
                 self.state += operand.bytes;
@@ -53,7 +60,7 @@ impl Ledger {
             if storage.is_held {
                 // Each chain of patches ends with a copy as large as all of it.
                 let patch = operand.changed(arguments).map(|slab| 2 * slab.size());
-                cost += patch.unwrap_or(operand.bytes);
+                cost += patch.unwrap_or(operand.bytes).max(LEAST_VERSION_BYTES);
                 storage.is_held = patch.is_some();
             }
         }

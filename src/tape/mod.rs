@@ -2,9 +2,11 @@
 
 mod divergence;
 mod entry;
+mod kept;
 mod ledger;
 mod passes;
 mod planner;
+mod recipe;
 mod recording;
 mod step;
 mod sweep;

@@ -4,12 +4,17 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Step, step::refused};
+use super::{
+    Step,
+    kept::{Held, Kept},
+    recipe::{Recipes, is_cheap, recomputable_output},
+    step::refused,
+};
 use crate::{
     ad::{Products, adjoint_of, log_loads, trace_non_finite, with_tangents},
-    engine::{Call, Engine, Phase, Program, State, Version},
+    engine::{Call, Engine, Phase, Program, State},
     error::Result,
-    fields::{Lease, StorageId},
+    fields::{Lease, StorageId, StorageKey},
     ir::{ComponentSet, Layout, Task},
     opt::separate_outputs,
 };
@@ -50,6 +55,8 @@ struct Cache {
 pub struct Passes {
     pub forward: Program,
     pub backward: Option<Program>,
+    /// The output that later adjoints recompute, in place of keeping it.
+    pub recomputed: Option<StorageKey>,
     log: Option<Log>,
 }
 
@@ -59,15 +66,8 @@ struct Log {
     demand: Option<(StorageId, Arc<Layout>)>,
 }
 
-/// What the adjoint of one launch reads.
-#[derive(Clone)]
-pub struct Kept {
-    passes: Rc<Passes>,
-    versions: SmallVec<[Version; 6]>,
-}
-
 pub enum Advance {
-    Done(Option<Kept>),
+    Done(Kept),
     /// The launch has been undone, and must be made again with its larger log.
     LogGrew,
 }
@@ -121,11 +121,14 @@ impl Derived {
             let (storage, layout) = bound(logged.log);
             Log { storage, layout, demand: logged.demand.map(bound) }
         });
-        Ok(Passes {
-            forward: engine.load(&self.kernel, Phase::Forward, forward, storages)?,
-            backward,
-            log,
-        })
+        let may_recompute =
+            log.is_none() && engine.queue.backend.prefers_recomputing() && is_cheap(&forward);
+        let forward = engine.load(&self.kernel, Phase::Forward, forward, storages)?;
+        let recomputed = backward
+            .as_ref()
+            .filter(|_| may_recompute)
+            .and_then(|backward| recomputable_output(&forward, backward));
+        Ok(Passes { forward, backward, recomputed, log })
     }
 
     /// Adds the tangents and the checks that `mode` asks for.
@@ -149,27 +152,29 @@ impl Derived {
         Ok(task)
     }
 
-    /// Queues the forward pass, and if `keep`, holds on to what the backward pass will read.
+    /// Queues the forward pass, and if given `recipes`, holds on to what the backward pass will read.
     pub fn advance(
         &self,
         engine: &mut Engine,
         state: &mut State,
         mode: Mode,
         call: Call,
-        keep: bool,
+        recipes: Option<&Recipes>,
     ) -> Result<Advance> {
         let passes = self.passes(engine, mode)?;
-        let backward = passes.backward.as_ref().filter(|_| keep);
-        let wanted = || backward.into_iter().flat_map(Program::primal_operands);
-        let mut versions = SmallVec::new();
-        for operand in wanted().filter(|operand| !passes.is_log(operand.key.storage)) {
-            versions.push(state.current(&mut engine.queue, operand.key, operand.bytes)?.clone());
+        let wanted = passes.backward.as_ref().zip(recipes).into_iter();
+        let wanted = wanted.flat_map(|(backward, recipes)| {
+            backward.primal_operands().map(move |operand| (operand, recipes))
+        });
+        let mut held = SmallVec::new();
+        for (operand, recipes) in
+            wanted.clone().filter(|(operand, _)| !passes.is_log(operand.key.storage))
+        {
+            held.push(Held::of(operand, engine, state, recipes)?);
         }
         let Some(log) = &passes.log else {
             engine.run(state, &passes.forward, call)?;
-            return Ok(Advance::Done(
-                backward.is_some().then_some(versions).map(|versions| Kept { passes, versions }),
-            ));
+            return Ok(Advance::Done(Kept { passes: passes.clone(), held }));
         };
 
         // Each launch starts a log of its own, whose size may differ from that of the last.
@@ -177,7 +182,7 @@ impl Derived {
         written()
             .filter(|operand| log.owns(operand.key.storage))
             .for_each(|operand| state.set(operand.key, None));
-        let may_grow = log.demand.is_some() && (keep || !call.is_replay);
+        let may_grow = log.demand.is_some() && (recipes.is_some() || !call.is_replay);
         let before = written()
             .filter(|_| may_grow)
             .map(|operand| (operand.key, state.get(operand.key).cloned()));
@@ -187,17 +192,12 @@ impl Derived {
             before.into_iter().for_each(|(key, version)| state.set(key, version));
             return Ok(Advance::LogGrew);
         }
-        for (position, operand) in
-            wanted().enumerate().filter(|(_, operand)| passes.is_log(operand.key.storage))
-        {
-            versions.insert(
-                position,
-                state.current(&mut engine.queue, operand.key, operand.bytes)?.clone(),
-            );
+        for (position, (operand, recipes)) in wanted.enumerate() {
+            if passes.is_log(operand.key.storage) {
+                held.insert(position, Held::of(operand, engine, state, recipes)?);
+            }
         }
-        Ok(Advance::Done(
-            backward.is_some().then_some(versions).map(|versions| Kept { passes, versions }),
-        ))
+        Ok(Advance::Done(Kept { passes, held }))
     }
 
     /// Whether the launch found its log too small; the next passes then have a larger one.
@@ -235,22 +235,5 @@ impl Log {
 impl Passes {
     fn is_log(&self, storage: StorageId) -> bool {
         self.log.as_ref().is_some_and(|log| log.storage == storage)
-    }
-}
-
-impl Kept {
-    /// Queues the backward pass, unless all the adjoints that it would read are zero.
-    pub fn retreat(
-        &self,
-        engine: &mut Engine,
-        adjoints: &mut State,
-        arguments: &[u64],
-    ) -> Result<()> {
-        let Some(backward) = &self.passes.backward else { return Ok(()) };
-        let mut written = backward.operands.iter().filter(|operand| operand.key.adjoint);
-        if written.all(|operand| adjoints.get(operand.key).is_none()) {
-            return Ok(());
-        }
-        engine.run(adjoints, backward, Call { kept: Some(&self.versions), ..Call::new(arguments) })
     }
 }

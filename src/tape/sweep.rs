@@ -6,9 +6,10 @@ use super::{
     Mode,
     divergence::Comparer,
     entry::{Entry, Run, Stop},
+    kept::Kept,
     ledger::Ledger,
-    passes::Kept,
     planner::plan,
+    recipe::Recipes,
 };
 use crate::{
     engine::{Engine, State},
@@ -43,6 +44,8 @@ pub struct Sweep {
     checkpoints: Vec<(usize, State)>,
     /// For the entries from `kept_from` on.
     kept: Vec<Option<Kept>>,
+    /// For the state after the kept entries.
+    recipes: Recipes,
     kept_from: usize,
     kept_bytes: usize,
     /// The entries between checkpoints, once they are placed without knowing the length.
@@ -60,6 +63,7 @@ impl Sweep {
             ledger: Ledger::default(),
             checkpoints: vec![(0, initial)],
             kept: Vec::new(),
+            recipes: Recipes::default(),
             kept_from: 0,
             kept_bytes: 0,
             spacing: None,
@@ -218,6 +222,7 @@ impl Sweep {
 
     fn forget_kept(&mut self, position: usize) {
         self.kept.clear();
+        self.recipes = Recipes::default();
         (self.kept_from, self.kept_bytes) = (position, 0);
     }
 
@@ -264,7 +269,7 @@ impl Sweep {
             self.forget_kept(range.start);
         }
         for position in range {
-            let kept = run.advance(position, self.mode, keep)?;
+            let kept = run.advance(position, self.mode, keep.then_some(&mut self.recipes))?;
             if keep {
                 self.kept.push(kept);
                 self.kept_bytes += self.ledger.costs[position];

@@ -176,3 +176,32 @@ conformance! {
         Ok(())
     }
 }
+
+conformance! {
+    /// `y` is large and cheap, so some devices recompute it; but not once `halve` has changed it.
+    fn a_large_intermediate_is_recomputed_only_while_it_is_current(rt: &Runtime) -> Result<()> {
+        let n = 1 << 17;
+        let [x, y] = ["x", "y"].map(|name| rt.field::<f64>(name, [n]).unwrap());
+        let loss = rt.field::<f64>("loss", [])?;
+        let square = rt.kernel("square", |k: Expr<f64>| parallel(n, |i| y.set(i, k * x.at(i).squared())))?;
+        let halve = rt.kernel("halve", || y.set(0, 0.5 * y.at(0)))?;
+        let cube = rt.kernel("cube", || {
+            parallel(2, |i| {
+                x.set(i, x.at(i) * y.at(i));
+                loss.add((), x.at(i));
+            });
+        })?;
+        rt.fill(x, 1.0)?;
+        let tape = rt.record(&[&x], || {
+            square.launch(2.0)?;
+            cube.launch(())?;
+            square.launch(3.0)?;
+            halve.launch(())?;
+            cube.launch(())
+        })?;
+        // With u = 2x³ the loss is u + 3u³, or u + 1.5u³ where y was halved.
+        let slopes = tape.gradient(loss)?.read(x)?;
+        assert_eq!([slopes[0], slopes[1], slopes[2]], [6.0 * 19.0, 6.0 * 37.0, 0.0]);
+        Ok(())
+    }
+}

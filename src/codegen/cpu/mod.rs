@@ -192,6 +192,10 @@ impl Backend for Cpu {
         Ok(ProgramId(self.programs.len() + self.waiting.len() - 1))
     }
 
+    fn prefers_recomputing(&self) -> bool {
+        true
+    }
+
     fn is_repeatable(&self) -> bool {
         true
     }

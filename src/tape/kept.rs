@@ -1,0 +1,67 @@
+//! What the adjoint of one launch reads, from the forward sweep until the reverse one.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::{
+    passes::Passes,
+    recipe::{Recipe, Recipes},
+};
+use crate::{
+    engine::{Call, Engine, Operand, State, Version},
+    error::Result,
+};
+
+pub enum Held {
+    Version(Version),
+    Recipe(Rc<Recipe>),
+}
+
+impl Held {
+    /// Holds on to the present contents of `operand`.
+    #[inline]
+    pub fn of(
+        operand: &Operand,
+        engine: &mut Engine,
+        state: &mut State,
+        recipes: &Recipes,
+    ) -> Result<Self> {
+        Ok(match recipes.get(operand.key) {
+            Some(recipe) => Self::Recipe(recipe.clone()),
+            None => {
+                Self::Version(state.current(&mut engine.queue, operand.key, operand.bytes)?.clone())
+            }
+        })
+    }
+}
+
+pub struct Kept {
+    pub passes: Rc<Passes>,
+    /// For each primal operand of the backward pass.
+    pub held: SmallVec<[Held; 4]>,
+}
+
+impl Kept {
+    /// Queues the backward pass, unless all the adjoints that it would read are zero.
+    pub fn retreat(
+        &self,
+        engine: &mut Engine,
+        adjoints: &mut State,
+        arguments: &[u64],
+    ) -> Result<()> {
+        let Some(backward) = &self.passes.backward else { return Ok(()) };
+        let mut written = backward.operands.iter().filter(|operand| operand.key.adjoint);
+        if written.all(|operand| adjoints.get(operand.key).is_none()) {
+            return Ok(());
+        }
+        let mut versions = SmallVec::<[_; 8]>::new();
+        for (held, operand) in self.held.iter().zip(backward.primal_operands()) {
+            versions.push(match held {
+                Held::Version(version) => version.clone(),
+                Held::Recipe(recipe) => recipe.make(engine, operand)?,
+            });
+        }
+        engine.run(adjoints, backward, Call { kept: Some(&versions), ..Call::new(arguments) })
+    }
+}
