@@ -66,6 +66,9 @@ impl<'ctx> Function<'_, 'ctx> {
         });
         let (outer_mask, outer_loads) =
             (std::mem::replace(&mut self.mask, mask), self.loaded.clone());
+        if mask != outer_mask {
+            self.loaded.forget_addresses();
+        }
         self.block(block);
         (self.mask, self.loaded) = (outer_mask, outer_loads);
     }

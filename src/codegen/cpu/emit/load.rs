@@ -23,6 +23,11 @@ pub struct Loaded<'ctx> {
 }
 
 impl Loaded<'_> {
+    /// For when lanes are switched off: the neighbours of their cells may lie outside the buffer.
+    pub fn forget_addresses(&mut self) {
+        self.addresses.clear();
+    }
+
     pub fn forget(&mut self, slot: usize) {
         self.vectors.retain(|key, _| key.0 != slot);
     }

@@ -34,29 +34,27 @@ impl<'ctx> Function<'_, 'ctx> {
         can_wait: bool,
     ) {
         let (layout, lanes) = (self.plan.task.layout(target.slot), self.plan.lanes as i64);
+        let at = |cell: &CellWrite| displacement(layout, &cell.place);
+        let around: Vec<_> =
+            group.cells.iter().filter(|other| (at(other) - at(cell)).abs() < lanes).collect();
         // A run is the cells, less than half a vector on, that have the same one as their first.
         let least = |a: &CellWrite| {
-            let is_near = |b: &&CellWrite| {
-                (displacement(layout, &a.place) - displacement(layout, &b.place)).abs() < lanes / 2
-            };
-            group.cells.iter().filter(is_near).map(|b| displacement(layout, &b.place)).min()
+            around.iter().map(|b| at(b)).filter(|b| (at(a) - b).abs() < lanes / 2).min()
         };
         let joins = |other: &&CellWrite| {
             let merges =
                 can_wait && self.mask.is_none() && other.values.keys().eq(cell.values.keys());
             other.last == cell.last || merges && least(other) == least(cell)
         };
-        let mut run: Vec<_> = group.cells.iter().filter(joins).collect();
+        let mut run: Vec<_> = around.iter().copied().filter(joins).collect();
         if run.iter().any(|other| other.last > cell.last) {
             return;
         }
-        run.sort_by_key(|cell| displacement(layout, &cell.place));
+        run.sort_by_key(|cell| at(cell));
         let Cells::Consecutive(first) = self.cells(target.slot, &run[0].place, target.ty) else {
             unreachable!("the cells of a group have the same bases")
         };
-        let shift = |cell: &CellWrite| {
-            (displacement(layout, &cell.place) - displacement(layout, &run[0].place)) as usize
-        };
+        let shift = |cell: &CellWrite| (at(cell) - at(run[0])) as usize;
         let overhang = shift(run[run.len() - 1]);
         self.touch(
             target,
