@@ -9,6 +9,9 @@ use super::{
 };
 use crate::ir::{Binary, MAX_RANK, Op, Type, Values};
 
+/// Each jump nests the rest of its block, and passes over the IR recurse.
+const MAX_DEPTH: usize = 400;
+
 /// Runs `then` where the condition holds.
 #[track_caller]
 pub fn when(condition: Expr<bool>, then: impl Fn()) {
@@ -68,6 +71,7 @@ impl<I: Into<Expr<i32>>> Span for Range<I> {
 pub fn repeat(span: impl Span, body: impl Fn(Expr<i32>)) {
     let Range { start, end } = span.ends();
     let passes = end.max(start) - start;
+    assert(passes.ge(0), "a loop has 2^31 passes or more", ());
     let (limit, counter, jumps) = recorder(|recorder| {
         let limit = recorder.value(passes.term);
         let counter = recorder.builder.open_loop(&[])[0];
@@ -139,6 +143,11 @@ fn skip_the_rest(recorder: &mut Recorder) {
 /// Makes what follows, to the end of the open block, depend on no jump having been taken.
 fn guard_the_rest(recorder: &mut Recorder) {
     let Some(jumps) = innermost_loop(recorder) else { return };
+    if recorder.regions.len() > MAX_DEPTH {
+        return recorder.refuse(format!(
+            "more than {MAX_DEPTH} jumps and branches enclose this point; use `repeat` in place of a Rust loop"
+        ));
+    }
     let mut regions = recorder.regions.iter_mut().rev();
     if let Some(region) = regions.find(|region| !matches!(region.kind, Kind::Guard(_))) {
         region.left_early = true;

@@ -189,6 +189,9 @@ fn exceeded_limit(layout: &Layout) -> Option<String> {
     let too_far = |start: i32, len: usize| {
         start.unsigned_abs() as usize >= MAX_COORDINATE || len >= MAX_COORDINATE
     };
+    // An empty axis hides the size of the others, which strides are still made of.
+    let spanned_cells =
+        layout.axes().iter().map(|axis| axis.len.max(1)).fold(1, usize::saturating_mul);
     if layout.axes().len() > MAX_RANK {
         Some(format!("it has {} axes, and the most is {MAX_RANK}", layout.axes().len()))
     } else if layout.types().len() > MAX_COMPONENTS {
@@ -196,7 +199,7 @@ fn exceeded_limit(layout: &Layout) -> Option<String> {
         Some(format!("a cell holds {scalars} scalars, and the most is {MAX_COMPONENTS}"))
     } else if layout.axes().iter().any(|axis| too_far(axis.start, axis.len)) {
         Some(format!("the length and the offset of each axis must be below {MAX_COORDINATE}"))
-    } else if layout.bytes() > MAX_BYTES {
+    } else if layout.bytes().max(spanned_cells) > MAX_BYTES {
         Some("it would take more than 16 TiB".into())
     } else {
         None

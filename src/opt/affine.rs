@@ -112,6 +112,13 @@ impl Forms {
             Op::Binary(Binary::Add) => form(0).plus(1, &form(1)),
             Op::Binary(Binary::Sub) => form(0).plus(-1, &form(1)),
             Op::Binary(Binary::Mul) if form(1).terms.is_empty() => {
+                // Two products that are known to be able to differ by 2³² can be the same index.
+                let range = self.ranges.get(operands[0]);
+                if range.magnitude() < 1 << 30
+                    && (range.high - range.low) * form(1).constant.abs() >= 1 << 32
+                {
+                    return None;
+                }
                 Form::default().plus(form(1).constant, &form(0))
             }
             _ => None,

@@ -91,7 +91,7 @@ impl<T: Real> Slopes<T> {
         require(clip.is_none_or(|clip| clip > 0.0), "the norm to clip at must be positive")?;
         let slopes = self.parameters.iter().map(|&parameter| gradient.field(parameter));
         let slopes = slopes.collect::<Result<Vec<_>>>()?;
-        gradient.rewind_parameters()?;
+        self.parameters.iter().try_for_each(|parameter| gradient.rewind(parameter))?;
         self.owned.rt.fill(self.largest, T::min_positive_value())?;
         self.owned.rt.fill(self.squares, 0.0)?;
         if clip.is_some() {

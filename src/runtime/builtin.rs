@@ -6,7 +6,7 @@ use crate::{
     dsl::refuse_host_call,
     error::Result,
     fields::FieldRef,
-    ir::{Binary, Builder, Component, Failure, Op, Task, Type, Unary, Value, Values},
+    ir::{Binary, Builder, Component, Failure, Op, Reduction, Task, Type, Unary, Value, Values},
     tape::Step,
 };
 
@@ -22,6 +22,8 @@ pub enum Operation {
     CopyChange(FieldRef),
     /// Keeps the values, and gives them the derivative of a field with the same axes.
     AttachChange(FieldRef),
+    /// Keeps the values, and adds that derivative to their own.
+    AddChange(FieldRef),
     CheckFinite,
 }
 
@@ -46,7 +48,9 @@ impl Session {
             Operation::Set => ("set", target.field),
             Operation::CheckFinite => ("check", target.field),
             Operation::Copy(source) => ("copy", source),
-            Operation::CopyChange(source) | Operation::AttachChange(source) => ("rule", source),
+            Operation::CopyChange(source)
+            | Operation::AttachChange(source)
+            | Operation::AddChange(source) => ("rule", source),
         };
         if source.storage != target.storage() {
             task.add_slot(self.engine.registry.layout(source, target.at)?.clone());
@@ -118,6 +122,12 @@ fn apply(
                 let own = b.load(to, indices, ty);
                 let own = b.unary(Unary::StopGradient, own);
                 with_derivative_of(b, own, from)
+            }
+            Operation::AddChange(_) => {
+                let zero = b.number(0.0, from);
+                let change = with_derivative_of(b, zero, from);
+                b.write(Op::Accumulate(to, Reduction::Add), indices, change);
+                continue;
             }
             Operation::CheckFinite => {
                 let size = b.unary(Unary::Abs, from);

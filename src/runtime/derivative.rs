@@ -44,11 +44,18 @@ impl Derivative {
         Ok(Field::placed(mirror.field))
     }
 
-    /// Gives the parameters that the rollout overwrote their initial values again: those are the
-    /// point at which the derivative was taken, and from which an optimiser must step.
+    /// Gives a parameter its initial value again, if the rollout overwrote it: that is the point at
+    /// which the derivative was taken, and from which an optimiser must step.
     #[track_caller]
-    pub fn rewind_parameters(&self) -> Result<()> {
-        self.runtime.restore(&self.overwritten)
+    pub fn rewind(&self, parameter: &dyn AnyField) -> Result<()> {
+        let session = &mut *self.runtime.session();
+        let (field, _) = self.find(session, parameter, Source::caller())?;
+        let overlaps = |known: &Located| {
+            known.storage() == field.storage()
+                && known.component_set().intersects(field.component_set())
+        };
+        let initial = self.overwritten.0.iter().find(|(known, _)| overlaps(known));
+        initial.map_or(Ok(()), |(_, version)| session.assign(&field, version.clone()))
     }
 
     fn find(

@@ -20,7 +20,7 @@ impl Runtime {
     /// Runs the launches of `value`, and differentiates those of `tangent` in their place: the
     /// counterpart of [`custom_rule`](crate::custom_rule) for a group of launches.
     ///
-    /// `value` reads `inputs` and overwrites `outputs`. `tangent` runs after it, and must compute
+    /// `value` reads `inputs` and writes to `outputs`. `tangent` runs after it, and must compute
     /// [`Changes::of_output`], which start as zeros, linearly from [`Changes::of_input`]. Both modes
     /// follow from that, as long as its branches and loops do not depend on the changes, whose
     /// values are zero. Second derivatives are refused, and so is leaving out an input that depends
@@ -66,8 +66,14 @@ impl Runtime {
             self.session().perform(Action::Assign(change.storage(), None))
         })?;
         tangent(&Changes { runtime: self, inputs: &inputs, outputs: &outputs })?;
+        let known = components(&inputs);
         outputs.iter().zip(&changes).try_for_each(|(output, change)| {
-            self.session().launch_builtin(Operation::AttachChange(change.field), output, &[])
+            // The tangent knows the old change of an input; any other output keeps what is left of it.
+            let is_input = known
+                .get(&output.storage())
+                .is_some_and(|set| set.intersects(output.component_set()));
+            let operation = if is_input { Operation::AttachChange } else { Operation::AddChange };
+            self.session().launch_builtin(operation(change.field), output, &[])
         })
     }
 }
@@ -139,6 +145,14 @@ impl Leftovers {
             Action::Launch(step, _) => step,
             &Action::Assign(storage, _) => {
                 self.forget(storage, ComponentSet::ALL);
+                if let Part::Value(rule) = self.part {
+                    self.list.push(Leftover {
+                        storage,
+                        components: fields.floats(storage),
+                        kernel: "write".into(),
+                        rule,
+                    });
+                }
                 return Ok(());
             }
         };

@@ -165,9 +165,9 @@ impl Session {
     /// Synchronises, and refuses a field whose derivative would be lost on the host.
     pub fn release_to_host(&mut self, field: &Located) -> Result<()> {
         self.synchronise()?;
-        let recording = self.recording.as_ref().filter(|_| !self.is_detached);
-        match recording.is_some_and(|r| r.active(field.storage()).intersects(field.component_set()))
-        {
+        let withheld =
+            self.recording.as_ref().map(|r| r.withheld(field.storage(), self.is_detached));
+        match withheld.is_some_and(|set| set.intersects(field.component_set())) {
             true => Err(Error::ReadCutsDerivative { field: self.name(field), at: field.at }),
             false => Ok(()),
         }

@@ -12,6 +12,8 @@ use crate::{
     tape::{Rollout, TapeStats},
 };
 
+const MAX_JACOBIAN_ENTRIES: usize = 1 << 28;
+
 /// A recorded rollout, from [`Runtime::record`].
 ///
 /// It holds on to all that it needs, so its derivatives can be taken any number of times, and are
@@ -82,7 +84,8 @@ impl Tape {
     }
 
     /// The derivatives of the scalars of `output`, a row each, by those of `parameter`, a column
-    /// each. It takes a sweep for each row or for each column, whichever are fewer.
+    /// each. It takes a sweep for each row or for each column, whichever are fewer, and has at most
+    /// 2²⁸ entries.
     #[track_caller]
     pub fn jacobian<T: Real>(
         &self,
@@ -91,6 +94,11 @@ impl Tape {
     ) -> Result<Array2<T>> {
         let shapes = [self.runtime.shape(&output)?, self.runtime.shape(&parameter)?];
         let [rows, columns] = shapes.each_ref().map(|shape| shape.iter().product::<usize>());
+        if rows.saturating_mul(columns) > MAX_JACOBIAN_ENTRIES {
+            return Err(Error::InvalidArgument(format!(
+                "a Jacobian of {rows} by {columns} has more than {MAX_JACOBIAN_ENTRIES} entries; use `jvp` or `vjp`"
+            )));
+        }
         let (mut jacobian, by_rows) = (Array2::zeros((rows, columns)), rows <= columns);
         let axis = usize::from(!by_rows);
         for (k, mut line) in jacobian.axis_iter_mut(ndarray::Axis(axis)).enumerate() {

@@ -87,6 +87,9 @@ impl Recording {
                 *allowed = allowed.union(step.writes[slot]);
             }
         }
+        if let (Some(rule), Action::Assign(storage, _)) = (&mut self.rule, &action) {
+            rule.allowed.insert(*storage, ComponentSet::ALL);
+        }
         self.waiting.push(action);
     }
 
@@ -94,6 +97,17 @@ impl Recording {
     pub fn open_rule(&mut self, inputs: Components, at: Source) {
         self.rollout.first_rule.get_or_insert(at);
         self.rule = Some(Rule { at, allowed: inputs });
+    }
+
+    /// The components of a storage whose derivatives would be lost if the host read them now.
+    pub fn withheld(&self, storage: StorageId, is_detached: bool) -> ComponentSet {
+        match &self.rule {
+            Some(rule) => self
+                .active(storage)
+                .without(rule.allowed.get(&storage).copied().unwrap_or_default()),
+            None if is_detached => ComponentSet::EMPTY,
+            None => self.active(storage),
+        }
     }
 
     pub fn close_rule(&mut self) {
@@ -116,7 +130,7 @@ impl Recording {
     }
 
     /// The components of a storage that the actions flushed so far have made active.
-    pub fn active(&self, storage: StorageId) -> ComponentSet {
+    fn active(&self, storage: StorageId) -> ComponentSet {
         self.active.get(&storage).copied().unwrap_or_default()
     }
 

@@ -15,6 +15,7 @@ mod devices;
 mod fields;
 mod gradient_cases;
 mod launches;
+mod limits;
 mod listings;
 mod long_runs;
 mod operations;
