@@ -1,5 +1,7 @@
 //! Finds the accesses that belong together: the components of a cell, and the cells of a stencil.
 
+#![cfg_attr(not(feature = "cpu"), allow(dead_code, reason = "GPUs need only some of it"))]
+
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;

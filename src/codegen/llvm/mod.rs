@@ -2,6 +2,7 @@
 //! arithmetic, for scalars and vectors alike.
 
 mod arithmetic;
+#[cfg_attr(not(feature = "cpu"), allow(dead_code, reason = "only the CPU works in vectors"))]
 mod emitter;
 
 pub use emitter::{Emitter, Local, Val, built};
