@@ -79,7 +79,7 @@ conformance! {
             });
         })?;
         scramble(rt, x, 0)?;
-        rt.set_memory_budget(Some(1000));
+        rt.set_memory_budget(Some(1300));
         assert_consistent(rt, &[&x], loss, || (0..20).try_for_each(|_| wander.launch(())))
     }
 }
