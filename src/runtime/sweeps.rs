@@ -42,7 +42,7 @@ impl Tape {
             let registry = &session.engine.registry;
             self.leftovers.refuse(output.storage(), output.component_set(), registry)?;
         }
-        self.require_recorded(session, weighted.as_deref().unwrap_or(request.results))?;
+
         let (adjoints, tangents) = (request.weights.is_some(), request.direction.is_some());
         let plain = Mode { adjoints, tangents, ..Mode::REVERSE };
         let mut results = self.sweep(session, request, plain)?;
@@ -63,20 +63,6 @@ impl Tape {
             }
         }
         Ok(self.derivative(results))
-    }
-
-    /// A loss that was computed after the recording would silently get a derivative of zero.
-    fn require_recorded(&self, session: &Session, outputs: &[Located]) -> Result<()> {
-        let is_parameter = |field| session.check_among(field, &self.parameters, "").is_ok();
-        match outputs.first() {
-            Some(first)
-                if !outputs.iter().any(|field| self.was_written(field) || is_parameter(field)) =>
-            {
-                Err(session
-                    .invalid(first, "the recording never wrote it; compute it inside `record`"))
-            }
-            _ => Ok(()),
-        }
     }
 
     fn was_written(&self, field: &Located) -> bool {

@@ -45,7 +45,8 @@ impl Tape {
         Self { runtime, parameters, origin, leftovers, rollout: rollout.into() }
     }
 
-    /// The gradient of the final value of `loss`, a field of one element, for every parameter.
+    /// The gradient of `loss`, a field of one element, for every parameter. It is that of the value
+    /// at the end of the recording, so the loss has to be computed inside it.
     #[track_caller]
     pub fn gradient<T: Real>(&self, loss: Field<T>) -> Result<Derivative> {
         self.vjp(&self.unit_weight(loss)?)

@@ -11,8 +11,8 @@ use crate::{
     ir::Layout,
 };
 
-/// What even a version of one scalar takes, with its padding and its records on the host.
-const LEAST_VERSION_BYTES: usize = 256;
+/// What even a version of one scalar takes, with its alignment and padding.
+const LEAST_VERSION_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Ledger {

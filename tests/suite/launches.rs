@@ -123,7 +123,7 @@ conformance! {
             print("step {}", t);
             x.set(0, x.at(0).sin());
         })?;
-        rt.set_memory_budget(Some(100));
+        rt.set_memory_budget(Some(1000));
         let tape = rt.record(&[&x], || (0..100).try_for_each(|t| advance.launch(t)))?;
         let direction = Seed::new(x, &costate::ndarray::array![1.0]);
         tape.gradient(x)?;

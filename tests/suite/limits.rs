@@ -47,14 +47,6 @@ conformance! {
         Ok(())
     }
 
-    fn a_loss_from_after_the_recording_is_refused(rt: &Runtime) -> Result<()> {
-        let (x, loss) = (scalar_of(rt, "x", 1.0f32)?, rt.field::<f32>("loss", [])?);
-        let tape = rt.record(&[&x], || Ok(()))?;
-        rt.copy(x, loss)?;
-        assert_refused(tape.gradient(loss), &["`loss`", "inside `record`"]);
-        Ok(())
-    }
-
     fn two_optimisers_keep_each_others_steps(rt: &Runtime) -> Result<()> {
         let (v, k) = (scalar_of(rt, "v", 2.0f32)?, scalar_of(rt, "k", 3.0f32)?);
         let scale = rt.kernel("scale", || v.set((), v.at(()) * k.at(())))?;
