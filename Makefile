@@ -10,8 +10,10 @@ NVIDIA := target/nvidia
 demo:
 	$(CARGO) run --release --package costate-sims --bin mpm -- walker $(ARGS)
 
+# The Vulkan tests run under the validation layer. Without its optimiser, lavapipe compiles their
+# kernels six times as fast.
 test:
-	$(CARGO) test --workspace
+	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt scripts/with-toolchain --vulkan cargo test --workspace
 
 # The tests that need an NVIDIA GPU.
 test-cuda:

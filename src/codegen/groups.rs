@@ -67,6 +67,7 @@ pub struct StencilWrite<K> {
 
 impl<K> StencilWrite<K> {
     /// The position of the last write. All the others can wait until then.
+    #[cfg(feature = "cpu")]
     pub fn last(&self) -> usize {
         self.cells.iter().map(|cell| cell.last).max().unwrap_or_default()
     }

@@ -10,6 +10,8 @@ mod cpu;
 pub mod cuda;
 #[cfg(feature = "llvm")]
 mod llvm;
+#[cfg(feature = "vulkan")]
+pub mod vulkan;
 
 #[cfg(feature = "compiler")]
 mod cache;

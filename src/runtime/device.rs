@@ -13,13 +13,13 @@ use crate::{
 
 /// The environment variable that overrides [`Device::best`].
 const OVERRIDE: &str = "COSTATE_DEVICE";
-const NAMES: &str = "the devices are `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER` and \
-                     `interpreter`";
+const NAMES: &str = "the devices are `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER`, \
+                     `vulkan`, `vulkan:NUMBER` and `interpreter`";
 
 /// Where a [`Runtime`](crate::Runtime) keeps its fields and runs its kernels.
 ///
-/// It parses from `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER` and `interpreter`. Starting a
-/// runtime on a device that is absent is an error: no other takes its place.
+/// It parses from `best`, `cpu`, `cpu:THREADS`, `cuda`, `cuda:NUMBER`, `vulkan`, `vulkan:NUMBER` and
+/// `interpreter`. Starting a runtime on a device that is absent is an error: no other takes its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device(Kind);
 
@@ -30,6 +30,7 @@ enum Kind {
         vector_bits: Option<u32>,
     },
     Cuda(usize),
+    Vulkan(usize),
     Interpreter,
     /// What `OVERRIDE` holds, if that is the name of no device.
     Misnamed,
@@ -100,6 +101,12 @@ impl Device {
         Self(Kind::Cuda(number))
     }
 
+    /// The Vulkan device with this number, counted from zero: graphics cards come first, then
+    /// built-in GPUs, then drivers that run on the processor.
+    pub fn vulkan(number: usize) -> Self {
+        Self(Kind::Vulkan(number))
+    }
+
     /// The reference interpreter: slow, with nothing to compile, and what the others are tested
     /// against.
     pub fn interpreter() -> Self {
@@ -119,6 +126,10 @@ impl Device {
             Kind::Cuda(number) => {
                 Ok(Box::new(cuda::Cuda::new(cuda::Card::find(number, &self.to_string())?)?))
             }
+            #[cfg(feature = "vulkan")]
+            Kind::Vulkan(number) => {
+                Ok(Box::new(crate::codegen::vulkan::Vulkan::new(number).map_err(unavailable)?))
+            }
             #[allow(unreachable_patterns, reason = "it depends on the features")]
             _ => Err(unavailable("costate was built without the feature of that name".into())),
         }
@@ -130,6 +141,8 @@ fn gpus() -> impl Iterator<Item = DeviceInfo> {
     let back_ends: &[fn() -> Vec<DeviceInfo>] = &[
         #[cfg(feature = "cuda")]
         cuda_cards,
+        #[cfg(feature = "vulkan")]
+        vulkan_devices,
     ];
     back_ends.iter().flat_map(|list| list())
 }
@@ -144,6 +157,18 @@ fn cuda_cards() -> Vec<DeviceInfo> {
         name: card.name,
     };
     cuda::Card::list().into_iter().map(describe).collect()
+}
+
+#[cfg(feature = "vulkan")]
+fn vulkan_devices() -> Vec<DeviceInfo> {
+    let describe = |(number, adapter): (usize, &crate::codegen::vulkan::Adapter)| DeviceInfo {
+        device: Device::vulkan(number),
+        name: adapter.abilities.name.clone(),
+        kind: if adapter.abilities.is_software { DeviceKind::Cpu } else { DeviceKind::Gpu },
+        memory_bytes: adapter.memory_bytes,
+        capabilities: adapter.abilities.summary(),
+    };
+    crate::codegen::vulkan::adapters().iter().enumerate().map(describe).collect()
 }
 
 fn processor() -> DeviceInfo {
@@ -166,6 +191,8 @@ impl fmt::Display for Device {
             Kind::Cpu { .. } => f.write_str("cpu"),
             Kind::Cuda(0) => f.write_str("cuda"),
             Kind::Cuda(number) => write!(f, "cuda:{number}"),
+            Kind::Vulkan(0) => f.write_str("vulkan"),
+            Kind::Vulkan(number) => write!(f, "vulkan:{number}"),
             Kind::Interpreter => f.write_str("interpreter"),
             Kind::Misnamed => env::var_os(OVERRIDE).unwrap_or_default().display().fmt(f),
         }
@@ -190,6 +217,7 @@ impl FromStr for Device {
             ("best", Ok(None)) => Ok(Self::best()),
             ("cpu", Ok(threads)) => Ok(Self::cpu_with(threads, None)),
             ("cuda", Ok(number)) => Ok(Self::cuda(number.unwrap_or(0))),
+            ("vulkan", Ok(number)) => Ok(Self::vulkan(number.unwrap_or(0))),
             ("interpreter", Ok(None)) => Ok(Self::interpreter()),
             _ => Err(Error::DeviceUnavailable { device: text.into(), reason: NAMES.into() }),
         }

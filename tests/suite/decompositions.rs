@@ -48,7 +48,9 @@ fn check_factors<T: Real, const N: usize>(rt: &Runtime) -> Result<()> {
         let general = mapped(made, |value| value);
         let symmetric = symmetric(made);
         let values = batch(made.iter().map(|made| Array2::from_diag(&arr1(&made.values))));
-        for scale in [1.0, T::min_positive_value().as_f64(), T::max_value().as_f64() / 2.0] {
+        let room =
+            if crate::support::keeps_subnormals(rt) { 1.0 } else { 1.0 / T::epsilon().as_f64() };
+        for scale in [1.0, room * T::min_positive_value().as_f64(), T::max_value().as_f64() / 2.0] {
             let check = |probe: &Probe<T, N>, input: &Batch, expected: &Batch| {
                 let found = probe.values(&(input * scale));
                 found.map(|found| assert_close(&(found / scale), expected, tolerance))

@@ -12,6 +12,8 @@ macro_rules! conformance {
             on_devices! {
                 $name:
                 interpreter = costate::Device::interpreter();
+                #[cfg(feature = "vulkan")]
+                vulkan = costate::Device::vulkan(0);
                 #[cfg(feature = "cpu")]
                 cpu = costate::Device::cpu();
                 // Another vector width, and more threads than most test machines have cores.

@@ -29,4 +29,6 @@ mod scatter;
 mod singular_points;
 mod support;
 mod tapes;
+#[cfg(feature = "vulkan")]
+mod vulkan;
 mod workloads;

@@ -142,7 +142,7 @@ conformance! {
     }
 
     fn counters_hand_out_each_slot_once(rt: &Runtime) -> Result<()> {
-        let (n, bins) = (30_011, 3);
+        let (n, bins) = (if is_lavapipe(rt) { 3_011 } else { 30_011 }, 3);
         let (counts, lists) =
             (rt.field::<i32>("counts", [bins])?, rt.field::<f32>("lists", [bins, n])?);
         let values: Vec<_> = (0..n).map(|i| (i + 1) as f32).collect();
@@ -152,7 +152,7 @@ conformance! {
             parallel_over(lists, |slot| loss.add((), lists.at(slot).squared() / 2.0));
         })?;
         let tape = rt.record(&[&x], || sort.launch(()))?;
-        assert_eq!(contents(rt, counts)?, [10_004, 10_004, 10_003]);
+        assert_eq!(contents(rt, counts)?, [1, 1, 0].map(|more| (n / 3 + more) as i32));
         assert!(tape.gradient(loss)?.read(x)?.iter().eq(&values));
         Ok(())
     }

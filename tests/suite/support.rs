@@ -148,6 +148,16 @@ pub fn printed_lines(rt: &Runtime) -> Receiver<String> {
     lines
 }
 
+/// Vulkan lets a device treat subnormal numbers as zero.
+pub fn keeps_subnormals(rt: &Runtime) -> bool {
+    !rt.device().to_string().starts_with("vulkan")
+}
+
+/// Whether the runtime is on Mesa's software driver, which cuts long loops short.
+pub fn is_lavapipe(rt: &Runtime) -> bool {
+    Device::list().iter().any(|info| info.device == rt.device() && info.name.contains("llvmpipe"))
+}
+
 /// Two runs give the same bits; on a GPU, the same to a thousandth of the largest value.
 #[track_caller]
 pub fn assert_repeats(rt: &Runtime, found: &ArrayD<f32>, expected: &ArrayD<f32>) {

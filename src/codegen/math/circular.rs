@@ -80,8 +80,7 @@ fn reduce_huge<'b>(x: Num<'b>) -> [Num<'b>; 2] {
     let high = units.cast(format.float);
     let low = (units - high.cast(format.word)).cast(format.float) + below_unit;
     let radians = high.fma(FRAC_PI_2, high.fma(format.half_pi_rest, low * FRAC_PI_2));
-    // The last term turns an infinite angle into NaN.
-    [quarters, radians.fma(two_to(2 - width), x * 0.0)]
+    [quarters, x.abs().lt(f64::INFINITY).select(radians * two_to(2 - width), f64::NAN)]
 }
 
 /// Three words of the table of 2/π from bit `start` on, picked with no access to memory.

@@ -44,6 +44,7 @@ fn check<T: Scalar, U: Scalar>(
             }
         });
     })?;
+    let may_flush = !keeps_subnormals(rt);
     let blank = rt.save(&[&results])?;
     for_all(48, (vec(operand, 2 * MOST), 0..=MOST), |(operands, len)| {
         let (left, right) = operands.split_at(MOST);
@@ -56,7 +57,7 @@ fn check<T: Scalar, U: Scalar>(
                 let expected = if i < len { (row.host)(a, b) } else { U::default() };
                 let (name, found) = (row.name, found[i]);
                 assert!(
-                    agree(found, expected),
+                    agree(found, expected) || may_flush && is_tiny(a, b, expected),
                     "{name} of {a:?}, {b:?}: {found:?}, not {expected:?}"
                 );
             }
@@ -206,4 +207,11 @@ conformance! {
         check_conversions!(rt, u32, integers!(u32))?;
         check_conversions!(rt, i64, integers!(i64))
     }
+}
+
+/// Whether an operand or the result is subnormal as an `f32`, or as an `f64`.
+fn is_tiny<T: Scalar, U: Scalar>(a: T, b: T, result: U) -> bool {
+    [format!("{a:?}"), format!("{b:?}"), format!("{result:?}")].iter().any(|number| {
+        number.parse().is_ok_and(f32::is_subnormal) || number.parse().is_ok_and(f64::is_subnormal)
+    })
 }

@@ -1,0 +1,199 @@
+//! Asks a physical device for its features and limits, and opens it with those that are used.
+
+use std::ffi::CStr;
+
+use ash::{ext, khr, prelude::VkResult, vk};
+
+use crate::codegen::vulkan::abilities::{Abilities, Floats, Rounding};
+
+pub struct Adapter {
+    pub abilities: Abilities,
+    /// Of the heap that fields are kept in.
+    pub memory_bytes: usize,
+    pub(super) heap: usize,
+    pub(super) handle: vk::PhysicalDevice,
+    pub(super) properties: vk::PhysicalDeviceProperties,
+    pub(super) max_allocation: u64,
+    pub(super) queue_family: u32,
+    pub(super) timestamp_bits: u32,
+    extensions: Vec<&'static CStr>,
+}
+
+/// Each is used where the device has it; the last must be.
+const EXTENSIONS: [&CStr; 4] = [
+    ext::memory_budget::NAME,
+    ext::shader_atomic_float::NAME,
+    ext::subgroup_size_control::NAME,
+    khr::portability_subset::NAME,
+];
+
+#[derive(Default)]
+struct Features {
+    core: vk::PhysicalDeviceFeatures,
+    v12: vk::PhysicalDeviceVulkan12Features<'static>,
+    atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+    subgroups: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
+}
+
+impl Features {
+    /// Links the structures that the device knows, for a query or for opening it.
+    fn chain(&mut self, extensions: &[&CStr]) -> vk::PhysicalDeviceFeatures2<'_> {
+        let mut all = vk::PhysicalDeviceFeatures2::default().features(self.core);
+        all = all.push_next(&mut self.v12);
+        if extensions.contains(&ext::shader_atomic_float::NAME) {
+            all = all.push_next(&mut self.atomics);
+        }
+        if extensions.contains(&ext::subgroup_size_control::NAME) {
+            all = all.push_next(&mut self.subgroups);
+        }
+        all
+    }
+}
+
+impl Adapter {
+    /// Fails with the reason why the device cannot be used.
+    pub(super) fn examine(api: &ash::Instance, handle: vk::PhysicalDevice) -> Result<Self, String> {
+        // SAFETY: the device belongs to the instance.
+        let (properties, memory, families, offered) = unsafe {
+            (
+                api.get_physical_device_properties(handle),
+                api.get_physical_device_memory_properties(handle),
+                api.get_physical_device_queue_family_properties(handle),
+                api.enumerate_device_extension_properties(handle).unwrap_or_default(),
+            )
+        };
+        let name = properties.device_name_as_c_str().unwrap_or_default().to_string_lossy();
+        let need = |has: bool, what| has.then_some(()).ok_or(format!("{name} lacks {what}"));
+        need(properties.api_version >= vk::API_VERSION_1_2, "Vulkan 1.2")?;
+        let is_offered =
+            |name: &&CStr| offered.iter().any(|x| x.extension_name_as_c_str() == Ok(name));
+        let extensions: Vec<_> = EXTENSIONS.into_iter().filter(is_offered).collect();
+
+        let mut features = Features::default();
+        let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
+        // SAFETY: the chains hold only structures that the device knows.
+        unsafe {
+            let mut all = features.chain(&extensions);
+            api.get_physical_device_features2(handle, &mut all);
+            features.core = all.features;
+            let all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+            api.get_physical_device_properties2(handle, &mut all.push_next(&mut v12));
+        }
+        need(features.v12.buffer_device_address != 0, "buffer device addresses")?;
+        need(features.core.shader_int64 != 0, "64-bit integers")?;
+        need(v12.shader_signed_zero_inf_nan_preserve_float32 != 0, "reliable infinities and NaNs")?;
+        let computes = |family: &vk::QueueFamilyProperties| {
+            family.queue_flags.contains(vk::QueueFlags::COMPUTE)
+        };
+        let queue_family =
+            families.iter().position(computes).ok_or(format!("{name} only draws"))?;
+        let heaps = memory.memory_heaps_as_slice().iter().enumerate();
+        let (heap, largest) = heaps
+            .max_by_key(|(_, heap)| {
+                (heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL), heap.size)
+            })
+            .ok_or(format!("{name} has no memory"))?;
+
+        let [f32, f64] = floats(&features, &v12);
+        let has_f64 = features.core.shader_float64 != 0
+            && v12.shader_signed_zero_inf_nan_preserve_float64 != 0;
+        let abilities = Abilities {
+            name: name.into(),
+            is_software: properties.device_type == vk::PhysicalDeviceType::CPU,
+            f32,
+            f64: has_f64.then_some(f64),
+            has_64_bit_atomics: features.v12.shader_buffer_int64_atomics != 0,
+            lanes: lanes(&features, &v11),
+            max_groups: properties.limits.max_compute_work_group_count[0],
+            caps_control_flow: v12.driver_id == vk::DriverId::MESA_LLVMPIPE,
+        };
+        Ok(Self {
+            abilities,
+            memory_bytes: largest.size as usize,
+            heap,
+            handle,
+            properties,
+            max_allocation: v11.max_memory_allocation_size,
+            queue_family: queue_family as u32,
+            timestamp_bits: families[queue_family].timestamp_valid_bits,
+            extensions,
+        })
+    }
+
+    pub(super) fn rank(&self) -> u8 {
+        match self.properties.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => 0,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => 1,
+            vk::PhysicalDeviceType::CPU => 3,
+            _ => 2,
+        }
+    }
+
+    pub(super) fn has(&self, extension: &CStr) -> bool {
+        self.extensions.contains(&extension)
+    }
+
+    /// Its memory is the processor's.
+    pub(super) fn shares_memory(&self) -> bool {
+        self.rank() % 2 == 1
+    }
+
+    pub(super) fn open(&self, api: &ash::Instance) -> VkResult<ash::Device> {
+        let abilities = &self.abilities;
+        let mut used = Features::default();
+        used.core = used.core.shader_int64(true).shader_float64(abilities.f64.is_some());
+        used.v12.buffer_device_address = vk::TRUE;
+        used.v12.shader_buffer_int64_atomics = abilities.has_64_bit_atomics.into();
+        used.atomics.shader_buffer_float32_atomic_add = abilities.f32.adds_atomically.into();
+        used.atomics.shader_buffer_float64_atomic_add =
+            abilities.f64.is_some_and(|floats| floats.adds_atomically).into();
+        used.subgroups.compute_full_subgroups = abilities.lanes.is_some().into();
+
+        let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family);
+        let queues = [queue.queue_priorities(&[0.5])];
+        let extensions: Vec<_> = self.extensions.iter().map(|name| name.as_ptr()).collect();
+        let mut used = used.chain(&self.extensions);
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&extensions)
+            .push_next(&mut used);
+        // SAFETY: the device has all that is asked for.
+        unsafe { api.create_device(self.handle, &info, None) }
+    }
+}
+
+/// For `f32` and for `f64`.
+fn floats(features: &Features, v12: &vk::PhysicalDeviceVulkan12Properties) -> [Floats; 2] {
+    // A mode is asked for only where that does not tie it to the other widths.
+    let modes = |independence, [narrow, wide]: [vk::Bool32; 2]| {
+        [
+            narrow != 0 && independence != vk::ShaderFloatControlsIndependence::NONE,
+            wide != 0 && independence == vk::ShaderFloatControlsIndependence::ALL,
+        ]
+    };
+    let subnormals = modes(
+        v12.denorm_behavior_independence,
+        [v12.shader_denorm_preserve_float32, v12.shader_denorm_preserve_float64],
+    );
+    let to_even = modes(
+        v12.rounding_mode_independence,
+        [v12.shader_rounding_mode_rte_float32, v12.shader_rounding_mode_rte_float64],
+    );
+    let atomics = &features.atomics;
+    let adds = [atomics.shader_buffer_float32_atomic_add, atomics.shader_buffer_float64_atomic_add];
+    [0, 1].map(|width| Floats {
+        adds_atomically: adds[width] != 0,
+        keeps_subnormals: subnormals[width],
+        rounds_to_even: to_even[width],
+        rounding: Rounding::CORRECT,
+    })
+}
+
+fn lanes(features: &Features, v11: &vk::PhysicalDeviceVulkan11Properties) -> Option<u32> {
+    use vk::SubgroupFeatureFlags as Can;
+    let trades =
+        v11.subgroup_supported_operations.contains(Can::ARITHMETIC | Can::BALLOT | Can::SHUFFLE);
+    let are_full = features.subgroups.compute_full_subgroups != 0;
+    (trades && are_full && v11.subgroup_size >= 4).then_some(v11.subgroup_size)
+}

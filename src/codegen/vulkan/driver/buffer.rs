@@ -1,0 +1,94 @@
+//! Memory that shaders reach by its address.
+
+use std::sync::Arc;
+
+use ash::vk;
+use gpu_allocator::{
+    MemoryLocation,
+    vulkan::{Allocation, AllocationCreateDesc, AllocationScheme},
+};
+
+use super::Gpu;
+use crate::{
+    codegen::host,
+    error::{Error, Result},
+    ir::Layout,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Device,
+    /// Mapped, cached and coherent.
+    Host,
+}
+
+/// Its owner keeps it until no submitted command uses it.
+pub struct Buffer {
+    gpu: Arc<Gpu>,
+    pub(super) handle: vk::Buffer,
+    allocation: Option<Allocation>,
+    pub address: u64,
+    pub bytes: usize,
+}
+
+impl Buffer {
+    pub fn new(gpu: &Arc<Gpu>, bytes: usize, place: Place) -> Result<Self> {
+        let no_room = || Error::OutOfMemory { bytes };
+        let is_in_host = place == Place::Host || gpu.adapter.shares_memory();
+        if bytes as u64 > gpu.adapter.max_allocation || is_in_host && !host::has_room_for(bytes) {
+            return Err(no_room());
+        }
+        let usage = vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS
+            | vk::BufferUsageFlags::STORAGE_BUFFER
+            | vk::BufferUsageFlags::TRANSFER_SRC
+            | vk::BufferUsageFlags::TRANSFER_DST;
+        let info = vk::BufferCreateInfo::default().size(bytes.max(4) as u64).usage(usage);
+        // SAFETY: the size is within the device's limit.
+        let handle = unsafe { gpu.api.create_buffer(&info, None) }.map_err(|_| no_room())?;
+        let mut buffer = Self { gpu: gpu.clone(), handle, allocation: None, address: 0, bytes };
+
+        // SAFETY: the buffer is alive.
+        let needs = unsafe { gpu.api.get_buffer_memory_requirements(handle) };
+        // Two cache lines are what a subgroup loads at once.
+        let alignment = needs.alignment.max(2 * Layout::ALIGNMENT as u64);
+        let request = AllocationCreateDesc {
+            name: "",
+            requirements: needs.alignment(alignment),
+            location: match place {
+                Place::Device => MemoryLocation::GpuOnly,
+                Place::Host => MemoryLocation::GpuToCpu,
+            },
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        };
+        let allocation = gpu.allocator().allocate(&request).map_err(|_| no_room())?;
+        let allocation = buffer.allocation.insert(allocation);
+        // SAFETY: the allocation meets the buffer's requirements, and stays with it.
+        unsafe {
+            gpu.check(gpu.api.bind_buffer_memory(
+                handle,
+                allocation.memory(),
+                allocation.offset(),
+            ))?;
+            let info = vk::BufferDeviceAddressInfo::default().buffer(handle);
+            buffer.address = gpu.api.get_buffer_device_address(&info);
+        }
+        Ok(buffer)
+    }
+
+    /// The contents of a buffer in the host's memory, which no submitted command is using.
+    pub fn contents(&mut self) -> &mut [u8] {
+        let mapped = self.allocation.as_mut().and_then(Allocation::mapped_slice_mut);
+        &mut mapped.expect("the buffer is in the host's memory")[..self.bytes]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: no submitted command uses it.
+        unsafe { self.gpu.api.destroy_buffer(self.handle, None) };
+        if let Some(allocation) = self.allocation.take() {
+            let _ = self.gpu.allocator().free(allocation);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The objects of the Vulkan API, each owned by a type that destroys it.
+
+mod adapter;
+mod buffer;
+mod commands;
+mod gpu;
+mod instance;
+mod pipeline;
+mod validation;
+
+pub use adapter::Adapter;
+pub use buffer::{Buffer, Place};
+pub use commands::{CommandBuffer, Dispatch, Timer};
+pub use gpu::Gpu;
+pub use instance::adapters;
+pub use pipeline::Pipeline;
+pub use validation::take_complaints;

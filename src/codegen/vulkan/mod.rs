@@ -1,0 +1,326 @@
+//! The Vulkan back end: compute shaders in SPIR-V, run from recorded command buffers.
+
+mod abilities;
+mod driver;
+mod emit;
+mod interface;
+mod log;
+mod plan;
+mod probe;
+mod programs;
+mod rounding;
+mod segment;
+mod spirv;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use self::driver::{Adapter, adapters};
+use self::{
+    abilities::Abilities,
+    driver::{Buffer, Gpu, Place, take_complaints},
+    interface::LogKind,
+    log::Log,
+    plan::Workspace,
+    probe::measure_rounding,
+    programs::Programs,
+    segment::{Call, Segment, slices},
+    stream::{COUNTER_BYTES, Stream},
+    transfer::Transfer,
+};
+use super::{Backend, Batch, BufferId, Command, Launch, Names, ProgramId, Report};
+use crate::{
+    error::Result,
+    ir::{MAX_COMPONENTS, Task, Type},
+};
+
+/// Uploads and downloads pass through the host's memory in pieces of this size.
+const STAGING_BYTES: usize = 16 << 20;
+
+/// The address of a buffer, and an offset in it.
+type Span = (u64, usize);
+
+pub struct Vulkan {
+    /// First, so that its work ends before anything that it uses is dropped.
+    stream: Stream,
+    gpu: Arc<Gpu>,
+    programs: Programs,
+    transfers: FxHashMap<Transfer, ProgramId>,
+    buffers: Vec<Option<Buffer>>,
+    vacant: Vec<usize>,
+    prints: Option<Log>,
+    workspace: Option<Buffer>,
+    /// The logs' counters are known to hold what has been logged since the last wait.
+    has_counters: bool,
+    /// What is not yet submitted, and the staging buffers that it is the last to use.
+    segment: Segment,
+    staged: Vec<Buffer>,
+    /// In a timed batch: for each step of the segment, which duration it adds to.
+    timed: Option<Vec<usize>>,
+    /// Since the last wait.
+    dispatches: u32,
+    durations: Vec<Duration>,
+}
+
+impl Vulkan {
+    pub fn new(number: usize) -> Result<Self, String> {
+        let gpu = Gpu::get(number)?;
+        let open = || Self::with(&gpu, Self::measured_abilities(&gpu)?);
+        open().map_err(|error| error.to_string())
+    }
+
+    fn measured_abilities(gpu: &Arc<Gpu>) -> Result<Abilities> {
+        if let Some(measured) = gpu.measured.get() {
+            return Ok(measured.clone());
+        }
+        let mut abilities = gpu.adapter.abilities.clone();
+        let mut trusting = Self::with(gpu, abilities.clone())?;
+        abilities.f32.rounding = measure_rounding(&mut trusting, Type::F32)?;
+        if let Some(f64) = &mut abilities.f64 {
+            f64.rounding = measure_rounding(&mut trusting, Type::F64)?;
+        }
+        Ok(gpu.measured.get_or_init(|| abilities).clone())
+    }
+
+    fn with(gpu: &Arc<Gpu>, abilities: Abilities) -> Result<Self> {
+        Ok(Self {
+            stream: Stream::new(gpu)?,
+            gpu: gpu.clone(),
+            programs: Programs::new(gpu.clone(), abilities),
+            transfers: FxHashMap::default(),
+            buffers: Vec::new(),
+            vacant: Vec::new(),
+            prints: None,
+            workspace: None,
+            has_counters: false,
+            segment: Segment::default(),
+            staged: Vec::new(),
+            timed: None,
+            dispatches: 0,
+            durations: Vec::new(),
+        })
+    }
+
+    /// `bytes` bytes at `offset` in a live buffer.
+    fn span(&self, buffer: BufferId, offset: usize, bytes: usize) -> Span {
+        let live = self.buffers[buffer.0].as_ref().filter(|live| offset + bytes <= live.bytes);
+        (live.expect("commands stay within live buffers").address, offset)
+    }
+
+    fn queue_batch(&mut self, batch: &Batch) -> Result<()> {
+        self.programs.compile(batch.commands.iter().filter_map(|command| match command {
+            Command::Launch(launch) => Some(launch.program),
+            _ => None,
+        }))?;
+        if !self.has_counters {
+            self.transfer(None, (self.stream.counters(), 0), COUNTER_BYTES)?;
+            self.flush()?;
+            self.has_counters = true;
+        }
+        self.timed = batch.is_timed.then(Vec::new);
+        for command in &batch.commands {
+            self.durations.extend(batch.is_timed.then_some(Duration::ZERO));
+            match *command {
+                Command::Launch(ref launch) => self.launch(batch, launch)?,
+                Command::Copy { from, to, bytes } => {
+                    let [from, to] = [from, to].map(|(id, offset)| self.span(id, offset, bytes));
+                    self.transfer(Some(from), to, bytes)?;
+                }
+                Command::Clear { buffer, bytes } => {
+                    self.transfer(None, self.span(buffer, 0, bytes), bytes)?;
+                }
+                Command::Upload { buffer, ref data } => self.upload(buffer, data)?,
+            }
+        }
+        self.flush()
+    }
+
+    fn launch(&mut self, batch: &Batch, launch: &Launch) -> Result<()> {
+        let workspace = self.workspace_for(launch.program)?;
+        let (plan, mut prints) = (self.programs.plan(launch.program), 0);
+        if plan.prints && !launch.is_replay {
+            let log = self.prints.take().map_or_else(|| Log::new(&self.gpu, LogKind::Prints), Ok);
+            prints = self.prints.insert(log?).address();
+        }
+        let buffers = &batch.buffers[launch.buffers.clone()];
+        let slots: SmallVec<[_; 16]> = (plan.task.slots.iter().enumerate())
+            .map(|(number, slot)| self.span(buffers[number], 0, slot.layout.bytes()))
+            .collect();
+        let arguments = &batch.arguments[launch.arguments.clone()];
+        self.call(&Call {
+            program: launch.program,
+            tag: launch.tag,
+            slots: &slots,
+            arguments,
+            prints,
+            workspace,
+        })
+    }
+
+    /// Its address, or zero if the program needs none.
+    fn workspace_for(&mut self, program: ProgramId) -> Result<u64> {
+        let Some(&Workspace { bytes, .. }) = self.programs.plan(program).workspace.as_ref() else {
+            return Ok(0);
+        };
+        if let Some(workspace) = self.workspace.as_ref().filter(|known| known.bytes >= bytes) {
+            return Ok(workspace.address);
+        }
+        self.flush()?;
+        self.stream.drain()?;
+        self.workspace = None;
+        Ok(self.workspace.insert(Buffer::new(&self.gpu, bytes, Place::Device)?).address)
+    }
+
+    fn upload(&mut self, buffer: BufferId, data: &[u8]) -> Result<()> {
+        for (offset, piece) in (0..).step_by(STAGING_BYTES).zip(data.chunks(STAGING_BYTES)) {
+            if offset > 0 {
+                self.flush()?;
+            }
+            let mut staging = Buffer::new(&self.gpu, piece.len(), Place::Host)?;
+            staging.contents().copy_from_slice(piece);
+            let to = self.span(buffer, offset, piece.len());
+            self.transfer(Some((staging.address, 0)), to, piece.len())?;
+            self.staged.push(staging);
+        }
+        Ok(())
+    }
+
+    /// Copies `bytes` bytes, or with no source zeroes them.
+    fn transfer(&mut self, from: Option<Span>, to: Span, bytes: usize) -> Result<()> {
+        let sizes = bytes | to.1 | from.map_or(0, |from| from.1);
+        assert!(sizes.is_multiple_of(4), "scalars are whole words");
+        let unit_bytes = if sizes.is_multiple_of(16) { 16 } else { 4 };
+        let kind = Transfer { copies: from.is_some(), unit_bytes };
+        let program = match self.transfers.get(&kind) {
+            Some(&program) => program,
+            None => {
+                let kernel = if kind.copies { "copy" } else { "clear" }.into();
+                let program =
+                    self.programs.load(kind.task(), Names { kernel, slots: Vec::new() })?;
+                self.programs.compile([program].into_iter())?;
+                *self.transfers.entry(kind).or_insert(program)
+            }
+        };
+        (0..bytes).step_by(transfer::MAX_BYTES).try_for_each(|done| {
+            let slots = [to, from.unwrap_or_default()].map(|(buffer, at)| (buffer, at + done));
+            let slots = &slots[..1 + usize::from(kind.copies)];
+            let units = (bytes - done).min(transfer::MAX_BYTES) / unit_bytes;
+            self.call(&Call {
+                program,
+                tag: 0,
+                slots,
+                arguments: &[units as u64],
+                prints: 0,
+                workspace: 0,
+            })
+        })
+    }
+
+    fn call(&mut self, call: &Call) -> Result<()> {
+        for slice in slices(self.programs.plan(call.program), call.arguments) {
+            if !self.segment.has_room_for(self.programs.plan(call.program), slice) {
+                self.flush()?;
+            }
+            self.segment.push(self.programs.plan(call.program), call, slice, self.dispatches);
+            self.dispatches = self.dispatches.saturating_add(1);
+            self.timed.iter_mut().for_each(|timed| timed.push(self.durations.len() - 1));
+        }
+        Ok(())
+    }
+
+    /// Submits the segment.
+    fn flush(&mut self) -> Result<()> {
+        if self.segment.steps.is_empty() {
+            return Ok(());
+        }
+        let (segment, staged) = (&self.segment, std::mem::take(&mut self.staged));
+        // SAFETY: `span` has checked each buffer against its use, the shaders check every index, and
+        // the stream is drained before a buffer is freed.
+        let outcome = unsafe {
+            match &mut self.timed {
+                None => self.stream.submit(segment, &self.programs, staged),
+                Some(timed) => self.stream.time(segment, &self.programs).map(|times| {
+                    timed.drain(..).zip(times).for_each(|(at, time)| self.durations[at] += time);
+                }),
+            }
+        };
+        self.segment.clear();
+        outcome
+    }
+}
+
+impl Backend for Vulkan {
+    fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
+        // An invocation that is off loads from the first cell, even of a field that has none.
+        let bytes = if bytes == 0 { 8 * MAX_COMPONENTS } else { bytes };
+        let buffer = Buffer::new(&self.gpu, bytes, Place::Device)?;
+        let number = self.vacant.pop().unwrap_or(self.buffers.len());
+        self.buffers.resize_with(self.buffers.len().max(number + 1), || None);
+        self.buffers[number] = Some(buffer);
+        Ok(BufferId(number))
+    }
+
+    fn release(&mut self, buffer: BufferId) {
+        // If this fails the device is lost, and the next submission says so.
+        let _ = self.stream.drain();
+        self.buffers[buffer.0] = None;
+        self.vacant.push(buffer.0);
+    }
+
+    fn batch_length(&self) -> usize {
+        segment::MAX_STEPS
+    }
+
+    fn free_memory(&self) -> usize {
+        self.gpu.free_memory()
+    }
+
+    fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId> {
+        self.programs.load(task.clone(), names)
+    }
+
+    fn listing(&mut self, program: ProgramId) -> Result<String> {
+        self.programs.listing(program)
+    }
+
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
+        let outcome = self.queue_batch(batch);
+        // What a failure left unsubmitted must not run later, when its buffers may be gone.
+        self.segment.clear();
+        self.timed = None;
+        outcome
+    }
+
+    fn wait(&mut self) -> Result<Report> {
+        let mut report =
+            Report { durations: std::mem::take(&mut self.durations), ..Report::default() };
+        self.stream.drain()?;
+        self.dispatches = 0;
+        for log in self.prints.iter_mut().chain([&mut self.stream.faults]) {
+            if !log.is_empty() {
+                self.has_counters = false;
+                log.empty_into(&mut report, &self.programs)?;
+            }
+        }
+        take_complaints().map(|()| report)
+    }
+
+    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
+        let mut staging = Buffer::new(&self.gpu, into.len().min(STAGING_BYTES), Place::Host)?;
+        for (offset, piece) in (offset..).step_by(STAGING_BYTES).zip(into.chunks_mut(STAGING_BYTES))
+        {
+            let from = self.span(buffer, offset, piece.len());
+            self.transfer(Some(from), (staging.address, 0), piece.len())?;
+            self.flush()?;
+            self.stream.drain()?;
+            piece.copy_from_slice(&staging.contents()[..piece.len()]);
+        }
+        Ok(())
+    }
+}

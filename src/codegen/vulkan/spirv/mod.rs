@@ -1,0 +1,368 @@
+//! Writes a compute shader in SPIR-V: typed values, structured control flow and memory by address.
+
+mod arithmetic;
+mod memory;
+mod subgroup;
+
+use std::cell::RefCell;
+
+use rspirv::{
+    binary::Assemble,
+    dr::{Builder, InsertPoint, Instruction, Operand},
+    spirv::{
+        self, BuiltIn, Capability, Decoration, ExecutionMode, LoopControl, Op, SelectionControl,
+        StorageClass, Word,
+    },
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::memory::Pointer;
+use super::abilities::Abilities;
+use crate::ir::{Constant, Source, Type};
+
+/// A scalar. SPIR-V keeps the sign of an integer in the operations, so `i32` and `u32` share a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Val {
+    id: Word,
+    pub ty: Type,
+}
+
+/// A mutable scalar of one invocation. The driver turns these into registers.
+#[derive(Clone, Copy)]
+pub struct Local {
+    id: Word,
+    ty: Type,
+}
+
+/// Every method takes `&self`, so that calls can nest as formulas do.
+pub struct Writer<'a> {
+    pub abilities: &'a Abilities,
+    state: RefCell<State>,
+    main: Word,
+    glsl: Word,
+}
+
+#[derive(Default)]
+struct State {
+    builder: Builder,
+    /// Types and constants, each declared once.
+    declared: FxHashMap<(Op, Option<Word>, Vec<Operand>), Word>,
+    blocks: FxHashMap<(Word, bool), Word>,
+    /// The array of each type in the workgroup's memory.
+    shared: FxHashMap<Word, Word>,
+    capabilities: FxHashSet<Capability>,
+    inputs: Vec<(BuiltIn, Word)>,
+    interface: Vec<Word>,
+    locals: Vec<Instruction>,
+    files: FxHashMap<&'static str, Word>,
+    line: Option<Source>,
+    loops: usize,
+}
+
+fn built<T>(outcome: Result<T, rspirv::dr::Error>) -> T {
+    outcome.expect("the writer always has an open block")
+}
+
+fn ids(words: &[Word]) -> Vec<Operand> {
+    words.iter().map(|&id| Operand::IdRef(id)).collect()
+}
+
+/// A string in SPIR-V ends at a zero, and an instruction holds less than 256 KiB.
+fn literal(text: &str) -> String {
+    text.chars().filter(|&c| c != '\0').take(1024).collect()
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(abilities: &'a Abilities, name: &str) -> Self {
+        // The default builder would hand out the number 0, which is no id.
+        let mut state = State { builder: Builder::new(), ..State::default() };
+        state.builder.set_version(1, 5);
+        let (main, glsl) = (state.builder.id(), state.builder.ext_inst_import("GLSL.std.450"));
+        state.builder.name(main, literal(name));
+        state.builder.memory_model(
+            spirv::AddressingModel::PhysicalStorageBuffer64,
+            spirv::MemoryModel::GLSL450,
+        );
+        let writer = Self { abilities, state: state.into(), main, glsl };
+        writer.require(Capability::Shader);
+        writer.require(Capability::Int64);
+        writer.require(Capability::PhysicalStorageBufferAddresses);
+        let void = writer.declare(Op::TypeVoid, None, Vec::new());
+        let signature = writer.declare(Op::TypeFunction, None, ids(&[void]));
+        let control = spirv::FunctionControl::NONE;
+        built(writer.build(|b| b.begin_function(void, Some(main), control, signature)));
+        built(writer.build(|b| b.begin_block(None)));
+        writer
+    }
+
+    /// The module, for workgroups of `group_size` invocations.
+    pub fn finish(self, group_size: u32) -> Vec<u32> {
+        self.set_float_modes();
+        let State { mut builder, interface, locals, .. } = self.state.into_inner();
+        built(builder.ret());
+        built(builder.end_function());
+        builder.entry_point(spirv::ExecutionModel::GLCompute, self.main, "main", interface);
+        builder.execution_mode(self.main, ExecutionMode::LocalSize, [group_size, 1, 1]);
+        let mut module = builder.module();
+        module.functions[0].blocks[0].instructions.splice(..0, locals);
+        module.assemble()
+    }
+
+    /// Without these, a driver may assume that no value is infinite or NaN.
+    fn set_float_modes(&self) {
+        for ty in [Type::F32, Type::F64] {
+            if ty == Type::F64 && !self.state.borrow().capabilities.contains(&Capability::Float64) {
+                continue;
+            }
+            let floats = self.abilities.floats(ty);
+            let set = |capability, mode| {
+                self.require(capability);
+                self.build(|b| b.execution_mode(self.main, mode, [8 * ty.size() as u32]));
+            };
+            set(Capability::SignedZeroInfNanPreserve, ExecutionMode::SignedZeroInfNanPreserve);
+            if floats.keeps_subnormals {
+                set(Capability::DenormPreserve, ExecutionMode::DenormPreserve);
+            }
+            if floats.rounds_to_even {
+                set(Capability::RoundingModeRTE, ExecutionMode::RoundingModeRTE);
+            }
+        }
+    }
+
+    fn build<T>(&self, action: impl FnOnce(&mut Builder) -> T) -> T {
+        action(&mut self.state.borrow_mut().builder)
+    }
+
+    /// Says whether the capability is new to the module.
+    fn require(&self, capability: Capability) -> bool {
+        let is_new = self.state.borrow_mut().capabilities.insert(capability);
+        if is_new {
+            self.build(|b| b.capability(capability));
+        }
+        is_new
+    }
+
+    fn declare(&self, op: Op, ty: Option<Word>, operands: Vec<Operand>) -> Word {
+        let State { builder, declared, .. } = &mut *self.state.borrow_mut();
+        *declared.entry((op, ty, operands)).or_insert_with_key(|(.., operands)| {
+            let id = builder.id();
+            let instruction = Instruction::new(op, ty, Some(id), operands.clone());
+            builder.insert_types_global_values(InsertPoint::End, instruction);
+            id
+        })
+    }
+
+    fn scalar_type(&self, ty: Type) -> Word {
+        if ty == Type::F64 {
+            self.require(Capability::Float64);
+        }
+        let width = Operand::LiteralBit32(8 * ty.size() as u32);
+        match ty {
+            Type::Bool => self.declare(Op::TypeBool, None, Vec::new()),
+            Type::F32 | Type::F64 => self.declare(Op::TypeFloat, None, vec![width]),
+            _ => self.declare(Op::TypeInt, None, vec![width, Operand::LiteralBit32(0)]),
+        }
+    }
+
+    /// With a `len` of one, the scalar type.
+    fn vector_type(&self, ty: Type, len: usize) -> Word {
+        let scalar = self.scalar_type(ty);
+        if len == 1 {
+            return scalar;
+        }
+        let operands = vec![Operand::IdRef(scalar), Operand::LiteralBit32(len as u32)];
+        self.declare(Op::TypeVector, None, operands)
+    }
+
+    fn pointer_type(&self, class: StorageClass, pointee: Word) -> Word {
+        self.declare(Op::TypePointer, None, vec![class.into(), Operand::IdRef(pointee)])
+    }
+
+    pub fn constant(&self, Constant { ty, bits }: Constant) -> Val {
+        let (op, operands) = match ty {
+            Type::Bool if bits == 0 => (Op::ConstantFalse, Vec::new()),
+            Type::Bool => (Op::ConstantTrue, Vec::new()),
+            Type::I64 | Type::F64 => (Op::Constant, vec![Operand::LiteralBit64(bits)]),
+            _ => (Op::Constant, vec![Operand::LiteralBit32(bits as u32)]),
+        };
+        Val { id: self.declare(op, Some(self.scalar_type(ty)), operands), ty }
+    }
+
+    pub fn int(&self, ty: Type, value: i64) -> Val {
+        self.constant(Constant::from_i64(ty, value))
+    }
+
+    pub fn word(&self, value: u32) -> Val {
+        self.int(Type::U32, value.into())
+    }
+
+    pub fn bool(&self, value: bool) -> Val {
+        self.constant(Constant::bool(value))
+    }
+
+    fn instruction(&self, op: Op, ty: Word, operands: Vec<Operand>) -> Word {
+        self.build(|b| {
+            let id = b.id();
+            let instruction = Instruction::new(op, Some(ty), Some(id), operands);
+            built(b.insert_into_block(InsertPoint::End, instruction));
+            id
+        })
+    }
+
+    fn op(&self, op: Op, ty: Type, operands: &[Val]) -> Val {
+        let operands = operands.iter().map(|operand| Operand::IdRef(operand.id)).collect();
+        Val { id: self.instruction(op, self.scalar_type(ty), operands), ty }
+    }
+
+    fn extract(&self, vector: Word, ty: Type, index: usize) -> Val {
+        let operands = vec![Operand::IdRef(vector), Operand::LiteralBit32(index as u32)];
+        Val { id: self.instruction(Op::CompositeExtract, self.scalar_type(ty), operands), ty }
+    }
+
+    fn global(&self, class: StorageClass, pointee: Word) -> Word {
+        let ty = self.pointer_type(class, pointee);
+        let State { builder, interface, .. } = &mut *self.state.borrow_mut();
+        let id = builder.id();
+        let variable = Instruction::new(Op::Variable, Some(ty), Some(id), vec![class.into()]);
+        builder.insert_types_global_values(InsertPoint::End, variable);
+        interface.push(id);
+        id
+    }
+
+    /// A built-in vector of `len` words.
+    fn input(&self, which: BuiltIn, len: usize) -> Word {
+        let ty = self.vector_type(Type::U32, len);
+        let known = self.state.borrow().inputs.iter().find(|input| input.0 == which).copied();
+        let (_, variable) = known.unwrap_or_else(|| {
+            let variable = self.global(StorageClass::Input, ty);
+            self.build(|b| b.decorate(variable, Decoration::BuiltIn, [which.into()]));
+            self.state.borrow_mut().inputs.push((which, variable));
+            (which, variable)
+        });
+        self.instruction(Op::Load, ty, ids(&[variable]))
+    }
+
+    /// The first coordinate of a built-in such as `WorkgroupId`.
+    pub fn coordinate(&self, which: BuiltIn) -> Val {
+        self.extract(self.input(which, 3), Type::U32, 0)
+    }
+
+    pub fn name(&self, value: Val, name: &str) {
+        self.build(|b| b.name(value.id, literal(name)));
+    }
+
+    /// Attributes what follows to a line of the user's program.
+    pub fn at(&self, source: Source) {
+        let State { builder, files, line, .. } = &mut *self.state.borrow_mut();
+        if line.replace(source) != Some(source) && source.line > 0 {
+            let file = files.entry(source.file);
+            let file = *file.or_insert_with(|| builder.string(literal(source.file)));
+            builder.line(file, source.line, 0);
+        }
+    }
+
+    fn variable(&self, pointee: Word) -> Word {
+        let class = StorageClass::Function;
+        let (ty, id) = (self.pointer_type(class, pointee), self.build(Builder::id));
+        let variable = Instruction::new(Op::Variable, Some(ty), Some(id), vec![class.into()]);
+        self.state.borrow_mut().locals.push(variable);
+        id
+    }
+
+    /// A local with no value yet.
+    pub fn unset(&self, ty: Type) -> Local {
+        Local { id: self.variable(self.scalar_type(ty)), ty }
+    }
+
+    pub fn local(&self, initial: Val) -> Local {
+        let local = self.unset(initial.ty);
+        self.set(local, initial);
+        local
+    }
+
+    /// An array of `len` locals, to be taken apart with `element`.
+    pub fn array(&self, ty: Type, len: u32) -> Local {
+        let operands = ids(&[self.scalar_type(ty), self.word(len).id]);
+        Local { id: self.variable(self.declare(Op::TypeArray, None, operands)), ty }
+    }
+
+    pub fn element(&self, array: Local, position: Val) -> Local {
+        let ty = self.pointer_type(StorageClass::Function, self.scalar_type(array.ty));
+        Local { id: self.instruction(Op::AccessChain, ty, ids(&[array.id, position.id])), ..array }
+    }
+
+    pub fn get(&self, Local { id, ty }: Local) -> Val {
+        self.op(Op::Load, ty, &[Val { id, ty }])
+    }
+
+    pub fn set(&self, local: Local, value: Val) {
+        built(self.build(|b| b.store(local.id, value.id, None, [])));
+    }
+
+    pub fn set_where(&self, condition: Val, local: Local, value: Val) {
+        self.set(local, self.select(condition, value, self.get(local)));
+    }
+
+    fn labels<const N: usize>(&self) -> [Word; N] {
+        std::array::from_fn(|_| self.build(Builder::id))
+    }
+
+    fn begin(&self, label: Word) {
+        built(self.build(|b| b.begin_block(Some(label))));
+        self.state.borrow_mut().line = None;
+    }
+
+    /// Ends the open block with a jump to `target`, and begins `next`.
+    fn leave(&self, target: Word, next: Word) {
+        built(self.build(|b| b.branch(target)));
+        self.begin(next);
+    }
+
+    /// `arm` is called with `true` and then with `false`, to write the two arms.
+    pub fn branch(&self, condition: Val, mut arm: impl FnMut(bool)) {
+        let [then, otherwise, merge] = self.labels();
+        built(self.build(|b| b.selection_merge(merge, SelectionControl::NONE)));
+        built(self.build(|b| b.branch_conditional(condition.id, then, otherwise, [])));
+        self.begin(then);
+        arm(true);
+        self.leave(merge, otherwise);
+        arm(false);
+        self.leave(merge, merge);
+    }
+
+    pub fn when(&self, condition: Val, body: impl FnOnce()) {
+        let [then, merge] = self.labels();
+        built(self.build(|b| b.selection_merge(merge, SelectionControl::NONE)));
+        built(self.build(|b| b.branch_conditional(condition.id, then, merge, [])));
+        self.begin(then);
+        body();
+        self.leave(merge, merge);
+    }
+
+    pub fn repeat_while(&self, condition: impl FnOnce() -> Val, body: impl FnOnce()) {
+        self.repeat_with(LoopControl::NONE, condition, body);
+    }
+
+    pub fn repeat_with(
+        &self,
+        hint: LoopControl,
+        condition: impl FnOnce() -> Val,
+        body: impl FnOnce(),
+    ) {
+        let [header, test, pass, again, merge] = self.labels();
+        self.state.borrow_mut().loops += 1;
+        self.leave(header, header);
+        built(self.build(|b| b.loop_merge(merge, again, hint, [])));
+        self.leave(test, test);
+        let condition = condition();
+        built(self.build(|b| b.branch_conditional(condition.id, pass, merge, [])));
+        self.begin(pass);
+        body();
+        self.leave(again, again);
+        self.leave(header, merge);
+    }
+
+    pub fn has_loops(&self) -> bool {
+        self.state.borrow().loops > 0
+    }
+}

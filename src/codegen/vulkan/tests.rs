@@ -1,0 +1,79 @@
+//! Runs the device as if it were a poorer one, to reach the code for what others lack.
+
+use super::{abilities::Rounding, *};
+use crate::{
+    codegen::Interpreter,
+    error::Error,
+    ir::{
+        Arrangement, Axis, Binary, Bound, Builder, Component, Extent, Layout, Op, Reduction, Values,
+    },
+};
+
+fn device_with(change: impl FnOnce(&mut Abilities)) -> Vulkan {
+    let gpu = Gpu::get(0).unwrap();
+    let mut abilities = Vulkan::measured_abilities(&gpu).unwrap();
+    change(&mut abilities);
+    Vulkan::with(&gpu, abilities).unwrap()
+}
+
+/// Iteration `(i, j)` adds `j` to a cell that `j` picks, to that of its row, and to the last.
+fn scatter(ty: Type) -> Task {
+    let axes = vec![Extent { start: 0, len: 8 }];
+    let layout = Arc::new(Layout::new(axes, vec![ty; 6], Arrangement::Interleaved));
+    let domain = [7, 45].map(|len| Axis { start: Bound::Const(0), end: Bound::Const(len) }).into();
+    let (mut task, mut b) = (Task { domain, ..Task::default() }, Builder::new(Vec::new()));
+    let (slot, [i, j]) = (task.add_slot(layout), [(); 2].map(|()| b.fresh(Type::I32)));
+    let (picked, last, term) = (b.binary_with(Binary::Div, j, 7), b.int(7), b.cast(j, ty));
+    for (index, cell) in [picked, picked, picked, i, last, picked].into_iter().enumerate() {
+        b.write(Op::Accumulate(Component { slot, index }, Reduction::Add), &[cell], term);
+    }
+    b.finish(&mut task, Values::from_slice(&[i, j]));
+    task
+}
+
+/// The bytes of the task's one slot, which starts as zeros.
+fn run(backend: &mut impl Backend, task: &Task) -> Result<Vec<u8>> {
+    let mut data = vec![0; task.layout(0).bytes()];
+    let (program, buffer) = (backend.load(task, Names::default())?, backend.allocate(data.len())?);
+    let launch = Launch { program, buffers: 0..1, arguments: 0..0, is_replay: false, tag: 0 };
+    let commands = vec![Command::Clear { buffer, bytes: data.len() }, Command::Launch(launch)];
+    backend.submit(&Batch { commands, buffers: vec![buffer], ..Batch::default() })?;
+    assert!(backend.wait()?.fault.is_none());
+    backend.download(buffer, 0, &mut data).map(|()| data)
+}
+
+#[test]
+fn scatters_need_neither_float_atomics_nor_subgroups_nor_many_groups() -> Result<()> {
+    let changes: [fn(&mut Abilities); 4] = [
+        |_| (),
+        |poorer| poorer.f32.adds_atomically = false,
+        |poorer| poorer.lanes = None,
+        |poorer| poorer.max_groups = 2,
+    ];
+    for (change, ty) in changes.into_iter().flat_map(|f| [(f, Type::F32), (f, Type::I32)]) {
+        let task = scatter(ty);
+        assert_eq!(run(&mut device_with(change), &task)?, run(&mut Interpreter::default(), &task)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn what_the_device_lacks_is_refused() {
+    let refusal = |change: fn(&mut Abilities), ty| match run(&mut device_with(change), &scatter(ty))
+    {
+        Err(Error::InvalidKernel { reason, .. }) => reason,
+        other => panic!("{other:?}"),
+    };
+    assert!(refusal(|poorer| poorer.f64 = None, Type::F64).contains("has no `f64`"));
+    let reason = refusal(|poorer| poorer.has_64_bit_atomics = false, Type::I64);
+    assert!(reason.contains("has no 64-bit atomics"));
+}
+
+#[test]
+fn approximate_quotients_and_roots_are_corrected() -> Result<()> {
+    let rough = Rounding { fma: false, division: false, root: false };
+    let found =
+        measure_rounding(&mut device_with(|poorer| poorer.f32.rounding = rough), Type::F32)?;
+    assert_eq!(found, Rounding { fma: false, ..Rounding::CORRECT });
+    Ok(())
+}
