@@ -33,10 +33,6 @@ fn setting(name: &str, default: u32) -> u32 {
 
 conformance! {
     fn derivatives_are_right_or_refused(rt: &Runtime) -> Result<()> {
-        if crate::support::is_lavapipe(rt) && std::env::var_os("COSTATE_PROGRAMS").is_none() {
-            println!("skipped: these take minutes on lavapipe; set COSTATE_PROGRAMS to run them");
-            return Ok(());
-        }
         let is_compiled = rt.device() != Device::interpreter();
         let is_host = !is_compiled || rt.device().to_string().starts_with("cpu");
         let cases = setting("COSTATE_PROGRAMS", if is_compiled { 12 } else { 300 });
