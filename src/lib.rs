@@ -47,6 +47,8 @@ pub mod prelude {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/gradients.md")]
+#[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/kernels.md")]
 struct Manual;

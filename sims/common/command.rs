@@ -34,7 +34,7 @@ struct Options {
     /// Train one controller on N perturbed copies of the robot at once [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=65_536))]
     batch: Option<u64>,
-    /// Where to compute: best, cpu, cpu:THREADS or interpreter
+    /// Where to run: best, cpu, cpu:THREADS, cuda, vulkan or interpreter
     #[arg(long, value_name = "D", default_value = "best")]
     device: Device,
     /// The folder for the results [default: a new one under runs/]
