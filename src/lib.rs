@@ -50,5 +50,6 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/performance.md")]
+#[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/kernels.md")]
 struct Manual;

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use costate::prelude::*;
+use costate::{physics, prelude::*};
 
 use super::physics::Body;
 use super::scene::Robot;
@@ -53,8 +53,8 @@ impl<T: Real> Network<T> {
                 senses.set([copy, k + (inputs - 2)], (goal - centre.at(copy)).at(k))
             });
 
-            first.apply(copies, senses, hidden);
-            second.apply(copies, hidden, activation);
+            first.apply(senses, hidden);
+            second.apply(hidden, activation);
         })?;
 
         Ok(Self { parameters: vec![first.weights, first.bias, second.weights, second.bias], think })
@@ -65,7 +65,6 @@ impl<T: Real> Network<T> {
 struct Layer<T> {
     weights: Parameter<T>,
     bias: Parameter<T>,
-    shape: [usize; 2],
 }
 
 impl<T: Real> Layer<T> {
@@ -77,15 +76,11 @@ impl<T: Real> Layer<T> {
     ) -> costate::Result<Self> {
         let deviation = gain * (2.0 / (inputs + outputs) as f64).sqrt();
         let weights = Parameter::new(rt, weights, shape, deviation)?;
-        Ok(Self { weights, bias: Parameter::new(rt, bias, [outputs], 0.0)?, shape })
+        Ok(Self { weights, bias: Parameter::new(rt, bias, [outputs], 0.0)? })
     }
 
-    fn apply(&self, copies: usize, input: Field<T>, output: Field<T>) {
-        let [inputs, outputs] = self.shape;
-        parallel([copies, outputs], |[copy, j]| {
-            let total = var::<T>(self.bias.field.at(j));
-            repeat(inputs, |i| total.add(input.at([copy, i]) * self.weights.field.at((i, j))));
-            output.set([copy, j], total.get().tanh());
-        });
+    fn apply(&self, input: Field<T>, output: Field<T>) {
+        let layer = physics::Layer { weights: self.weights.field, bias: Some(self.bias.field) };
+        layer.apply(input, output, Expr::tanh);
     }
 }

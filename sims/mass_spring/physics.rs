@@ -1,6 +1,6 @@
 //! Unit masses joined by springs, stepped by semi-implicit Euler over a ground that they stick to.
 
-use costate::prelude::*;
+use costate::{physics::Impact, prelude::*};
 
 use super::scene::{Robot, Spring};
 use crate::common::table;
@@ -69,12 +69,10 @@ impl<T: Real> Body<T> {
                 let stride = dt * velocity;
                 assert(stride.norm().lt(longest), "mass {} outran its springs", i[1]);
 
-                // A mass that would pass the ground moves until the time of impact, and stops. Were
-                // it stopped where the step began, the gradient would miss that it lands earlier
-                // from lower down, however short the step.
-                let lands = (here + stride).y().lt(ground);
-                let time_of_impact = (ground - here.y()) / velocity.y();
-                let landing = vector([here.x() + time_of_impact * velocity.x(), ground.into()]);
+                // A mass that would pass the ground moves until the time of impact, and stops.
+                let Impact { happens: lands, time } =
+                    Impact::with_plane(here.y() - ground, velocity.y(), dt);
+                let landing = vector([here.x() + time * velocity.x(), ground.into()]);
                 x.set(i, select(lands, landing, here + stride));
                 v.set(i, select(lands, Vector::zero(), velocity));
             });

@@ -1,7 +1,21 @@
 //! Building blocks for simulations, written with the public API alone.
 
+mod contact;
 mod decompositions;
+mod distances;
+mod materials;
+mod network;
+mod quaternion;
+mod sampling;
+mod splines;
 
+pub use contact::{Impact, SoftContact, collide};
 pub use decompositions::{
     Polar, Svd, SymmetricEigen, map_eigenvalues, map_singular_values, polar, svd, symmetric_eigen,
 };
+pub use distances::SignedDistance;
+pub use materials::{Lame, Material};
+pub use network::{Layer, Network};
+pub use quaternion::Quaternion;
+pub use sampling::{Edge, sample};
+pub use splines::{Spline, StencilNode};

@@ -20,6 +20,7 @@ mod listings;
 mod long_runs;
 mod operations;
 mod optimisers;
+mod physics;
 mod random;
 mod random_programs;
 mod refusals;

@@ -1,6 +1,9 @@
 //! MLS-MPM of a block that hits the floor, differentiated with respect to its initial velocities.
 
-use costate::prelude::*;
+use costate::{
+    physics::{Lame, Material, Spline, StencilNode},
+    prelude::*,
+};
 
 use super::{Parameter, Workload, field_from, noise};
 
@@ -10,35 +13,6 @@ const GRAVITY: f64 = 9.8;
 const WALL: usize = 3;
 const TARGET: [f64; 3] = [0.6, 0.4, 0.5];
 
-/// Fixed corotated in two dimensions, neo-Hookean in three.
-fn kirchhoff_stress<T: Real, const D: usize>(f: Matrix<T, D, D>) -> Matrix<T, D, D> {
-    let (volume, identity) = (f.determinant(), Matrix::identity());
-    if D == 3 {
-        return MU * (f * f.transpose() - identity) + LAMBDA * volume.ln() * identity;
-    }
-    let [cos, sin] = vector([f.trace(), f[(1, 0)] - f[(0, 1)]]).normalized().entries();
-    let rotation = Matrix::from_fn(|row, column| [[cos, -sin], [sin, cos]][row][column]);
-    2.0 * MU * (f - rotation) * f.transpose() + LAMBDA * (volume - 1.0) * volume * identity
-}
-
-/// The nodes around a particle, each with its weight and the way to it from the particle.
-fn stencil<T: Real, const D: usize>(
-    x: Vector<T, D>,
-    grid: usize,
-) -> impl Iterator<Item = (Vector<i32, D>, Expr<T>, Vector<T, D>)> {
-    let base = (x * grid - 0.5).floor();
-    let fraction = x * grid - base;
-    let weights = fraction.entries().map(|f| {
-        [0.5 * (1.5 - f).squared(), 0.75 - (f - 1.0).squared(), 0.5 * (f - 0.5).squared()]
-    });
-    (0..3usize.pow(D as u32)).map(move |number| {
-        let step = |axis: usize| number / 3usize.pow((D - 1 - axis) as u32) % 3;
-        let weight = Vector::<T, D>::from_fn(|axis| weights[axis][step(axis)]).product();
-        let offset = Vector::<i32, D>::from_fn(|axis| step(axis).into());
-        (base.cast() + offset, weight, (offset.cast() - fraction) * (1.0 / grid as f64))
-    })
-}
-
 pub fn build<T: Real, const D: usize>(
     rt: &Runtime,
     side: usize,
@@ -46,7 +20,8 @@ pub fn build<T: Real, const D: usize>(
     steps: usize,
 ) -> Result<Workload<T>> {
     let (n, dx) = (side.pow(D as u32), 1.0 / grid as f64);
-    let dt = 0.036 * dx;
+    let (dt, lame) = (0.036 * dx, Lame::<T>::new(MU, LAMBDA));
+    let material = if D == 2 { Material::Corotated(lame) } else { Material::NeoHookean(lame) };
     let vectors = |name| rt.tree(|root| root.dense([n]).apart().place::<Vector<T, D>>(name));
     let matrices = |name| rt.tree(|root| root.dense([n]).apart().place::<Matrix<T, D, D>>(name));
     let (x, v, affine, f) = (vectors("x")?, vectors("v")?, matrices("affine")?, matrices("f")?);
@@ -80,8 +55,8 @@ pub fn build<T: Real, const D: usize>(
     let to_grid = rt.kernel("to_grid", || {
         parallel(n, |p| {
             f.add(p, dt * affine.at(p) * f.at(p));
-            let push = affine.at(p) - 4.0 * dt / (dx * dx) * kirchhoff_stress(f.at(p));
-            for (node, weight, arm) in stencil(x.at(p), grid) {
+            let push = affine.at(p) - 4.0 * dt / (dx * dx) * material.kirchhoff_stress(f.at(p));
+            for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx) {
                 momentum.add(node, weight * (v.at(p) + push * arm));
                 mass.add(node, weight);
             }
@@ -99,7 +74,7 @@ pub fn build<T: Real, const D: usize>(
     let to_particles = rt.kernel("to_particles", || {
         parallel(n, |p| {
             let (mut mean, mut moment) = (Vector::zero(), Matrix::zero());
-            for (node, weight, arm) in stencil(x.at(p), grid) {
+            for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx) {
                 let share = weight * velocity.at(node);
                 mean += share;
                 moment += share.outer(arm);

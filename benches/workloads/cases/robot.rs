@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use costate::prelude::*;
+use costate::{physics::Layer, prelude::*};
 
 use super::{Parameter, Springs, Workload, field_from, noise};
 
@@ -25,9 +25,7 @@ fn neuron<T: Real>(
     robot: Expr<i32>,
     unit: Expr<i32>,
 ) -> Expr<T> {
-    let total = var::<T>(0.0);
-    repeat(weights.range(0), |k| total.add(weights.at((k, unit)) * inputs.at((robot, k))));
-    total.get().tanh()
+    Layer { weights, bias: None }.sum(unit, |k| inputs.at((robot, k))).tanh()
 }
 
 pub fn build<T: Real>(rt: &Runtime, batch: usize, steps: usize) -> Result<Workload<T>> {

@@ -1,0 +1,43 @@
+//! Networks: their values against ndarray's products, and their gradients.
+
+use costate::{
+    ndarray::{ArrayD, Ix2},
+    optim::Parameter,
+    physics::{Layer, Network},
+    prelude::*,
+};
+
+use crate::support::{assert_close, assert_consistent, assert_refused, scramble};
+
+conformance! {
+    fn a_network_computes_its_layers_in_f64(rt: &Runtime) -> Result<()> {
+        let network = Network::<f64>::new(rt, "net", 5, &[3, 40, 2])?;
+        let parameters = network.parameters();
+        let matrix = |array: ArrayD<f64>| array.into_dimensionality::<Ix2>().unwrap();
+        let [first, second] = [matrix(rt.read(parameters[0])?), matrix(rt.read(parameters[2])?)];
+        assert!((first.std(0.0) / (2.0f64 / 43.0).sqrt() - 1.0).abs() < 0.25);
+
+        let input = matrix(scramble(rt, network.input(), 1)?);
+        let hidden = input.dot(&first) + scramble(rt, parameters[1], 2)?;
+        let expected = matrix(hidden).mapv(f64::tanh).dot(&second) + scramble(rt, parameters[3], 3)?;
+        let loss = rt.field::<f64>("loss", [])?;
+        let run = rt.kernel("run", || {
+            network.apply();
+            loss.set((), 0.0);
+            parallel_over(network.output(), |i| loss.add((), network.output().at(i).squared()));
+        })?;
+        run.launch(())?;
+        assert_close(&rt.read(network.output())?, &Vec::from_iter(expected), 1e-13);
+        let listed = Vec::from_iter(parameters.iter().map(|field| field as &dyn Parameter<f64>));
+        assert_consistent(rt, &listed, loss, || run.launch(()))
+    }
+
+    fn shapes_that_do_not_fit_are_refused(rt: &Runtime) -> Result<()> {
+        assert_refused(Network::<f32>::new(rt, "net", 5, &[3]), &["net", "widths"]);
+        let layer = Layer::<f32> { weights: rt.field("weights", [3, 2])?, bias: None };
+        let (input, output) = (rt.field("input", [1, 4])?, rt.field("output", [1, 2])?);
+        let apply = rt.kernel("apply", || layer.apply(input, output, Expr::tanh))?;
+        assert_refused(apply.launch(()).and_then(|()| rt.synchronise()), &["do not agree"]);
+        Ok(())
+    }
+}
