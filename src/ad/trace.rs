@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     ir::{
-        Binary, Builder, ComponentSet, Failure, Op, Source, Task, Type, Unary, Value, Variable,
-        prepend, rewrite,
+        Binary, Builder, ComponentSet, Failure, Op, Source, Task, Type, Value, Variable, prepend,
+        rewrite,
     },
     opt::{clean_up, remove_variables},
 };
@@ -31,7 +31,7 @@ pub fn trace_non_finite(task: &mut Task, active: &[ComponentSet]) {
         if let Some(component) = stmt.op.written()
             && active[component.slot].contains(component.index)
         {
-            let (culprit, finite) = (blame(b, stmt.value()), is_finite(b, stmt.value()));
+            let (culprit, finite) = (blame(b, stmt.value()), b.is_finite(stmt.value()));
             let is_meant = b.binary_with(Binary::Lt, culprit, 0);
             let fine = b.binary(Binary::Or, finite, is_meant);
             b.assert(fine, Failure::NotFinite(lines.clone()), &[culprit]);
@@ -50,14 +50,14 @@ pub fn trace_non_finite(task: &mut Task, active: &[ComponentSet]) {
         } else {
             for &operand in stmt.operands.iter().rev() {
                 if b.ty(operand).is_float() {
-                    let (finite, inherited) = (is_finite(b, operand), blame(b, operand));
+                    let (finite, inherited) = (b.is_finite(operand), blame(b, operand));
                     let is_meant = b.binary_with(Binary::Lt, inherited, 0);
                     let blameless = b.binary(Binary::Or, finite, is_meant);
                     culprit = b.select(blameless, culprit, inherited);
                 }
             }
         }
-        let (finite, before) = (is_finite(b, result), b.get(latest));
+        let (finite, before) = (b.is_finite(result), b.get(latest));
         let after = b.select(finite, before, culprit);
         b.set(latest, after);
         blames.insert(result, culprit);
@@ -69,9 +69,4 @@ pub fn trace_non_finite(task: &mut Task, active: &[ComponentSet]) {
     });
     remove_variables(task);
     clean_up(task);
-}
-
-fn is_finite(b: &mut Builder, value: Value) -> Value {
-    let size = b.unary(Unary::Abs, value);
-    b.binary_with(Binary::Lt, size, f64::INFINITY)
 }

@@ -143,6 +143,11 @@ impl Builder {
         self.binary(op, a, b)
     }
 
+    pub fn is_finite(&mut self, value: Value) -> Value {
+        let size = self.unary(Unary::Abs, value);
+        self.binary_with(Binary::Lt, size, f64::INFINITY)
+    }
+
     pub fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
         self.emit(Op::Fma, &[a, b, c], self.ty(a))
     }

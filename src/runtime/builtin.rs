@@ -6,7 +6,7 @@ use crate::{
     dsl::refuse_host_call,
     error::Result,
     fields::FieldRef,
-    ir::{Binary, Builder, Component, Failure, Op, Reduction, Task, Type, Unary, Value, Values},
+    ir::{Builder, Component, Failure, Op, Reduction, Task, Type, Unary, Value, Values},
     tape::Step,
 };
 
@@ -130,8 +130,7 @@ fn apply(
                 continue;
             }
             Operation::CheckFinite => {
-                let size = b.unary(Unary::Abs, from);
-                let is_finite = b.binary_with(Binary::Lt, size, f64::INFINITY);
+                let is_finite = b.is_finite(from);
                 b.assert(is_finite, Failure::NotFinite(Vec::new()), &[]);
                 continue;
             }

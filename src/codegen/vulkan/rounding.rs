@@ -79,9 +79,7 @@ fn halves(b: &mut Builder, x: Value) -> [Value; 2] {
 
 /// `better`, unless `residual` says that `rough` was exact, infinite or NaN.
 fn improved(b: &mut Builder, residual: Value, better: Value, rough: Value) -> Value {
-    let size = b.unary(Unary::Abs, residual);
-    let is_inexact = b.binary_with(Binary::Ne, size, 0);
-    let is_finite = b.binary_with(Binary::Lt, size, f64::INFINITY);
+    let (is_inexact, is_finite) = (b.binary_with(Binary::Ne, residual, 0), b.is_finite(residual));
     let helps = b.binary(Binary::And, is_inexact, is_finite);
     b.select(helps, better, rough)
 }
