@@ -1,26 +1,22 @@
 //! First-order optimisers. Their state is fields, and a step is a few launches with no wait.
 
-use rustc_hash::FxHashSet;
+use std::ops::RangeBounds;
 
-use crate::{Source, prelude::*};
-
-/// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`.
-pub trait Parameter<T>: AnyField {
-    /// The field of each scalar of an element.
-    fn components(&self) -> Vec<Field<T>>;
-}
-
-impl<E: Element> Parameter<E::Scalar> for Field<E> {
-    fn components(&self) -> Vec<Field<E::Scalar>> {
-        (0..E::SHAPE.iter().product()).map(|number| self.component(number)).collect()
-    }
-}
+use super::{Parameter, parameters::Parameters, require};
+use crate::prelude::*;
 
 /// Moves parameters against a gradient.
 pub trait Optimiser {
     /// Queues one step, from the values that the parameters had when the recording began.
     fn step(&mut self, gradient: &Derivative) -> Result<()>;
+
+    /// Sets the learning rate of later steps.
+    fn set_rate(&mut self, rate: f64);
 }
+
+/// Steps one component, given some fields, some settings and its bounds.
+type Update<T, const FIELDS: usize, const SETTINGS: usize> =
+    Kernel<([Field<T>; FIELDS], Vector<T, SETTINGS>, Vector<T, 2>)>;
 
 /// The fields of an optimiser's state, which are freed with it.
 #[derive(Debug)]
@@ -49,7 +45,7 @@ impl<T: Real> Drop for Owned<T> {
 #[derive(Debug)]
 struct Slopes<T: Real> {
     owned: Owned<T>,
-    parameters: Vec<Field<T>>,
+    parameters: Parameters<T>,
     largest: Field<T>,
     /// Of the slopes divided by the largest, which cannot overflow.
     squares: Field<T>,
@@ -60,16 +56,7 @@ struct Slopes<T: Real> {
 impl<T: Real> Slopes<T> {
     #[track_caller]
     fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>]) -> Result<Self> {
-        let parameters: Vec<_> =
-            parameters.iter().flat_map(|parameter| parameter.components()).collect();
-        let mut seen = FxHashSet::default();
-        for parameter in &parameters {
-            let field = parameter.untyped(Source::caller())?;
-            if !seen.insert(field) {
-                let reason = "it is listed twice, and would take two steps at once".into();
-                return Err(Error::InvalidField { field: field.name.to_string(), reason });
-            }
-        }
+        let parameters = Parameters::new(parameters)?;
         let owned = Owned::new(rt, ["largest slope", "squares"].map(|name| rt.field(name, [])))?;
         let (largest, squares) = (owned.fields[0], owned.fields[1]);
         let find_largest = rt.kernel("largest slope", |slope: Field<T>| {
@@ -89,9 +76,9 @@ impl<T: Real> Slopes<T> {
             "the learning rate must be finite and not negative",
         )?;
         require(clip.is_none_or(|clip| clip > 0.0), "the norm to clip at must be positive")?;
-        let slopes = self.parameters.iter().map(|&parameter| gradient.field(parameter));
+        let slopes = self.parameters.fields.iter().map(|&parameter| gradient.field(parameter));
         let slopes = slopes.collect::<Result<Vec<_>>>()?;
-        self.parameters.iter().try_for_each(|parameter| gradient.rewind(parameter))?;
+        self.parameters.fields.iter().try_for_each(|parameter| gradient.rewind(parameter))?;
         self.owned.rt.fill(self.largest, T::min_positive_value())?;
         self.owned.rt.fill(self.squares, 0.0)?;
         if clip.is_some() {
@@ -107,10 +94,6 @@ impl<T: Real> Slopes<T> {
     }
 }
 
-fn require(holds: bool, rule: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::InvalidArgument(rule.into())) }
-}
-
 /// Subtracts the gradient times a rate.
 #[derive(Debug)]
 pub struct GradientDescent<T: Real> {
@@ -119,7 +102,7 @@ pub struct GradientDescent<T: Real> {
     /// A gradient whose norm, over all parameters, is greater is first scaled down to this.
     pub clip: Option<f64>,
     slopes: Slopes<T>,
-    update: Kernel<([Field<T>; 2], Vector<T, 2>)>,
+    update: Update<T, 2, 2>,
 }
 
 impl<T: Real> GradientDescent<T> {
@@ -127,22 +110,47 @@ impl<T: Real> GradientDescent<T> {
     #[track_caller]
     pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
         let slopes = Slopes::new(rt, parameters)?;
-        let update =
-            rt.kernel("descend", |[x, slope]: [Field<T>; 2], settings: Vector<T, 2>| {
+        let update = rt.kernel(
+            "descend",
+            |[x, slope]: [Field<T>; 2], settings: Vector<T, 2>, bounds: Vector<T, 2>| {
                 let [rate, clip] = settings.entries();
                 let factor = rate * slopes.scale(clip);
-                parallel_over(x, |cell| x.add(cell, -factor * slope.at(cell)));
-            })?;
+                parallel_over(x, |cell| {
+                    x.set(
+                        cell,
+                        (x.at(cell) - factor * slope.at(cell)).clamp(bounds.x(), bounds.y()),
+                    );
+                });
+            },
+        )?;
         Ok(Self { rate, clip: None, slopes, update })
+    }
+
+    /// Keeps each scalar of a parameter, or of one of its components, within a range, which includes
+    /// its ends: a step that would leave it ends at its edge.
+    #[track_caller]
+    pub fn bound(
+        &mut self,
+        parameter: &dyn Parameter<T>,
+        range: impl RangeBounds<f64>,
+    ) -> Result<()> {
+        self.slopes.parameters.bound(parameter, range)
     }
 }
 
 impl<T: Real> Optimiser for GradientDescent<T> {
+    fn set_rate(&mut self, rate: f64) {
+        self.rate = rate;
+    }
+
     fn step(&mut self, gradient: &Derivative) -> Result<()> {
         let slopes = self.slopes.fetch(gradient, self.rate, self.clip)?;
         let settings = [self.rate, self.clip.unwrap_or(f64::INFINITY)];
-        let mut pairs = self.slopes.parameters.iter().zip(slopes);
-        pairs.try_for_each(|(&x, slope)| self.update.launch(([x, slope], settings)))
+        let Parameters { fields, bounds } = &self.slopes.parameters;
+        let mut groups = fields.iter().zip(bounds).zip(slopes);
+        groups.try_for_each(|((&x, &bounds), slope)| {
+            self.update.launch(([x, slope], settings, bounds))
+        })
     }
 }
 
@@ -162,7 +170,7 @@ pub struct Adam<T: Real> {
     pub steps: u32,
     slopes: Slopes<T>,
     moments: Owned<T>,
-    update: Kernel<([Field<T>; 4], Vector<T, 7>)>,
+    update: Update<T, 4, 7>,
 }
 
 impl<T: Real> Adam<T> {
@@ -172,22 +180,27 @@ impl<T: Real> Adam<T> {
         let slopes = Slopes::new(rt, parameters)?;
         let names = ["mean slope", "mean squared slope"];
         let moments =
-            slopes.parameters.iter().flat_map(|x| names.map(|name| rt.field_like(name, x)));
+            slopes.parameters.fields.iter().flat_map(|x| names.map(|name| rt.field_like(name, x)));
         let moments = Owned::new(rt, moments)?;
-        let update = rt.kernel("adam", |fields: [Field<T>; 4], settings: Vector<T, 7>| {
-            let [x, slope, mean, mean_square] = fields;
-            let [rate, clip, epsilon, new, new_square, weight, weight_square] = settings.entries();
-            let scale = slopes.scale(clip);
-            parallel_over(x, |cell| {
-                // An infinite square would leave NaNs in the means, and then in the parameters.
-                let limit = T::max_value().sqrt() / T::of(2.0);
-                let slope = (scale * slope.at(cell)).clamp(-limit, limit);
-                mean.add(cell, new * (slope - mean.at(cell)));
-                mean_square.add(cell, new_square * (slope.squared() - mean_square.at(cell)));
-                let size = (mean_square.at(cell) / weight_square).sqrt() + epsilon;
-                x.add(cell, -rate * mean.at(cell) / weight / size);
-            });
-        })?;
+        let update = rt.kernel(
+            "adam",
+            |fields: [Field<T>; 4], settings: Vector<T, 7>, bounds: Vector<T, 2>| {
+                let [x, slope, mean, mean_square] = fields;
+                let [rate, clip, epsilon, new, new_square, weight, weight_square] =
+                    settings.entries();
+                let scale = slopes.scale(clip);
+                parallel_over(x, |cell| {
+                    // An infinite square would leave NaNs in the means, and then in the parameters.
+                    let limit = T::max_value().sqrt() / T::of(2.0);
+                    let slope = (scale * slope.at(cell)).clamp(-limit, limit);
+                    mean.add(cell, new * (slope - mean.at(cell)));
+                    mean_square.add(cell, new_square * (slope.squared() - mean_square.at(cell)));
+                    let size = (mean_square.at(cell) / weight_square).sqrt() + epsilon;
+                    let moved = x.at(cell) - rate * mean.at(cell) / weight / size;
+                    x.set(cell, moved.clamp(bounds.x(), bounds.y()));
+                });
+            },
+        )?;
         Ok(Self {
             rate,
             clip: None,
@@ -205,9 +218,24 @@ impl<T: Real> Adam<T> {
     pub fn moments(&self) -> &[Field<T>] {
         &self.moments.fields
     }
+
+    /// Keeps each scalar of a parameter, or of one of its components, within a range, which includes
+    /// its ends: a step that would leave it ends at its edge.
+    #[track_caller]
+    pub fn bound(
+        &mut self,
+        parameter: &dyn Parameter<T>,
+        range: impl RangeBounds<f64>,
+    ) -> Result<()> {
+        self.slopes.parameters.bound(parameter, range)
+    }
 }
 
 impl<T: Real> Optimiser for Adam<T> {
+    fn set_rate(&mut self, rate: f64) {
+        self.rate = rate;
+    }
+
     fn step(&mut self, gradient: &Derivative) -> Result<()> {
         require(
             self.betas.iter().all(|beta| (0.0..1.0).contains(beta)),
@@ -220,10 +248,10 @@ impl<T: Real> Optimiser for Adam<T> {
         let [weight, weight_square] = self.betas.map(|beta| 1.0 - beta.powf(self.steps.into()));
         let clip = self.clip.unwrap_or(f64::INFINITY);
         let settings = [self.rate, clip, self.epsilon, new, new_square, weight, weight_square];
-        let mut groups =
-            self.slopes.parameters.iter().zip(slopes).zip(self.moments.fields.chunks(2));
-        groups.try_for_each(|((&x, slope), means)| {
-            self.update.launch(([x, slope, means[0], means[1]], settings))
+        let Parameters { fields, bounds } = &self.slopes.parameters;
+        let mut groups = fields.iter().zip(bounds).zip(slopes).zip(self.moments.fields.chunks(2));
+        groups.try_for_each(|(((&x, &bounds), slope), means)| {
+            self.update.launch(([x, slope, means[0], means[1]], settings, bounds))
         })
     }
 }

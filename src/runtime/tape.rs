@@ -117,10 +117,17 @@ impl Tape {
     /// Puts all fields, and the random numbers, back as they were when the recording began.
     #[track_caller]
     pub fn rewind(&self) -> Result<()> {
+        self.rewind_fields()?;
+        self.runtime.session().random_state = self.origin.random_state;
+        Ok(())
+    }
+
+    /// Puts all fields back as they were when the recording began, and lets the random numbers run on.
+    #[track_caller]
+    pub fn rewind_fields(&self) -> Result<()> {
         let (session, rollout) = (&mut *self.runtime.session(), self.rollout.borrow());
         session.refuse_in_recording("rewinding a tape", Source::caller())?;
         session.return_to(rollout.sweep.initial(), self.origin.storages);
-        session.random_state = self.origin.random_state;
         Ok(())
     }
 

@@ -18,6 +18,7 @@ mod launches;
 mod limits;
 mod listings;
 mod long_runs;
+mod minimisers;
 mod operations;
 mod optimisers;
 mod physics;

@@ -1,0 +1,249 @@
+//! A rollout as a plain function, from an array of parameters to a loss and its derivatives.
+
+use std::{
+    cell::Cell,
+    ops::{ControlFlow, RangeBounds},
+};
+
+use argmin::core::{CostFunction, Gradient};
+use ndarray::{Array1, ArrayD, ArrayRef1, Slice};
+
+use super::{Optimiser, Parameter, Schedule, parameters::Parameters};
+use crate::prelude::*;
+
+/// A rollout as a function of one array, its *point*: the parameters' arrays in row-major order,
+/// one after another.
+///
+/// An evaluation starts from the fields and the random numbers as they are, and leaves them so. The
+/// rollout therefore need not reset its state, and the same point always gives the same loss.
+///
+/// ```
+/// use costate::{ndarray::array, optim::Objective, prelude::*};
+///
+/// let rt = Runtime::new(Device::best())?;
+/// let (x, loss) = (rt.field::<Vec2>("x", [])?, rt.field::<f32>("loss", [])?);
+/// let measure = rt.kernel("measure", || loss.add((), x.at(()).norm_squared()))?;
+///
+/// let objective = Objective::new(&rt, &[&x], loss, || measure.launch(()))?;
+/// assert_eq!(objective.value_and_gradient(&array![3.0, 4.0])?, (25.0, array![6.0, 8.0]));
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Objective<'a, T: Real> {
+    rt: Runtime,
+    parameters: Parameters<T>,
+    /// For each component: its shape, and where its scalars lie in a point.
+    places: Vec<(Vec<usize>, Slice)>,
+    size: usize,
+    loss: Field<T>,
+    rollout: Box<dyn Fn() -> Result<()> + 'a>,
+    rollouts: Cell<usize>,
+}
+
+/// How far an optimisation has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The iterations that this call has done.
+    pub iterations: usize,
+    /// The last loss.
+    pub loss: f64,
+    /// The rollouts that the objective has run in all.
+    pub rollouts: usize,
+}
+
+/// A recorded rollout at one point.
+pub(super) struct Evaluation<'a, T: Real> {
+    objective: &'a Objective<'a, T>,
+    tape: Tape,
+    pub value: T,
+}
+
+impl<'a, T: Real> Objective<'a, T> {
+    /// The value of `loss` after `rollout`, as a function of `parameters`.
+    #[track_caller]
+    pub fn new(
+        rt: &Runtime,
+        parameters: &[&dyn Parameter<T>],
+        loss: Field<T>,
+        rollout: impl Fn() -> Result<()> + 'a,
+    ) -> Result<Self> {
+        let one_element = rt.shape(&loss)?.iter().all(|&length| length == 1);
+        super::require(one_element, "a loss has one element; sum it in a kernel")?;
+        let (mut places, mut size) = (Vec::new(), 0);
+        for parameter in parameters {
+            let components = parameter.components();
+            let end = size + rt.shape(*parameter)?.iter().product::<usize>();
+            for (first, component) in (size..).zip(&components) {
+                let place = Slice::from(first.min(end)..end).step_by(components.len() as isize);
+                places.push((rt.shape(component)?, place));
+            }
+            size = end;
+        }
+        let (parameters, rollout) = (Parameters::new(parameters)?, Box::new(rollout));
+        Ok(Self { rt: rt.clone(), parameters, places, size, loss, rollout, rollouts: Cell::new(0) })
+    }
+
+    /// The point that the parameters hold now.
+    pub fn point(&self) -> Result<Array1<T>> {
+        self.gather(|field| self.rt.read(field))
+    }
+
+    /// Writes a point to the parameters.
+    pub fn set_point(&self, point: &ArrayRef1<T>) -> Result<()> {
+        self.scatter(point)?.try_for_each(|(field, values)| self.rt.write(field, &values))
+    }
+
+    /// The loss at a point. It keeps no tape.
+    pub fn value(&self, point: &ArrayRef1<T>) -> Result<T> {
+        self.undone(|| {
+            self.set_point(point)?;
+            self.run()?;
+            self.read_loss()
+        })
+    }
+
+    /// The loss at a point, and its gradient.
+    pub fn value_and_gradient(&self, point: &ArrayRef1<T>) -> Result<(T, Array1<T>)> {
+        let evaluation = self.evaluate(point)?;
+        Ok((evaluation.value, evaluation.gradient()?))
+    }
+
+    /// The Hessian at a point, times a direction.
+    pub fn hvp(&self, point: &ArrayRef1<T>, direction: &ArrayRef1<T>) -> Result<Array1<T>> {
+        self.evaluate(point)?.hvp(direction)
+    }
+
+    /// Steps an optimiser of the same parameters, on the device, at the rates of a schedule. After
+    /// each step `each` sees the loss before it, and may end the loop.
+    ///
+    /// Unlike the other methods, it lets the random numbers run on, so each rollout draws anew.
+    pub fn descend(
+        &self,
+        optimiser: &mut impl Optimiser,
+        schedule: Schedule,
+        iterations: usize,
+        mut each: impl FnMut(Progress) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        for done in 0..iterations {
+            let tape = self.record()?;
+            let (loss, gradient) = (self.read_loss(), tape.gradient(self.loss));
+            tape.rewind_fields()?;
+            optimiser.set_rate(schedule.rate(done));
+            optimiser.step(&gradient?)?;
+            drop(tape);
+            if each(self.progress(done + 1, loss?))?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn evaluate(&self, point: &ArrayRef1<T>) -> Result<Evaluation<'_, T>> {
+        self.undone(|| {
+            self.set_point(point)?;
+            let tape = self.record()?;
+            Ok(Evaluation { objective: self, tape, value: self.read_loss()? })
+        })
+    }
+
+    pub(super) fn progress(&self, iterations: usize, loss: T) -> Progress {
+        Progress { iterations, loss: loss.as_f64(), rollouts: self.rollouts.get() }
+    }
+
+    #[track_caller]
+    pub(super) fn bound(
+        &mut self,
+        parameter: &dyn Parameter<T>,
+        range: impl RangeBounds<f64>,
+    ) -> Result<()> {
+        self.parameters.bound(parameter, range)
+    }
+
+    /// The least point and the greatest.
+    pub(super) fn corners(&self) -> [Array1<T>; 2] {
+        [0, 1].map(|side| {
+            let mut corner = Array1::zeros(self.size);
+            for ((_, place), bounds) in self.places.iter().zip(&self.parameters.bounds) {
+                corner.slice_each_axis_mut(|_| *place).fill(T::of(bounds[side]));
+            }
+            corner
+        })
+    }
+
+    pub(super) fn check_size(&self, point: &ArrayRef1<T>) -> Result<()> {
+        let (found, size) = (point.len(), self.size);
+        let rule = format!("the parameters hold {size} numbers, but the array has {found}");
+        super::require(found == size, &rule)
+    }
+
+    fn run(&self) -> Result<()> {
+        self.rollouts.set(self.rollouts.get() + 1);
+        (self.rollout)()
+    }
+
+    fn record(&self) -> Result<Tape> {
+        let fields = self.parameters.fields.iter().map(|field| field as &dyn AnyField);
+        self.rt.record(&fields.collect::<Vec<_>>(), || self.run())
+    }
+
+    fn read_loss(&self) -> Result<T> {
+        Ok(self.rt.read(self.loss)?.sum())
+    }
+
+    /// Does some work, and puts the fields and the random numbers back, also if it fails.
+    fn undone<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let origin = self.rt.record(&[], || Ok(()))?;
+        let outcome = work();
+        origin.rewind().and(outcome)
+    }
+
+    fn gather(&self, read: impl Fn(Field<T>) -> Result<ArrayD<T>>) -> Result<Array1<T>> {
+        let mut point = Array1::zeros(self.size);
+        for (&field, (_, place)) in self.parameters.fields.iter().zip(&self.places) {
+            point.slice_each_axis_mut(|_| *place).assign(&read(field)?.flatten());
+        }
+        Ok(point)
+    }
+
+    fn scatter(&self, point: &ArrayRef1<T>) -> Result<impl Iterator<Item = (Field<T>, ArrayD<T>)>> {
+        self.check_size(point)?;
+        let parts = self.places.iter().map(|(shape, place)| {
+            let scalars = point.slice_each_axis(|_| *place).to_vec();
+            ArrayD::from_shape_vec(&shape[..], scalars).expect("the place has the shape's size")
+        });
+        Ok(self.parameters.fields.iter().copied().zip(parts))
+    }
+}
+
+impl<T: Real> Evaluation<'_, T> {
+    pub fn gradient(&self) -> Result<Array1<T>> {
+        let gradient = self.tape.gradient(self.objective.loss)?;
+        self.objective.gather(|field| gradient.read(field))
+    }
+
+    pub fn hvp(&self, direction: &ArrayRef1<T>) -> Result<Array1<T>> {
+        let parts = self.objective.scatter(direction)?;
+        let seed = parts.fold(Seed::default(), |seed, (field, part)| seed.and(field, &part));
+        let product = self.tape.hvp(self.objective.loss, &seed)?;
+        self.objective.gather(|field| product.read(field))
+    }
+}
+
+/// For argmin's other solvers. Its arithmetic takes a `Vec` whatever the version of ndarray.
+impl<T: Real> CostFunction for Objective<'_, T> {
+    type Param = Vec<T>;
+    type Output = T;
+
+    fn cost(&self, point: &Vec<T>) -> Result<T, argmin::core::Error> {
+        Ok(self.value(&ndarray::aview1(point))?)
+    }
+}
+
+impl<T: Real> Gradient for Objective<'_, T> {
+    type Param = Vec<T>;
+    type Gradient = Vec<T>;
+
+    fn gradient(&self, point: &Vec<T>) -> Result<Vec<T>, argmin::core::Error> {
+        Ok(self.value_and_gradient(&ndarray::aview1(point))?.1.to_vec())
+    }
+}
