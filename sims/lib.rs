@@ -4,3 +4,4 @@
 pub mod common;
 pub mod mass_spring;
 pub mod mpm;
+pub mod wave;

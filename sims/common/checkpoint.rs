@@ -1,7 +1,8 @@
 //! All that a run needs to carry on, kept in one file so that it is saved whole or not at all.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ndarray::{Array0, Array1, aview0, aview1};
@@ -13,7 +14,7 @@ const FORMAT: u64 = 1;
 /// One rollout, its gradient and the optimiser's step.
 #[derive(Clone, Copy)]
 pub struct Iteration {
-    /// The loss before the step.
+    /// The loss before the step, or after it if it was found by a line search.
     pub loss: f32,
     pub seconds: f64,
 }
@@ -21,6 +22,9 @@ pub struct Iteration {
 pub struct Checkpoint {
     /// The scene's TOML.
     pub scene: String,
+    /// Where its paths start, and the checksums of the files that they led to.
+    pub folder: PathBuf,
+    pub checksums: BTreeSet<u32>,
     pub seed: u64,
     pub batch: u64,
     pub history: Vec<Iteration>,
@@ -45,9 +49,13 @@ impl Checkpoint {
         let (losses, seconds): (Array1<f32>, Array1<f64>) =
             (file.by_name("loss")?, file.by_name("seconds")?);
         let batch: Array0<u64> = file.by_name("batch")?;
+        let (folder, checksums): (Array1<u8>, Array1<u32>) =
+            (file.by_name("folder")?, file.by_name("checksums")?);
         let history = losses.into_iter().zip(seconds);
         Ok(Self {
             scene: String::from_utf8(scene.to_vec())?,
+            folder: String::from_utf8(folder.to_vec())?.into(),
+            checksums: checksums.into_iter().collect(),
             seed: seed[()],
             batch: batch[()],
             history: history.map(|(loss, seconds)| Iteration { loss, seconds }).collect(),
@@ -61,6 +69,8 @@ impl Checkpoint {
         arrays::npz(|file| {
             file.add_array("format", &aview0(&FORMAT))?;
             file.add_array("scene", &aview1(self.scene.as_bytes()))?;
+            file.add_array("folder", &aview1(self.folder.to_string_lossy().as_bytes()))?;
+            file.add_array("checksums", &Array1::from_iter(self.checksums.iter().copied()))?;
             file.add_array("seed", &aview0(&self.seed))?;
             file.add_array("batch", &aview0(&self.batch))?;
             file.add_array("loss", &Array1::from_iter(self.losses()))?;

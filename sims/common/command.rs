@@ -1,7 +1,7 @@
 //! The command line of every simulation.
 
 use std::io::{Write, stderr, stdout};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,10 +11,12 @@ use costate::{Device, Runtime};
 
 use super::arrays::{self, Arrays};
 use super::checkpoint::Checkpoint;
-use super::folder::{CHECKPOINT, Folder};
+use super::export::export;
+use super::folder::{CHECKPOINT, Folder, TRAJECTORY};
+use super::report::{figure, finding};
 use super::run::Run;
 use super::trainer::Trainer;
-use super::{Scene, Source};
+use super::{Observed, Scene, Source};
 
 /// What shells report for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -25,9 +27,10 @@ static STOP: AtomicBool = AtomicBool::new(false);
 #[command(version)]
 struct Options {
     scene: Option<PathBuf>,
-    /// How many iterations the run should have in all; 0 only replays the weights
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=1_000_000))]
-    iterations: u32,
+    /// How many iterations the run should have in all; 0 only replays the weights [default: the
+    /// scene's, or 100]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=1_000_000))]
+    iterations: Option<u32>,
     /// Seeds the untrained weights [default: 0]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
@@ -43,6 +46,15 @@ struct Options {
     /// Start from the weights in this .npz file
     #[arg(long, value_name = "FILE", conflicts_with = "resume")]
     weights: Option<PathBuf>,
+    /// Run the weights in this .npz file, with no training
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["resume", "weights", "iterations"])]
+    replay: Option<PathBuf>,
+    /// Also write the best weights' rollout as trajectory.npy, and in 3D for ParaView
+    #[arg(long)]
+    export: bool,
+    /// Export a frame every N steps [default: as the scene's observations, or 1]
+    #[arg(long, value_name = "N", requires = "export", value_parser = value_parser!(u32).range(1..))]
+    every: Option<u32>,
     /// Carry on with the run in DIR, or else the scene's last one under runs/
     #[arg(long)]
     resume: bool,
@@ -79,7 +91,7 @@ fn note(message: &str) {
 
 fn execute<S: Scene>(options: &Options) -> Result<()> {
     let default = Path::new(S::BUNDLED[0].0);
-    let source = Source::find(options.scene.as_deref().unwrap_or(default), S::BUNDLED)?;
+    let source = Source::find::<S>(options.scene.as_deref().unwrap_or(default))?;
     if options.print_scene {
         return Ok(stdout().write_all(source.text.as_bytes())?);
     }
@@ -92,22 +104,39 @@ fn execute<S: Scene>(options: &Options) -> Result<()> {
         }
         note("\nStopping after this iteration. Press Ctrl-C again to leave at once.");
     })?;
-    let (wanted, done) = (options.iterations as usize, run.state.history.len());
+    let asked = if options.replay.is_some() { Some(0) } else { options.iterations };
+    let wanted = asked.map_or(run.trainer.iterations, |iterations| iterations as usize);
+    let done = run.state.history.len();
     if done > 0 && done >= wanted {
         note(&format!("The run has {done} iterations already; ask for more with --iterations."));
     }
     let trained = run.train(wanted, &STOP);
     if trained.is_ok() || !run.state.history.is_empty() {
-        trained.and(report(&run, wanted))
+        let ran_its_course = trained.is_ok() && !STOP.load(Ordering::Relaxed);
+        trained.and(report(&run, options, wanted, ran_its_course))
     } else {
         trained
     }
 }
 
-fn report(run: &Run, wanted: usize) -> Result<()> {
-    let (mut out, done) = (stdout(), run.state.history.len());
-    for (label, loss) in ["Before:", "After: "].into_iter().zip(run.film()?) {
-        writeln!(out, "{label} loss {loss:.4}, {}", run.trainer.simulation.describe(loss.into()))?;
+fn report(run: &Run, options: &Options, wanted: usize, ran_its_course: bool) -> Result<()> {
+    let Run { trainer, state, .. } = run;
+    let (mut out, done) = (stdout(), state.history.len());
+    for (label, loss) in ["Before:", "After: "].into_iter().zip(run.film()?.map(f64::from)) {
+        writeln!(out, "{label} loss {}, {}", figure(loss), trainer.simulation.describe(loss))?;
+    }
+    let untrained = trainer.untrained(state.seed);
+    for line in trainer.parameters.iter().filter_map(|p| finding(p, &untrained, &state.best)) {
+        writeln!(out, "{line}")?;
+    }
+    if done < wanted && ran_its_course {
+        writeln!(out, "No step lowers the loss any further.")?;
+    }
+    if options.export {
+        let observed = trainer.simulation.observed().map_or(1, Observed::every);
+        let every = options.every.map_or(observed, |every| every as usize);
+        export(trainer, &state.best, every, &run.folder)?;
+        writeln!(out, "The trajectory is in {}", run.folder.path.join(TRAJECTORY).display())?;
     }
     let folder = run.folder.path.display();
     writeln!(
@@ -121,7 +150,7 @@ fn report(run: &Run, wanted: usize) -> Result<()> {
 }
 
 fn trainer<S: Scene>(options: &Options, source: &Source, batch: u64) -> Result<Trainer> {
-    ensure!(batch == 1 || S::BATCHES, "{} trains one robot at a time: leave out --batch", S::NAME);
+    ensure!(batch == 1 || S::BATCHES, "{} trains one copy at a time: leave out --batch", S::NAME);
     let (scene, training) = S::parse(source)?;
     let rt = Runtime::new(options.device)?;
     let simulation = scene.build(&rt, batch as usize)?;
@@ -131,7 +160,7 @@ fn trainer<S: Scene>(options: &Options, source: &Source, batch: u64) -> Result<T
 fn begin<S: Scene>(options: &Options, source: Source) -> Result<Run> {
     let (seed, batch) = (options.seed.unwrap_or(0), options.batch.unwrap_or(1));
     let trainer = trainer::<S>(options, &source, batch)?;
-    match &options.weights {
+    match options.weights.as_ref().or(options.replay.as_ref()) {
         Some(path) => (arrays::open(path).and_then(|mut file| arrays::read(&mut file, "")))
             .and_then(|weights| trainer.set_weights(&weights))
             .with_context(|| format!("cannot use the weights in {}", path.display()))?,
@@ -144,7 +173,17 @@ fn begin<S: Scene>(options: &Options, source: Source) -> Result<Run> {
     };
     let (best, next) = (trainer.weights()?, trainer.weights()?);
     let (history, optimiser) = (Vec::new(), Arrays::new());
-    let state = Checkpoint { scene: source.text, seed, batch, history, best, next, optimiser };
+    let state = Checkpoint {
+        folder: path::absolute(source.folder.join("."))?,
+        checksums: source.checksums.into_inner(),
+        scene: source.text,
+        seed,
+        batch,
+        history,
+        best,
+        next,
+        optimiser,
+    };
     Ok(Run { trainer, folder, state })
 }
 
@@ -155,7 +194,12 @@ fn resume<S: Scene>(options: &Options, given: Source) -> Result<Run> {
     let folder = Folder::claim(&path)?;
     let mut state = Checkpoint::load(&file)?;
 
-    let saved = Source { name: format!("the scene in {}", file.display()), text: state.scene };
+    // A scene that has moved takes its files along.
+    if options.scene.is_some() {
+        state.folder = path::absolute(given.folder.join("."))?;
+    }
+    let name = format!("the scene in {}", file.display());
+    let saved = Source::new::<S>(&name, &state.scene, &state.folder);
     let source = if options.scene.is_some() { given } else { saved.clone() };
     ensure!(
         S::parse(&source)?.0 == S::parse(&saved)?.0,
@@ -163,6 +207,12 @@ fn resume<S: Scene>(options: &Options, given: Source) -> Result<Run> {
          Start a new run from the old one's weights with --weights",
         source.name,
         saved.name
+    );
+    ensure!(
+        *source.checksums.borrow() == state.checksums,
+        "a file that the scene names has changed since the run in {} began, so their losses cannot \
+         be compared. Start a new run from the old one's weights with --weights",
+        path.display()
     );
     for (name, given, saved) in
         [("seed", options.seed, state.seed), ("batch", options.batch, state.batch)]
@@ -175,7 +225,7 @@ fn resume<S: Scene>(options: &Options, given: Source) -> Result<Run> {
     }
 
     let mut trainer = trainer::<S>(options, &source, state.batch)?;
-    (trainer.set_weights(&state.next).and_then(|()| trainer.set_memory(&state.optimiser)))
+    (trainer.set_weights(&state.next).and_then(|()| trainer.stepper.set_memory(&state.optimiser)))
         .with_context(|| format!("cannot resume from {}", file.display()))?;
     state.scene = source.text;
     Ok(Run { trainer, folder, state })

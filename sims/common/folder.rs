@@ -1,7 +1,7 @@
 //! The folder that a run writes to: choosing it, holding it, and replacing its files atomically.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,10 @@ pub const HISTORY: &str = "history.csv";
 pub const WEIGHTS: &str = "weights.npz";
 pub const PLOT: &str = "loss.svg";
 pub const ANIMATION: &str = "rollout.gif";
-const OUTPUTS: [&str; 5] = [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION];
+pub const TRAJECTORY: &str = "trajectory.npy";
+/// A folder of files named `frame_NUMBER.vtk`.
+pub const PARAVIEW: &str = "paraview";
+const OUTPUTS: [&str; 7] = [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION, TRAJECTORY, PARAVIEW];
 
 /// Where runs go that name no folder.
 const RUNS: &str = "runs";
@@ -74,14 +77,37 @@ impl Folder {
 
     /// Writes a file so that a reader, or a crash, finds either all the old or all the new.
     pub fn replace(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
+        self.stream(name, |file| Ok(file.write_all(bytes.as_ref())?))
+    }
+
+    /// Replaces a file by what `fill` writes.
+    pub fn stream(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
         let (draft, path) = (self.path.join(format!(".{name}.draft")), self.path.join(name));
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(bytes.as_ref())?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)
+        let write = || -> Result<()> {
+            let mut file = BufWriter::new(File::create(&draft)?);
+            fill(&mut file)?;
+            file.into_inner()?.sync_all()?;
+            Ok(fs::rename(&draft, &path)?)
         };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        let outcome = write().inspect_err(|_| drop(fs::remove_file(&draft)));
+        outcome.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Removes the frames of an earlier export, which may have had more than the next.
+    pub fn remove_frames(&self) -> Result<()> {
+        for entry in fs::read_dir(self.path.join(PARAVIEW)).into_iter().flatten() {
+            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            let number = name.to_str().and_then(|n| n.strip_prefix("frame_")?.strip_suffix(".vtk"));
+            if number.is_some_and(|number| number.parse::<u32>().is_ok()) {
+                fs::remove_file(&path)
+                    .with_context(|| format!("cannot remove {}", path.display()))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,20 +1,40 @@
 //! What the simulations share: the command line, scene files, training, outputs and pictures.
 //!
-//! A new simulation implements [`Scene`] and [`Simulation`], and its binary calls [`main`].
+//! A simulation has a folder, and a binary that calls [`main`]. It implements two traits:
+//!
+//! - [`Scene`] reads the scene file, through a [`Source`]. The types in [`numbers`] check values as
+//!   they are read, and [`Source::error`] points at any other mistake. [`Source::array`],
+//!   [`Source::mask`] and [`Source::read`] open the files that a scene names.
+//! - [`Simulation`] runs a rollout from its [`Parameter`]s to its loss, and lists the
+//!   [shapes](picture::Shape) to draw.
+//!
+//! To fit physical constants to a recorded motion, let the scene give an [`Unknown`] for each and an
+//! [`ObservationTable`]. [`Parameter::logarithm`] and [`Observed`] then do the rest: the loss, the
+//! recording of a scene that names no file, its noise, and the report of what was found.
 
 mod arrays;
 mod checkpoint;
 mod command;
+mod export;
 mod folder;
+mod inputs;
 pub mod numbers;
+mod observations;
+mod parameter;
 pub mod picture;
 mod plot;
+mod report;
 mod run;
 mod simulation;
 mod source;
+mod stepper;
 mod trainer;
+mod training;
 
 pub use command::main;
-pub use simulation::{Parameter, Scene, Simulation, table};
+pub use inputs::resample;
+pub use observations::{ObservationTable, Observations, Observed};
+pub use parameter::{Parameter, Unknown};
+pub use simulation::{Scene, Simulation, assemble, table};
 pub use source::Source;
-pub use trainer::Training;
+pub use training::Training;

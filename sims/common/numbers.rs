@@ -3,7 +3,7 @@
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
 /// The largest magnitude in a scene, and the inverse of the smallest positive one.
-const LARGEST: f64 = 1e12;
+pub(super) const LARGEST: f64 = 1e12;
 
 /// A finite number.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,6 +12,10 @@ pub struct Number(pub f64);
 /// A number above zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Positive(pub f64);
+
+impl Positive {
+    pub(super) const RANGE: [f64; 2] = [1.0 / LARGEST, LARGEST];
+}
 
 /// Zero, or a number above it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,7 +40,7 @@ impl<'de> Deserialize<'de> for Number {
 
 impl<'de> Deserialize<'de> for Positive {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_f64(Within::real(1.0 / LARGEST)).map(Self)
+        input.deserialize_f64(Within::real(Self::RANGE[0])).map(Self)
     }
 }
 

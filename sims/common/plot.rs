@@ -3,19 +3,28 @@
 use anyhow::Result;
 use plotters::prelude::*;
 
+use super::report::figure;
+
 const INK: RGBColor = RGBColor(0x22, 0x30, 0x3f);
 const RULE: RGBColor = RGBColor(0xe3, 0xe7, 0xec);
 const CURVE: RGBColor = RGBColor(0xe4, 0x57, 0x2e);
 
 pub fn losses(losses: impl Iterator<Item = f32>) -> Result<String> {
-    let points: Vec<(usize, f64)> = (1..).zip(losses.map(f64::from)).collect();
-    let best = points.iter().copied().min_by(|a, b| a.1.total_cmp(&b.1));
+    let mut points: Vec<(usize, f64)> = (1..).zip(losses.map(f64::from)).collect();
+    let lowest =
+        |points: &[(usize, f64)]| points.iter().copied().min_by(|a, b| a.1.total_cmp(&b.1));
+    let title = lowest(&points).map_or("No iterations".into(), |(iteration, loss)| {
+        format!("Best loss {}, in iteration {iteration}", figure(loss))
+    });
+    let is_logarithmic = lowest(&points)
+        .is_some_and(|(_, low)| low > 0.0 && points.iter().any(|&(_, loss)| loss > 30.0 * low));
+    if is_logarithmic {
+        points.iter_mut().for_each(|(_, loss)| *loss = loss.log10());
+    }
+    let best = lowest(&points);
     let low = best.map_or(0.0, |(_, loss)| loss);
     let high = points.iter().map(|&(_, loss)| loss).fold(low, f64::max);
     let margin = (0.05 * (high - low)).max(1e-3 * low.abs()).max(1e-9);
-    let title = best.map_or("No iterations".into(), |(iteration, loss)| {
-        format!("Best loss {loss:.4}, in iteration {iteration}")
-    });
 
     let mut svg = String::new();
     {
@@ -31,7 +40,7 @@ pub fn losses(losses: impl Iterator<Item = f32>) -> Result<String> {
         chart
             .configure_mesh()
             .x_desc("iteration")
-            .y_desc("loss")
+            .y_desc(if is_logarithmic { "log₁₀ of the loss" } else { "loss" })
             .label_style(font(15))
             .max_light_lines(1)
             .light_line_style(RULE)

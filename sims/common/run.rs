@@ -11,6 +11,7 @@ use super::checkpoint::{Checkpoint, Iteration};
 use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, WEIGHTS};
 use super::picture::{Animation, Bounds, Shape};
 use super::plot;
+use super::report::figure;
 use super::trainer::Trainer;
 
 /// The most work that a crash or a power cut can undo, beside the iteration under way.
@@ -24,8 +25,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Trains until the history has `iterations` rows, or `stop` is set. Whatever ends it, the
-    /// iterations that were finished are saved.
+    /// Trains until the history has `iterations` rows, no step lowers the loss, or `stop` is set.
+    /// Whatever ends it, the iterations that were finished are saved.
     pub fn train(&mut self, iterations: usize, stop: &AtomicBool) -> Result<()> {
         let done = self.state.history.len();
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")?;
@@ -38,7 +39,11 @@ impl Run {
         let mut outcome = Ok(());
         for number in (done + 1..=iterations).take_while(|_| !stop.load(Ordering::Relaxed)) {
             match self.iterate(&mut best) {
-                Ok(loss) => bar.set_message(format!("loss {loss:.4}, best {best:.4}")),
+                Ok(Some(loss)) => {
+                    let [loss, best] = [loss, best].map(|loss| figure(loss.into()));
+                    bar.set_message(format!("loss {loss}, best {best}"));
+                }
+                Ok(None) => break,
                 Err(error) => {
                     outcome = Err(error).with_context(|| format!("in iteration {number}"));
                     break;
@@ -58,17 +63,18 @@ impl Run {
         outcome
     }
 
-    fn iterate(&mut self, best: &mut f32) -> Result<f32> {
+    fn iterate(&mut self, best: &mut f32) -> Result<Option<f32>> {
         let start = Instant::now();
-        let loss = self.trainer.iterate()?;
-        let (next, memory) = (self.trainer.weights()?, self.trainer.memory()?);
-        let tried = std::mem::replace(&mut self.state.next, next);
-        self.state.optimiser = memory;
+        let Some((loss, tried)) = self.trainer.iterate(self.state.history.len())? else {
+            return Ok(None);
+        };
+        (self.state.next, self.state.optimiser) =
+            (self.trainer.weights()?, self.trainer.stepper.memory()?);
         if loss < *best {
             (*best, self.state.best) = (loss, tried);
         }
         self.state.history.push(Iteration { loss, seconds: start.elapsed().as_secs_f64() });
-        Ok(loss)
+        Ok(Some(loss))
     }
 
     /// The checkpoint goes first: the other files can be made again from it.
@@ -80,15 +86,16 @@ impl Run {
         folder.replace(PLOT, plot::losses(state.losses())?)
     }
 
-    /// Films the untrained weights above the best, and gives the loss of each.
+    /// Films the untrained weights, the best and any true ones, and gives the losses of the first two.
     pub fn film(&self) -> Result<[f32; 2]> {
-        let untrained = self.trainer.untrained(self.state.seed);
-        let takes = [("before", &untrained), ("after", &self.state.best)];
+        let (untrained, truth) = (self.trainer.untrained(self.state.seed), self.trainer.truth());
+        let mut takes = vec![("before", &untrained), ("after", &self.state.best)];
+        takes.extend(truth.as_ref().map(|truth| ("truth", truth)));
 
         // The camera must know where the robots go, and a second rollout is cheaper than keeping
         // every particle of every frame.
-        let (mut bounds, mut losses) = (Bounds::EMPTY, [0.0; 2]);
-        for ((_, weights), loss) in takes.into_iter().zip(&mut losses) {
+        let (mut bounds, mut losses) = (Bounds::EMPTY, [0.0; 3]);
+        for ((_, weights), loss) in takes.iter().zip(&mut losses) {
             *loss = self.frames(weights, |_, shapes| bounds.include(&shapes))?;
         }
         let mut animation = Animation::new(self.trainer.simulation.stage(), bounds);
@@ -96,13 +103,13 @@ impl Run {
             self.frames(weights, |frame, shapes| animation.draw(frame, label, shapes))?;
         }
         self.folder.replace(ANIMATION, animation.to_gif()?)?;
-        Ok(losses)
+        Ok([losses[0], losses[1]])
     }
 
     fn frames(&self, weights: &Arrays, mut show: impl FnMut(usize, Vec<Shape>)) -> Result<f32> {
         let Trainer { rt, simulation, .. } = &self.trainer;
         let stride = simulation.steps().div_ceil(FRAMES);
-        self.trainer.play(weights, &mut |step| {
+        self.trainer.play(weights, |step| {
             if step % stride == 0 || step == simulation.steps() {
                 show(step.div_ceil(stride), simulation.shapes(rt)?);
             }

@@ -2,12 +2,9 @@
 
 use costate::prelude::*;
 use ndarray::{Array1, ArrayD};
-use rand::SeedableRng;
-use rand_distr::{Distribution, StandardNormal};
-use rand_pcg::Pcg64;
 
 use super::picture::{Shape, Stage};
-use super::{Source, Training};
+use super::{Observed, Parameter, Source, Training};
 
 /// A task, as a scene file describes it. Equal scenes give equal losses.
 pub trait Scene: PartialEq + Sized {
@@ -17,10 +14,12 @@ pub trait Scene: PartialEq + Sized {
     const ABOUT: &str;
     /// The name and the TOML of each scene in the binary. The first is the default.
     const BUNDLED: &[(&str, &str)];
+    /// The name and the contents of each file in the binary. A scene calls one `"bundled:NAME"`.
+    const FILES: &[(&str, &[u8])] = &[];
     /// Whether it can train on several perturbed copies at once.
     const BATCHES: bool = false;
 
-    /// Reads and checks a scene.
+    /// Reads and checks a scene, with all the files that it names.
     fn parse(source: &Source) -> anyhow::Result<(Self, Training)>;
 
     /// Makes the scene's fields and kernels. `copies` is 1 unless the scene [`BATCHES`](Self::BATCHES).
@@ -31,7 +30,10 @@ pub trait Scene: PartialEq + Sized {
     ) -> costate::Result<Box<dyn Simulation<T>>>;
 }
 
-/// A scene on a device. A kernel that sees the state blow up says so with an `assert`.
+/// A scene on a device. Runs use `f32`, and the tests of gradients `f64`.
+///
+/// A kernel that sees the state blow up says so with an `assert`. A line search then takes a shorter
+/// step, and anything else ends with advice from [`time_steps`](Self::time_steps).
 pub trait Simulation<T: Real> {
     /// What training changes.
     fn parameters(&self) -> Vec<Parameter<T>>;
@@ -40,7 +42,7 @@ pub trait Simulation<T: Real> {
     fn loss(&self) -> Field<T>;
 
     /// Runs from the initial state to the loss, showing `watch` each state by its number of
-    /// steps.
+    /// steps, from 0 to [`steps`](Self::steps). It starts by resetting all of its state.
     fn rollout(&self, watch: &mut dyn FnMut(usize) -> costate::Result<()>) -> costate::Result<()>;
 
     /// The number of steps in a rollout.
@@ -55,8 +57,32 @@ pub trait Simulation<T: Real> {
     /// Where the shapes stand.
     fn stage(&self) -> Stage;
 
-    /// A picture of the present state.
+    /// A picture of the present state. On a [`Stage::Solid`] it is also what ParaView gets.
     fn shapes(&self, rt: &Runtime) -> costate::Result<Vec<Shape>>;
+
+    /// The present state as a frame of `trajectory.npy`, such as `rt.read(positions)`. Where there
+    /// are observations, it is what they observe.
+    fn state(&self, rt: &Runtime) -> costate::Result<ArrayD<T>>;
+
+    /// The observations that the loss is about, if any. They are filled in before the first use.
+    fn observed(&self) -> Option<&Observed<T>> {
+        None
+    }
+}
+
+/// A scene on a device, with its observations in place and its parameters at their starting values.
+pub fn assemble<T: Real>(
+    scene: &impl Scene,
+    rt: &Runtime,
+    copies: usize,
+    seed: u64,
+) -> costate::Result<Box<dyn Simulation<T>>> {
+    let simulation = scene.build(rt, copies)?;
+    simulation.observed().map_or(Ok(()), |observed| observed.fill(rt, &*simulation))?;
+    let parameters = simulation.parameters();
+    let mut starts = parameters.iter().zip(Parameter::draw(&parameters, seed));
+    starts.try_for_each(|(parameter, start)| rt.write(parameter.field, &start))?;
+    Ok(simulation)
 }
 
 /// A field with one axis, from the scalars of its elements in order.
@@ -70,39 +96,4 @@ pub fn table<E: Element>(
     let shaped = scalars.into_shape_with_order(rt.shape(&field)?);
     rt.write(field, &shaped.map_err(|error| Error::InvalidArgument(format!("{name}: {error}")))?)?;
     Ok(field)
-}
-
-/// A field that training changes.
-#[derive(Clone)]
-pub struct Parameter<T> {
-    /// Its name in `weights.npz`.
-    pub name: &'static str,
-    /// The field.
-    pub field: Field<T>,
-    shape: Vec<usize>,
-    deviation: f64,
-}
-
-impl<T: Real> Parameter<T> {
-    /// A parameter whose entries start normally distributed around zero.
-    pub fn new<const N: usize>(
-        rt: &Runtime,
-        name: &'static str,
-        shape: [usize; N],
-        deviation: f64,
-    ) -> costate::Result<Self> {
-        Ok(Self { name, field: rt.field(name, shape)?, shape: shape.into(), deviation })
-    }
-
-    /// The starting values of some parameters, which are the same on every machine and device.
-    pub fn draw(parameters: &[Self], seed: u64) -> Vec<ArrayD<T>> {
-        let mut random = Pcg64::seed_from_u64(seed);
-        let draw = |Self { shape, deviation, .. }: &Self| {
-            ArrayD::from_shape_simple_fn(&shape[..], || {
-                let sample: f64 = StandardNormal.sample(&mut random);
-                T::of(deviation * sample)
-            })
-        };
-        parameters.iter().map(draw).collect()
-    }
 }

@@ -1,51 +1,61 @@
-//! The text of a scene, and errors that point into it.
+//! The text of a scene, the files that it names, and errors that point into it.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use super::Scene;
+
 const MAX_BYTES: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 2 << 30;
 /// How much of a long line an error shows on each side of its place.
 const EXCERPT: usize = 70;
 
 /// A scene's TOML, with the name that errors call it by.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     /// A path, or the name of a bundled scene.
     pub name: String,
     /// The TOML.
     pub text: String,
+    /// Where the paths in it start.
+    pub(super) folder: PathBuf,
+    bundled_files: &'static [(&'static str, &'static [u8])],
+    /// The checksum of each file that has been read.
+    pub(super) checksums: RefCell<BTreeSet<u32>>,
 }
 
 impl Source {
+    /// A scene of `S`, whose paths start in `folder`.
+    pub fn new<S: Scene>(name: &str, text: &str, folder: &Path) -> Self {
+        let (name, text, folder) = (name.into(), text.into(), folder.into());
+        Self { name, text, folder, bundled_files: S::FILES, checksums: RefCell::default() }
+    }
+
     /// The bundled scene of this name, or else the file at this path.
-    pub fn find(scene: &Path, bundled: &[(&str, &str)]) -> Result<Self> {
+    pub fn find<S: Scene>(scene: &Path) -> Result<Self> {
         let is_named = |(name, _): &&(&str, &str)| scene.as_os_str().eq_ignore_ascii_case(name);
-        if let Some(&(name, text)) = bundled.iter().find(is_named) {
-            return Ok(Self { name: name.into(), text: text.into() });
+        if let Some(&(name, text)) = S::BUNDLED.iter().find(is_named) {
+            return Ok(Self::new::<S>(name, text, Path::new("")));
         }
         let name = scene.display().to_string();
-        let mut bytes = Vec::new();
-        match File::open(scene).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        let bytes = match read_up_to(scene, MAX_BYTES) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let names: Vec<_> = bundled.iter().map(|&(name, _)| name).collect();
+                let names: Vec<_> = S::BUNDLED.iter().map(|&(name, _)| name).collect();
                 bail!("{name} is neither a file nor a bundled scene ({})", names.join(", "))
             }
             read => read.with_context(|| format!("cannot read {name}"))?,
         };
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "{name} is larger than {} MiB, the limit for a scene",
-            MAX_BYTES >> 20
-        );
         let text =
             String::from_utf8(bytes).with_context(|| format!("{name} must be saved as UTF-8"))?;
-        Ok(Self { name, text })
+        Ok(Self::new::<S>(&name, &text, scene.parent().unwrap_or(Path::new(""))))
     }
 
     /// The name without its folder and extension.
@@ -57,6 +67,35 @@ impl Source {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text)
             .map_err(|error| self.error_at(error.span().unwrap_or(0..0).start, error.message()))
+    }
+
+    /// The bytes of a file that the scene names: by a path from the scene's own folder, or as
+    /// `"bundled:NAME"` for one of [`Scene::FILES`].
+    pub fn read(&self, file: &Spanned<String>) -> Result<Vec<u8>> {
+        let bytes = if let Some(wanted) = file.as_ref().strip_prefix("bundled:") {
+            let names: Vec<_> = self.bundled_files.iter().map(|&(name, _)| name).collect();
+            let found = self.bundled_files.iter().find(|&&(name, _)| name == wanted);
+            let missing = || self.error(file, format!("the bundled files are {names:?}"));
+            found.ok_or_else(missing)?.1.to_vec()
+        } else {
+            let path = self.folder.join(file.as_ref());
+            let cannot =
+                |error| self.error(file, format!("cannot read {}: {error}", path.display()));
+            read_up_to(&path, MAX_FILE_BYTES).map_err(cannot)?
+        };
+        self.checksums.borrow_mut().insert(crc32fast::hash(&bytes));
+        Ok(bytes)
+    }
+
+    /// What `decode` makes of a file that the scene names. Its error is given the file's name, and
+    /// the place in the scene.
+    pub fn decode<T>(
+        &self,
+        file: &Spanned<String>,
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let cannot = |error| self.error(file, format!("cannot use {}: {error:#}", file.as_ref()));
+        decode(&self.read(file)?).map_err(cannot)
     }
 
     /// An error about a value that `parse` read.
@@ -77,4 +116,15 @@ impl Source {
         let indent = " ".repeat(column.min(EXCERPT));
         anyhow!("{}:{line}:{}: {message}\n    {excerpt}\n    {indent}^", self.name, column + 1)
     }
+}
+
+fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    // A pipe does not tell its length.
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
+        return Err(io::Error::other(format!("it is larger than {} MiB, the limit", limit >> 20)));
+    }
+    Ok(bytes)
 }

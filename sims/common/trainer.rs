@@ -1,43 +1,21 @@
-//! One simulation under one optimiser: its iterations, and the state that a checkpoint keeps.
+//! One simulation under one optimiser: its weights, its iterations and its replays.
 
-use anyhow::{Error, Result, anyhow};
-use costate::optim::{self, Adam, GradientDescent, Optimiser};
-use costate::{AnyField, Field, Runtime};
-use ndarray::arr0;
-use serde::Deserialize;
+use std::rc::Rc;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use costate::Runtime;
 
 use super::arrays::{self, Arrays};
-use super::numbers::Positive;
-use super::{Parameter, Simulation};
-
-/// The `[training]` table of a scene.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Training {
-    #[serde(alias = "optimizer")]
-    optimiser: Method,
-    rate: Positive,
-    /// The norm that a larger gradient is scaled down to.
-    clip: Option<Positive>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Method {
-    Adam,
-    GradientDescent,
-}
-
-enum Stepper {
-    Adam(Adam<f32>),
-    Descent(GradientDescent<f32>),
-}
+use super::stepper::Stepper;
+use super::{Parameter, Simulation, Training};
 
 pub struct Trainer {
     pub rt: Runtime,
-    pub simulation: Box<dyn Simulation<f32>>,
-    parameters: Vec<Parameter<f32>>,
-    stepper: Stepper,
+    pub simulation: Rc<dyn Simulation<f32>>,
+    pub parameters: Vec<Parameter<f32>>,
+    pub stepper: Stepper,
+    /// How many iterations the scene asks for.
+    pub iterations: usize,
 }
 
 impl Trainer {
@@ -46,51 +24,46 @@ impl Trainer {
         simulation: Box<dyn Simulation<f32>>,
         training: Training,
     ) -> Result<Self> {
-        let parameters = simulation.parameters();
-        let fields: Vec<_> =
-            parameters.iter().map(|p| &p.field as &dyn optim::Parameter<_>).collect();
-        let (rate, clip) = (training.rate.0, training.clip.map(|clip| clip.0));
-        let stepper = match training.optimiser {
-            Method::Adam => {
-                let mut adam = Adam::new(&rt, &fields, rate)?;
-                adam.clip = clip;
-                Stepper::Adam(adam)
-            }
-            Method::GradientDescent => {
-                let mut descent = GradientDescent::new(&rt, &fields, rate)?;
-                descent.clip = clip;
-                Stepper::Descent(descent)
-            }
-        };
-        Ok(Self { rt, simulation, parameters, stepper })
-    }
-
-    /// Takes one step down the gradient, and gives the loss before it.
-    pub fn iterate(&mut self) -> Result<f32> {
-        self.try_iterate().map_err(|error| self.explain(error))
-    }
-
-    fn try_iterate(&mut self) -> costate::Result<f32> {
-        let fields: Vec<_> = self.parameters.iter().map(|p| &p.field as &dyn AnyField).collect();
-        let tape = self.rt.record(&fields, || self.simulation.rollout(&mut |_| Ok(())))?;
-        let gradient = tape.gradient(self.simulation.loss())?;
-        match &mut self.stepper {
-            Stepper::Adam(adam) => adam.step(&gradient)?,
-            Stepper::Descent(descent) => descent.step(&gradient)?,
+        let (parameters, simulation) = (simulation.parameters(), Rc::from(simulation));
+        let stepper = Stepper::new(&rt, Rc::clone(&simulation), training)?;
+        let trainer = Self { rt, simulation, parameters, stepper, iterations: training.iterations };
+        if let Some(observed) = trainer.simulation.observed() {
+            (observed.fill(&trainer.rt, &*trainer.simulation))
+                .map_err(|error| trainer.explain(error))
+                .context("cannot make the observations from the true values")?;
         }
-        self.rt.get(self.simulation.loss(), ())
+        Ok(trainer)
+    }
+
+    /// Does the iteration after `done` others. It gives a loss and the weights that have it, unless
+    /// no step lowers the loss.
+    pub fn iterate(&mut self, done: usize) -> Result<Option<(f32, Arrays)>> {
+        let before = self.weights()?;
+        let Some(loss) = self.stepper.iterate(done).map_err(|error| self.explain(error))? else {
+            return Ok(None);
+        };
+        ensure!(loss.is_finite(), "the loss is {loss}");
+        Ok(Some((loss, if self.stepper.searches() { self.weights()? } else { before })))
     }
 
     /// Runs a rollout with these weights, and gives its loss.
     pub fn play(
         &self,
         weights: &Arrays,
-        watch: &mut dyn FnMut(usize) -> costate::Result<()>,
+        mut watch: impl FnMut(usize) -> Result<()>,
     ) -> Result<f32> {
         self.set_weights(weights)?;
-        let loss =
-            self.simulation.rollout(watch).and_then(|()| self.rt.get(self.simulation.loss(), ()));
-        loss.map_err(|error| self.explain(error))
+        // A rollout passes on the library's errors only, so one such as a full disk waits here.
+        let mut failure = None;
+        let outcome = self.simulation.rollout(&mut |step| {
+            watch(step).map_err(|error| {
+                error.downcast().unwrap_or_else(|other| {
+                    costate::Error::InvalidArgument(failure.insert(other).to_string())
+                })
+            })
+        });
+        let loss = outcome.and_then(|()| self.rt.get(self.simulation.loss(), ()));
+        loss.map_err(|error| failure.unwrap_or_else(|| self.explain(error)))
     }
 
     /// Turns the signs of an unstable simulation into advice.
@@ -113,56 +86,24 @@ impl Trainer {
     }
 
     pub fn untrained(&self, seed: u64) -> Arrays {
-        let names = self.parameters.iter().map(|parameter| parameter.name.into());
-        names.zip(Parameter::draw(&self.parameters, seed)).collect()
+        self.names().zip(Parameter::draw(&self.parameters, seed)).collect()
+    }
+
+    /// The weights that training should find, if the scene knows them.
+    pub fn truth(&self) -> Option<Arrays> {
+        Some(self.names().zip(Parameter::truths(&self.parameters)?).collect())
     }
 
     pub fn weights(&self) -> Result<Arrays> {
-        self.read(self.weight_fields())
+        self.parameters.iter().map(|p| Ok((p.name.clone(), self.rt.read(p.field)?))).collect()
     }
 
     pub fn set_weights(&self, weights: &Arrays) -> Result<()> {
         arrays::check(weights, &self.weights()?)?;
-        self.write(self.weight_fields(), weights)
+        Ok(self.parameters.iter().try_for_each(|p| self.rt.write(p.field, &weights[&p.name]))?)
     }
 
-    /// What the optimiser remembers of earlier iterations.
-    pub fn memory(&self) -> Result<Arrays> {
-        let mut memory = self.read(self.moment_fields())?;
-        if let Stepper::Adam(adam) = &self.stepper {
-            memory.insert("steps".into(), arr0(adam.steps as f32).into_dyn());
-        }
-        Ok(memory)
-    }
-
-    /// Restores a memory, unless it is of another kind of optimiser.
-    pub fn set_memory(&mut self, memory: &Arrays) -> Result<()> {
-        let fresh = self.memory()?;
-        if let (Stepper::Adam(adam), Some(steps)) = (&mut self.stepper, memory.get("steps")) {
-            arrays::check(memory, &fresh)?;
-            adam.steps = steps.sum() as u32;
-            self.write(self.moment_fields(), memory)?;
-        }
-        Ok(())
-    }
-
-    fn weight_fields(&self) -> Vec<(String, Field<f32>)> {
-        self.parameters.iter().map(|parameter| (parameter.name.into(), parameter.field)).collect()
-    }
-
-    fn moment_fields(&self) -> Vec<(String, Field<f32>)> {
-        let Stepper::Adam(adam) = &self.stepper else { return Vec::new() };
-        let names = self.parameters.iter().flat_map(|parameter| {
-            ["mean", "mean_square"].map(|moment| format!("{moment}/{}", parameter.name))
-        });
-        names.zip(adam.moments().iter().copied()).collect()
-    }
-
-    fn read(&self, fields: Vec<(String, Field<f32>)>) -> Result<Arrays> {
-        fields.into_iter().map(|(name, field)| Ok((name, self.rt.read(field)?))).collect()
-    }
-
-    fn write(&self, fields: Vec<(String, Field<f32>)>, arrays: &Arrays) -> Result<()> {
-        Ok(fields.into_iter().try_for_each(|(name, field)| self.rt.write(field, &arrays[&name]))?)
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.parameters.iter().map(|parameter| parameter.name.clone())
     }
 }

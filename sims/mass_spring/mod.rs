@@ -5,6 +5,7 @@ mod physics;
 mod scene;
 
 use costate::prelude::*;
+use ndarray::{ArrayD, Axis};
 
 use crate::common::picture::{Colour, Shape, Stage};
 use crate::common::{Parameter, Scene, Simulation, Source, Training};
@@ -93,7 +94,11 @@ impl<T: Real> Simulation<T> for Walk<T> {
     }
 
     fn stage(&self) -> Stage {
-        Stage { ground: self.robot.world.ground.0 as f32, solid: false }
+        Stage::Side { ground: self.robot.world.ground.0 as f32 }
+    }
+
+    fn state(&self, rt: &Runtime) -> costate::Result<ArrayD<T>> {
+        Ok(rt.read(self.body.x)?.index_axis_move(Axis(0), 0))
     }
 
     /// Shows the first copy, which is not perturbed.

@@ -96,7 +96,12 @@ impl<T: Real, const D: usize> Simulation<T> for Walk<T, D> {
     }
 
     fn stage(&self) -> Stage {
-        Stage { ground: ((WALL as f64 - 0.5) * self.dx()) as f32, solid: D == 3 }
+        let ground = ((WALL as f64 - 0.5) * self.dx()) as f32;
+        if D == 3 { Stage::Solid { ground } } else { Stage::Side { ground } }
+    }
+
+    fn state(&self, rt: &Runtime) -> costate::Result<ndarray::ArrayD<T>> {
+        rt.read(self.body.x)
     }
 
     fn shapes(&self, rt: &Runtime) -> costate::Result<Vec<Shape>> {

@@ -2,22 +2,11 @@
 
 use std::fs::File;
 
-use costate_sims::common::Scene;
 use costate_sims::{mass_spring, mpm};
 use ndarray::{Array1, Array2, ShapeBuilder};
 use ndarray_npy::NpzWriter;
 
 use crate::support::*;
-
-/// Each case is some text, its replacement, and the complaint, which must point at that line.
-fn refused<S: Scene>(scene: &str, cases: &[(&str, &str, &str)]) {
-    for &(from, to, complaint) in cases {
-        let line = scene[..scene.find(from).unwrap()].matches('\n').count() + 1;
-        let message = parse::<S>(&edit(scene, &[(from, to)])).err().expect(to).to_string();
-        assert!(message.starts_with(&format!("scene.toml:{line}:")), "line {line}: {message}");
-        assert!(message.contains(complaint), "`{complaint}` is not in: {message}");
-    }
-}
 
 #[test]
 fn bad_spring_robots_are_refused_at_their_line() {
@@ -40,7 +29,7 @@ fn bad_spring_robots_are_refused_at_their_line() {
             ("[0.5, 1],", "[0.5, -1],", "below the ground"),
             ("actuation = 0.15", "actuation = 15", "less than 1"),
             ("actuation = 0.15", "actuation = 0", "nothing can be trained"),
-            ("\"adam\"", "\"newton\"", "expected `adam` or `gradient-descent`"),
+            ("\"adam\"", "\"newton\"", "expected one of `Adam`, `adam`"),
         ],
     );
     let row: String = (0..6000).map(|i| format!("{{ corner = [{i}, 9] }},")).collect();
@@ -96,7 +85,7 @@ fn the_command_line_names_what_it_cannot_use_and_writes_nothing() {
     desk.refuses("scene.toml", "error: scene.toml:12:3: unknown field `nu`");
     desk.refuses("waker", "neither a file nor a bundled scene (walker, crawler)");
     desk.refuses("--device abacus", "abacus");
-    desk.refuses("--batch 2", "one robot at a time");
+    desk.refuses("--batch 2", "one copy at a time");
     desk.refuses("--resume", "there is no run to resume");
     desk.refuses("--out scene.toml", "cannot write to the folder scene.toml");
     desk.write("latin.toml", b"# caf\xe9");

@@ -1,12 +1,16 @@
-//! Small scenes, and a folder to run the binaries in.
+//! Small scenes, a folder to run the binaries in, and the shared checks.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use costate::prelude::*;
-use costate_sims::common::{Parameter, Scene, Simulation, Source};
+use costate_sims::common::{Scene, Simulation, Source, assemble};
+use ndarray::ArrayD;
+use ndarray_npy::WriteNpyExt;
 use tempfile::TempDir;
+
+pub use crate::checks::*;
 
 pub const MASS_SPRING: &str = env!("CARGO_BIN_EXE_mass_spring");
 pub const MPM: &str = env!("CARGO_BIN_EXE_mpm");
@@ -35,7 +39,7 @@ pub fn small_walker() -> String {
 }
 
 pub fn parse<S: Scene>(text: &str) -> anyhow::Result<S> {
-    Ok(S::parse(&Source { name: "scene.toml".into(), text: text.into() })?.0)
+    Ok(S::parse(&Source::new::<S>("scene.toml", text, Path::new("")))?.0)
 }
 
 /// A scene in double precision, with untrained weights times `gain`.
@@ -47,12 +51,20 @@ pub fn build<S: Scene>(
     gain: f64,
 ) -> (Runtime, Box<dyn Simulation<f64>>) {
     let rt = Runtime::new(device).unwrap();
-    let simulation = parse::<S>(text).unwrap().build::<f64>(&rt, copies).unwrap();
-    let parameters = simulation.parameters();
-    for (parameter, values) in parameters.iter().zip(Parameter::draw(&parameters, seed)) {
-        rt.write(parameter.field, &(values * gain)).unwrap();
+    let simulation = assemble::<f64>(&parse::<S>(text).unwrap(), &rt, copies, seed).unwrap();
+    for parameter in simulation.parameters() {
+        rt.write(parameter.field, &(rt.read(parameter.field).unwrap() * gain)).unwrap();
     }
     (rt, simulation)
+}
+
+/// The number that follows some words on a line of a run's report, as in
+/// `reported(&report, "Found stiffness", "the error is")`.
+#[track_caller]
+pub fn reported(report: &str, line: &str, words: &str) -> f64 {
+    let rest = report.lines().find(|text| text.starts_with(line)).and_then(|l| l.split_once(words));
+    let number = rest.expect(report).1.trim_start().split([' ', ',', ';', '%']).next();
+    number.unwrap().parse().expect(report)
 }
 
 /// An empty working directory with a `scene.toml` in it.
@@ -78,6 +90,28 @@ impl Desk {
 
     pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write_npy(&self, name: &str, array: &impl WriteNpyExt) {
+        ndarray_npy::write_npy(self.path(name), array).unwrap();
+    }
+
+    pub fn read_npy(&self, name: &str) -> ArrayD<f32> {
+        ndarray_npy::read_npy(self.path(name)).unwrap()
+    }
+
+    /// Draws a PNG from the red, green, blue and alpha of each pixel, counted from the top left.
+    pub fn write_png(
+        &self,
+        name: &str,
+        [width, height]: [u32; 2],
+        pixel: impl Fn(u32, u32) -> [u8; 4],
+    ) {
+        let mut encoder =
+            png::Encoder::new(fs::File::create(self.path(name)).unwrap(), width, height);
+        encoder.set_color(png::ColorType::Rgba);
+        let bytes: Vec<_> = (0..width * height).flat_map(|k| pixel(k % width, k / width)).collect();
+        encoder.write_header().unwrap().write_image_data(&bytes).unwrap();
     }
 
     pub fn command(&self, arguments: &str) -> Command {

@@ -1,4 +1,4 @@
-//! A GIF of several rollouts, one above another and seen by one camera.
+//! A GIF of several rollouts, seen by one camera: one above another, or in a row if they are narrow.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,8 @@ use super::camera::{Bounds, Camera};
 use super::canvas::Canvas;
 use super::{Colour, Shape, Stage};
 
-const PANEL: [u32; 2] = [480, 230];
+/// Wider panels go one above another.
+const MAX_IN_A_ROW: usize = 320;
 /// How long a frame stays, and the last one, in hundredths of a second.
 const DELAYS: (u16, u16) = (5, 100);
 /// The palette's last entry: a pixel that is as in the frame before.
@@ -19,28 +20,37 @@ const UNCHANGED: u8 = 127;
 pub struct Animation {
     camera: Camera,
     backdrop: Canvas,
-    /// The pixels of each frame, which grow downwards by a panel for each rollout.
+    /// The pixels of each frame, which grow by a panel for each rollout.
     frames: Vec<Vec<u8>>,
 }
 
 impl Animation {
     pub fn new(stage: Stage, bounds: Bounds) -> Self {
-        let camera = Camera::fit(stage, bounds, PANEL);
+        let camera = Camera::fit(stage, bounds);
         Self { backdrop: Canvas::backdrop(&camera, stage, bounds), camera, frames: Vec::new() }
     }
 
-    /// Adds a panel at the bottom of a frame.
+    /// Adds a panel to a frame.
     pub fn draw(&mut self, frame: usize, label: &str, shapes: Vec<Shape>) {
         let mut panel = self.backdrop.clone();
         panel.draw(&self.camera, shapes);
         panel.text([12, 10], label, Colour::INK);
         self.frames.resize(self.frames.len().max(frame + 1), Vec::new());
-        self.frames[frame].extend(panel.into_rgba());
+        let (pixels, panel) = (&mut self.frames[frame], panel.into_rgba());
+        let [width, height] = self.camera.size.map(|length| length as usize);
+        if width > MAX_IN_A_ROW || pixels.is_empty() {
+            pixels.extend(panel);
+        } else {
+            let rows = pixels.chunks(pixels.len() / height).zip(panel.chunks(4 * width));
+            *pixels = rows.flat_map(|(left, right)| [left, right]).collect::<Vec<_>>().concat();
+        }
     }
 
     pub fn to_gif(&self) -> Result<Vec<u8>> {
-        let width = PANEL[0] as usize;
-        let height = self.frames.first().map_or(0, |frame| frame.len() / 4 / width);
+        let [width, height] = self.camera.size.map(|length| length as usize);
+        let area = self.frames.first().map_or(0, |frame| frame.len() / 4);
+        let (width, height) =
+            if width > MAX_IN_A_ROW { (width, area / width) } else { (area / height, height) };
         let (width, height) = (width.try_into()?, height.try_into()?);
 
         // One palette for all frames, so that nothing flickers and still pixels cost nothing.

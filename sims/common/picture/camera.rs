@@ -6,6 +6,10 @@ use super::{Point, Shape, Stage};
 const TURN_AND_TILT: (f32, f32) = (0.42, 0.45);
 /// Pixels left free around the scene.
 const MARGIN: f32 = 26.0;
+/// The most pixels across and down for a scene on the ground, and for a plan.
+const PANELS: ([f32; 2], [f32; 2]) = ([480.0, 230.0], [480.0, 290.0]);
+/// Towards the light, in the picture's axes.
+const LIGHT: Point = [-0.36, 0.48, 0.8];
 
 /// The smallest box around some shapes.
 #[derive(Clone, Copy)]
@@ -19,10 +23,11 @@ impl Bounds {
 
     pub fn include(&mut self, shapes: &[Shape]) {
         for shape in shapes {
-            let (Shape::Dot { at: a, .. } | Shape::Line { from: a, .. }) = *shape;
-            let (Shape::Dot { at: b, .. } | Shape::Line { to: b, .. }) = *shape;
-            self.grow(a);
-            self.grow(b);
+            let radius = if let Shape::Dot { radius, .. } = *shape { radius } else { 0.0 };
+            shape.outline(|[x, y, z]| {
+                self.grow([x - radius, y, z]);
+                self.grow([x + radius, y + radius, z]);
+            });
         }
     }
 
@@ -48,25 +53,28 @@ pub struct Camera {
 }
 
 impl Camera {
-    /// Shows the ground and all within `bounds`, at the full width and at most the height given.
-    pub fn fit(stage: Stage, mut bounds: Bounds, [width, height]: [u32; 2]) -> Self {
-        let (turn, tilt) = if stage.solid { TURN_AND_TILT } else { (0.0, 0.0) };
+    /// Shows the ground and all within `bounds`.
+    pub fn fit(stage: Stage, mut bounds: Bounds) -> Self {
+        let (turn, tilt) = if let Stage::Solid { .. } = stage { TURN_AND_TILT } else { (0.0, 0.0) };
         let ((sin, cos), (down, level)) = (turn.sin_cos(), tilt.sin_cos());
         let axes =
             [[cos, 0.0, -sin], [-sin * down, level, -cos * down], [sin * level, down, cos * level]];
 
-        bounds.grow([bounds.low[0], stage.ground, bounds.low[2]]);
+        if let Stage::Side { ground } | Stage::Solid { ground } = stage {
+            bounds.grow([bounds.low[0], ground, bounds.low[2]]);
+        }
         let mut seen = Bounds::EMPTY;
         bounds.corners().for_each(|corner| seen.grow(axes.map(|axis| dot(axis, corner))));
         let [across, up] = [0, 1].map(|k| (seen.high[k] - seen.low[k]).max(1e-6));
-        let room = |pixels: u32| pixels as f32 - 3.0 * MARGIN;
-        let scale = (room(width) / across).min(room(height) / up);
-        // The label takes a second margin at the top.
-        let origin = [
-            0.5 * (width as f32 - scale * (seen.low[0] + seen.high[0])),
-            2.0 * MARGIN + scale * seen.high[1],
-        ];
-        Self { axes, origin, scale, size: [width, (scale * up + 3.0 * MARGIN) as u32] }
+        let is_plan = matches!(stage, Stage::Plan);
+        let ([width, height], margin) = if is_plan { (PANELS.1, 8.0) } else { (PANELS.0, MARGIN) };
+        // The label takes another margin at the top.
+        let top = MARGIN + margin;
+        let scale = ((width - 3.0 * margin) / across).min((height - top - margin) / up);
+        let width = if is_plan { (scale * across + 2.0 * margin).max(80.0) } else { width };
+        let origin =
+            [0.5 * (width - scale * (seen.low[0] + seen.high[0])), top + scale * seen.high[1]];
+        Self { axes, origin, scale, size: [width as u32, (scale * up + top + margin) as u32] }
     }
 
     pub fn pixel(&self, point: Point) -> [f32; 2] {
@@ -74,8 +82,22 @@ impl Camera {
         [self.origin[0] + right, self.origin[1] - up]
     }
 
-    pub fn nearness(&self, point: Point) -> f32 {
-        dot(self.axes[2], point)
+    /// How near to the viewer the middle of a shape is.
+    pub fn nearness(&self, shape: &Shape) -> f32 {
+        let (mut total, mut count) = (0.0, 0.0);
+        shape.outline(|point| {
+            total += f64::from(dot(self.axes[2], point));
+            count += 1.0;
+        });
+        (total / count) as f32
+    }
+
+    /// The light on either side of a triangle, up to 1.
+    pub fn light(&self, [a, b, c]: [Point; 3]) -> f32 {
+        let edge = |to: Point| self.axes.map(|axis| dot(axis, to) - dot(axis, a));
+        let (u, v) = (edge(b), edge(c));
+        let normal = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| u[i] * v[j] - u[j] * v[i]);
+        0.5 + 0.5 * (dot(normal, LIGHT).abs() / dot(normal, normal).sqrt()).min(1.0)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Draws the ground, shapes and text into pixels.
 
+use ndarray::Array2;
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster};
-use tiny_skia::{Color, LineCap, Paint, PathBuilder, Pixmap, Stroke, Transform};
+use tiny_skia::{
+    Color, FillRule, LineCap, LineJoin, Paint, PathBuilder, Pixmap, Stroke, Transform,
+};
 
 use super::camera::{Bounds, Camera};
 use super::{Colour, Point, Shape, Stage};
@@ -18,16 +21,18 @@ impl Canvas {
     pub fn backdrop(camera: &Camera, stage: Stage, bounds: Bounds) -> Self {
         let [width, height] = camera.size;
         let mut canvas = Self(Pixmap::new(width, height).expect("the margins are never empty"));
-        canvas.0.fill(colour_of(if stage.solid { EARTH.mix(SKY, 0.5) } else { SKY }));
+        let is_solid = matches!(stage, Stage::Solid { .. });
+        canvas.0.fill(colour_of(if is_solid { EARTH.mix(SKY, 0.5) } else { SKY }));
+        let (Stage::Side { ground } | Stage::Solid { ground }) = stage else { return canvas };
 
         let (width, height) = (width as f32, height as f32);
         let spacing = 10f32.powf((250.0 / camera.scale).log10().floor());
         let reach = (width / camera.scale / spacing).ceil();
         let [x, z] = [0, 2].map(|k| (0.5 * (bounds.low[k] + bounds.high[k]) / spacing).round());
         let on_ground =
-            |i: f32, k: f32| camera.pixel([(x + i) * spacing, stage.ground, (z + k) * spacing]);
+            |i: f32, k: f32| camera.pixel([(x + i) * spacing, ground, (z + k) * spacing]);
         let rules = (-reach as i32..=reach as i32).map(|i| i as f32);
-        if stage.solid {
+        if is_solid {
             for i in rules {
                 canvas.line(on_ground(i, -reach), on_ground(i, reach), 1.0, RULE.mix(SKY, 0.3));
                 canvas.line(on_ground(-reach, i), on_ground(reach, i), 1.0, RULE.mix(SKY, 0.3));
@@ -46,11 +51,7 @@ impl Canvas {
     }
 
     pub fn draw(&mut self, camera: &Camera, mut shapes: Vec<Shape>) {
-        let place = |shape: &Shape| -> Point {
-            let (Shape::Dot { at, .. } | Shape::Line { from: at, .. }) = *shape;
-            at
-        };
-        shapes.sort_by(|a, b| camera.nearness(place(a)).total_cmp(&camera.nearness(place(b))));
+        shapes.sort_by(|a, b| camera.nearness(a).total_cmp(&camera.nearness(b)));
         for shape in shapes {
             match shape {
                 Shape::Dot { at, radius, colour } => {
@@ -58,6 +59,13 @@ impl Canvas {
                 }
                 Shape::Line { from, to, width, colour } => {
                     self.line(camera.pixel(from), camera.pixel(to), width * camera.scale, colour);
+                }
+                Shape::Triangle { corners, colour } => {
+                    self.polygon(camera, &corners, colour.lit(camera.light(corners)));
+                }
+                Shape::Polygon { corners, colour } => self.polygon(camera, &corners, colour),
+                Shape::Image { low, high, pixels } => {
+                    self.image([low, high].map(|[x, y]| camera.pixel([x, y, 0.0])), &pixels);
                 }
             }
         }
@@ -88,6 +96,38 @@ impl Canvas {
         let stroke = Stroke { width, line_cap: LineCap::Round, ..Stroke::default() };
         if let Some(path) = path.finish() {
             self.0.stroke_path(&path, &paint, &stroke, Transform::identity(), None);
+        }
+    }
+
+    fn polygon(&mut self, camera: &Camera, corners: &[Point], colour: Colour) {
+        let (mut path, mut paint) = (PathBuilder::new(), Paint::default());
+        for [x, y] in corners.iter().map(|&corner| camera.pixel(corner)) {
+            if path.is_empty() { path.move_to(x, y) } else { path.line_to(x, y) }
+        }
+        path.close();
+        paint.set_color(colour_of(colour));
+        // The stroke closes the seams that smooth edges would leave between neighbours.
+        let stroke = Stroke { width: 0.8, line_join: LineJoin::Round, ..Stroke::default() };
+        if let Some(path) = path.finish() {
+            self.0.fill_path(&path, &paint, FillRule::Winding, Transform::identity(), None);
+            self.0.stroke_path(&path, &paint, &stroke, Transform::identity(), None);
+        }
+    }
+
+    fn image(&mut self, [[left, bottom], [right, top]]: [[f32; 2]; 2], pixels: &Array2<Colour>) {
+        let span = |from: f32, to: f32, end: u32| {
+            from.round() as usize..to.round().min(end as f32) as usize
+        };
+        let cell = |pixel: usize, from: f32, to: f32, cells: usize| {
+            ((pixel as f32 + 0.5 - from) / (to - from) * cells as f32) as usize
+        };
+        for row in span(top, bottom, self.0.height()) {
+            for column in span(left, right, self.0.width()) {
+                let x = cell(column, left, right, pixels.nrows());
+                if let Some(&colour) = pixels.get((x, cell(row, bottom, top, pixels.ncols()))) {
+                    self.blend(column, row, colour, 1.0);
+                }
+            }
         }
     }
 

@@ -1,0 +1,121 @@
+//! The arrays and pictures that a scene names.
+
+use std::io::Cursor;
+
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::{Array2, ArrayD, Axis, Dimension};
+use ndarray_npy::npy::header::Header;
+use ndarray_npy::{ReadNpyError, ReadNpyExt};
+use toml::Spanned;
+
+use super::Source;
+use super::numbers::LARGEST;
+
+const MAX_PIXELS: u64 = 1 << 25;
+
+impl Source {
+    /// The finite numbers in a `.npy` file of `float32` or `float64`, of any order and byte order.
+    /// It must have the shape given, in which `None` stands for any length.
+    pub fn array(&self, file: &Spanned<String>, shape: &[Option<usize>]) -> Result<ArrayD<f64>> {
+        self.decode(file, |bytes| array(bytes, shape))
+    }
+
+    /// The brightness of a PNG on white paper, from 0 to 1. The index is `[x, y]`, with y upwards.
+    pub fn grey(&self, file: &Spanned<String>) -> Result<Array2<f64>> {
+        Ok(self.decode(file, pixels)?.mapv(|pixel| {
+            let [red, green, blue, alpha] = pixel.map(share);
+            1.0 - alpha + alpha * (0.299 * red + 0.587 * green + 0.114 * blue)
+        }))
+    }
+
+    /// How much of each pixel of a PNG belongs to the shape in it, from 0 to 1. In a picture with
+    /// clear parts the shape is what is opaque, and in any other what is not white. The index is
+    /// `[x, y]`, with y upwards. A blank picture is refused.
+    pub fn mask(&self, file: &Spanned<String>) -> Result<Array2<f64>> {
+        self.decode(file, |bytes| {
+            let pixels = pixels(bytes)?;
+            let is_cut_out = pixels.iter().any(|&[.., alpha]| alpha == 0);
+            let cover = pixels.mapv(|[red, green, blue, alpha]| match is_cut_out {
+                true => share(alpha),
+                false => share(alpha) * (1.0 - share(red.min(green).min(blue))),
+            });
+            let most = cover.fold(0.0, |most, cover| cover.max(most));
+            ensure!(most > 0.0, "it is blank: draw the shape on a white or a clear background");
+            Ok(cover / most)
+        })
+    }
+}
+
+/// A grid stretched to another size. Each new cell is the mean of the area that it covers.
+pub fn resample(grid: &Array2<f64>, size: [usize; 2]) -> Array2<f64> {
+    let stretch = |grid: &Array2<f64>, length: usize| {
+        let scale = grid.nrows() as f64 / length as f64;
+        let mut stretched = Array2::zeros((length, grid.ncols()));
+        for (number, mut row) in stretched.axis_iter_mut(Axis(0)).enumerate() {
+            let (from, to) = (number as f64 * scale, (number + 1) as f64 * scale);
+            for old in from as usize..(to.ceil() as usize).min(grid.nrows()) {
+                let overlap = to.min(old as f64 + 1.0) - from.max(old as f64);
+                row.scaled_add(overlap / scale, &grid.row(old));
+            }
+        }
+        stretched.reversed_axes()
+    };
+    stretch(&stretch(grid, size[0]), size[1]).as_standard_layout().into_owned()
+}
+
+fn array(bytes: &[u8], needed: &[Option<usize>]) -> Result<ArrayD<f64>> {
+    let mut data = bytes;
+    let header = Header::from_reader(&mut data).context("it is not a .npy file")?;
+    let shape = &header.shape;
+    let fits = |(&length, needed): (&usize, &Option<usize>)| needed.unwrap_or(length) == length;
+    if shape.len() != needed.len() || !shape.iter().zip(needed).all(fits) {
+        let lengths: Vec<_> =
+            needed.iter().map(|length| length.map_or("any".into(), |n| n.to_string())).collect();
+        bail!("it has shape {shape:?}, but the scene needs [{}]", lengths.join(", "));
+    }
+    // The reader would reserve whatever the header claims.
+    let count = shape.iter().fold(1usize, |count, &length| count.saturating_mul(length));
+    ensure!(count <= data.len(), "it is cut short");
+    let array = match ArrayD::<f64>::read_npy(bytes) {
+        Err(ReadNpyError::WrongDescriptor(_)) => match ArrayD::<f32>::read_npy(bytes) {
+            Err(ReadNpyError::WrongDescriptor(kind)) => {
+                bail!("its type is {kind}, not float32 or float64: save it with .astype(float)")
+            }
+            single => single?.mapv(f64::from),
+        },
+        double => double?,
+    };
+    let is_bad = |value: &f64| value.is_nan() || value.abs() > LARGEST;
+    if let Some((index, value)) = array.indexed_iter().find(|(_, value)| is_bad(value)) {
+        bail!("it holds {value:e} at {:?}", index.slice());
+    }
+    Ok(array.as_standard_layout().into_owned())
+}
+
+/// Red, green, blue and alpha.
+fn pixels(bytes: &[u8]) -> Result<Array2<[u8; 4]>> {
+    let mut decoder = png::Decoder::new(Cursor::new(bytes));
+    decoder.set_transformations(png::Transformations::normalize_to_color8());
+    let mut reader = decoder.read_info().context("it is not a PNG")?;
+    let (width, height) = reader.info().size();
+    ensure!(
+        u64::from(width) * u64::from(height) <= MAX_PIXELS,
+        "it is {width} by {height}, and a picture may have {MAX_PIXELS} pixels"
+    );
+    let mut buffer = vec![0; reader.output_buffer_size().context("it is too large")?];
+    let frame = reader.next_frame(&mut buffer)?;
+    let (size, samples) =
+        ([frame.width, frame.height].map(|n| n as usize), frame.color_type.samples());
+    Ok(Array2::from_shape_fn(size, |(x, y)| {
+        match buffer[(size[1] - 1 - y) * frame.line_size + x * samples..][..samples] {
+            [grey] => [grey, grey, grey, 255],
+            [grey, alpha] => [grey, grey, grey, alpha],
+            [red, green, blue] => [red, green, blue, 255],
+            ref all => [all[0], all[1], all[2], all[3]],
+        }
+    }))
+}
+
+fn share(byte: u8) -> f64 {
+    f64::from(byte) / 255.0
+}

@@ -1,0 +1,148 @@
+//! The optimisers behind one face: an iteration, and the memory that a checkpoint keeps.
+
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use costate::optim::{
+    self, Adam, GradientDescent, Minimiser, Objective, Optimiser, Schedule, Visit,
+};
+use costate::{AnyField, Field, Runtime};
+use ndarray::{Array1, Axis, arr0};
+
+use super::arrays::{self, Arrays};
+use super::training::Method;
+use super::{Parameter, Simulation, Training};
+
+/// The names in a checkpoint of the points that a minimiser remembers.
+const VISITS: [&str; 3] = ["points", "gradients", "losses"];
+
+pub struct Stepper {
+    rt: Runtime,
+    simulation: Rc<dyn Simulation<f32>>,
+    parameters: Vec<Parameter<f32>>,
+    schedule: Schedule,
+    kind: Kind,
+}
+
+enum Kind {
+    Adam(Adam<f32>),
+    Descent(GradientDescent<f32>),
+    Search(Minimiser<'static, f32>),
+}
+
+impl Stepper {
+    pub fn new(
+        rt: &Runtime,
+        simulation: Rc<dyn Simulation<f32>>,
+        training: Training,
+    ) -> costate::Result<Self> {
+        let (parameters, schedule) = (simulation.parameters(), training.schedule);
+        let fields: Vec<_> =
+            parameters.iter().map(|p| &p.field as &dyn optim::Parameter<_>).collect();
+        let objective = || {
+            let shared = simulation.clone();
+            Objective::new(rt, &fields, simulation.loss(), move || shared.rollout(&mut |_| Ok(())))
+        };
+        let mut kind = match training.method {
+            Method::Adam => Kind::Adam(Adam::new(rt, &fields, 0.0)?),
+            Method::GradientDescent => Kind::Descent(GradientDescent::new(rt, &fields, 0.0)?),
+            Method::LBfgs => Kind::Search(Minimiser::lbfgs(objective()?)),
+            Method::NewtonCg => Kind::Search(Minimiser::newton_cg(objective()?)),
+        };
+        for Parameter { field, bounds, .. } in &parameters {
+            match &mut kind {
+                Kind::Adam(adam) => adam.bound(field, bounds.clone())?,
+                Kind::Descent(descent) => descent.bound(field, bounds.clone())?,
+                Kind::Search(minimiser) => minimiser.bound(field, bounds.clone())?,
+            }
+        }
+        match &mut kind {
+            Kind::Adam(adam) => adam.clip = training.clip,
+            Kind::Descent(descent) => descent.clip = training.clip,
+            Kind::Search(minimiser) => minimiser.first_step = training.first_step,
+        }
+        Ok(Self { rt: rt.clone(), simulation, parameters, schedule, kind })
+    }
+
+    /// Whether an iteration's loss is that of the weights after it, rather than before it.
+    pub fn searches(&self) -> bool {
+        matches!(self.kind, Kind::Search(_))
+    }
+
+    /// Does the iteration after `done` others, and gives its loss, unless no step lowers that. A
+    /// search's first iteration only measures where it starts.
+    pub fn iterate(&mut self, done: usize) -> costate::Result<Option<f32>> {
+        let optimiser: &mut dyn Optimiser = match &mut self.kind {
+            Kind::Adam(adam) => adam,
+            Kind::Descent(descent) => descent,
+            Kind::Search(minimiser) => {
+                let is_new = minimiser.visits().is_empty() || minimiser.step()?;
+                return Ok(is_new.then_some(minimiser.present()?.loss));
+            }
+        };
+        let fields: Vec<_> = self.parameters.iter().map(|p| &p.field as &dyn AnyField).collect();
+        let tape = self.rt.record(&fields, || self.simulation.rollout(&mut |_| Ok(())))?;
+        optimiser.set_rate(self.schedule.rate(done));
+        optimiser.step(&tape.gradient(self.simulation.loss())?)?;
+        self.rt.get(self.simulation.loss(), ()).map(Some)
+    }
+
+    /// What the optimiser remembers of earlier iterations.
+    pub fn memory(&self) -> Result<Arrays> {
+        let mut memory = Arrays::new();
+        match &self.kind {
+            Kind::Adam(adam) => {
+                memory.insert("steps".into(), arr0(adam.steps as f32).into_dyn());
+                for (name, field) in moments(&self.parameters, adam) {
+                    memory.insert(name, self.rt.read(field)?);
+                }
+            }
+            Kind::Descent(_) => {}
+            Kind::Search(minimiser) => {
+                let visits = minimiser.visits().iter();
+                let rows = |row: fn(&Visit<f32>) -> &Array1<f32>| {
+                    let rows: Vec<_> = visits.clone().map(|visit| row(visit).view()).collect();
+                    ndarray::stack(Axis(0), &rows).map(|rows| rows.into_dyn())
+                };
+                let losses = Array1::from_iter(visits.clone().map(|visit| visit.loss)).into_dyn();
+                let arrays = [rows(|visit| &visit.point)?, rows(|visit| &visit.gradient)?, losses];
+                memory.extend(VISITS.map(String::from).into_iter().zip(arrays));
+            }
+        }
+        Ok(memory)
+    }
+
+    /// Restores a memory, unless it is of another kind of optimiser.
+    pub fn set_memory(&mut self, memory: &Arrays) -> Result<()> {
+        if let (Kind::Adam(_), true) = (&self.kind, memory.contains_key("steps")) {
+            arrays::check(memory, &self.memory()?)?;
+        }
+        match (&mut self.kind, memory.get("steps"), VISITS.map(|name| memory.get(name))) {
+            (Kind::Adam(adam), Some(steps), _) => {
+                adam.steps = steps.sum() as u32;
+                for (name, field) in moments(&self.parameters, adam) {
+                    self.rt.write(field, &memory[&name])?;
+                }
+            }
+            (Kind::Search(minimiser), _, [Some(points), Some(gradients), Some(losses)]) => {
+                let is_whole = points.ndim() == 2 && points.shape() == gradients.shape();
+                ensure!(is_whole, "the optimiser's `points` and `gradients` do not match");
+                let rows = points.outer_iter().zip(gradients.outer_iter()).zip(losses);
+                minimiser.resume(rows.map(|((point, gradient), &loss)| Visit {
+                    point: point.flatten().into_owned(),
+                    loss,
+                    gradient: gradient.flatten().into_owned(),
+                }))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn moments(parameters: &[Parameter<f32>], adam: &Adam<f32>) -> Vec<(String, Field<f32>)> {
+    let names = parameters.iter().flat_map(|parameter| {
+        ["mean", "mean_square"].map(|moment| format!("{moment}/{}", parameter.name))
+    });
+    names.zip(adam.moments().iter().copied()).collect()
+}

@@ -1,0 +1,64 @@
+//! The `[training]` table of a scene.
+
+use costate::optim::Schedule;
+use serde::Deserialize;
+
+use super::numbers::{Count, NonNegative, Positive};
+
+/// The `[training]` table of a scene: the optimiser, and its settings.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Keys")]
+pub struct Training {
+    pub(super) method: Method,
+    pub(super) iterations: usize,
+    pub(super) schedule: Schedule,
+    /// The norm that a larger gradient is scaled down to.
+    pub(super) clip: Option<f64>,
+    pub(super) first_step: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    #[serde(alias = "Adam")]
+    Adam,
+    GradientDescent,
+    #[serde(alias = "lbfgs", alias = "L-BFGS")]
+    LBfgs,
+    #[serde(alias = "Newton-CG")]
+    NewtonCg,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Keys {
+    #[serde(alias = "optimizer")]
+    optimiser: Method,
+    iterations: Option<Count<1, 1_000_000>>,
+    rate: Option<Positive>,
+    final_rate: Option<NonNegative>,
+    clip: Option<Positive>,
+    first_step: Option<Positive>,
+}
+
+impl TryFrom<Keys> for Training {
+    type Error = &'static str;
+
+    fn try_from(keys: Keys) -> Result<Self, Self::Error> {
+        let Keys { optimiser: method, iterations, rate, final_rate, clip, first_step } = keys;
+        match method {
+            Method::Adam | Method::GradientDescent if rate.is_none() => Err("missing field `rate`"),
+            Method::Adam | Method::GradientDescent if first_step.is_some() => {
+                Err("`first_step` is for \"l-bfgs\" and \"newton-cg\"")
+            }
+            Method::LBfgs | Method::NewtonCg if rate.or(clip).is_some() || final_rate.is_some() => {
+                Err("this optimiser finds its own steps: leave out `rate`, `final_rate` and `clip`")
+            }
+            _ => Ok(()),
+        }?;
+        let (iterations, rate) = (iterations.map_or(100, |n| n.0), rate.map_or(0.0, |rate| rate.0));
+        let schedule = Schedule::cosine(rate, final_rate.map_or(rate, |last| last.0), iterations);
+        let [clip, first_step] = [clip, first_step].map(|key| key.map(|value| value.0));
+        Ok(Self { method, iterations, schedule, clip, first_step })
+    }
+}
