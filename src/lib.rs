@@ -42,6 +42,7 @@ pub mod prelude {
             when,
         },
         error::{Error, Result},
+        ir::Format,
         runtime::{Derivative, Device, Kernel, Runtime, Seed, Tape},
     };
 }
@@ -52,4 +53,5 @@ pub mod prelude {
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/compact.md")]
 struct Manual;

@@ -70,6 +70,12 @@ pub fn partial(
         (&Op::Binary(op), _) => binary(b, op, [x[0], x[1]], y, k),
         (Op::Fma, 0 | 1) => Partial::Scale(x[1 - k]),
         (Op::Fma | Op::Cast, _) => Partial::Identity,
+        (Op::Quantise(format), _) => format.steps().map_or(Partial::Identity, |steps| {
+            // Rounding passes the derivative, and saturation does not.
+            let error = b.binary(Binary::Sub, x[0], y);
+            let error = b.unary(Unary::Abs, error);
+            Partial::Gate(b.binary_with(Binary::Le, error, steps.step))
+        }),
         (Op::Select, 1) => Partial::Gate(x[0]),
         (Op::Select, 2) => Partial::Gate(b.unary(Unary::Not, x[0])),
         _ => unreachable!("operand {k} of {op:?} is never active"),

@@ -138,13 +138,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn bound(&mut self, bound: Bound) -> i64 {
+    fn bound(&self, bound: Bound) -> i64 {
         match bound {
             Bound::Const(value) => value.into(),
             Bound::Argument(index) => {
                 Constant { ty: Type::I32, bits: self.arguments[index] }.to_i64()
             }
-            Bound::Cell(cell) => Constant::read(Type::I32, self.bytes(cell, &[])).to_i64(),
+            Bound::Cell(cell) => self.read(cell, 0).to_i64(),
         }
     }
 
@@ -229,7 +229,9 @@ impl Run<'_> {
             }
         }
         let ty = self.task.component_type(component);
-        let old = Constant::read(ty, self.bytes(component, indices));
+        let layout = self.task.layout(component.slot);
+        let cell = layout.cell_at(indices.iter().map(|index| index.to_i64() as i32));
+        let old = self.read(component, cell);
         let is_shared = !self.task.domain.is_empty() && axes.iter().all(|axis| axis.len == 1);
         let new = match stmt.op {
             Op::Store(_) => Some(value[0]),
@@ -243,14 +245,15 @@ impl Run<'_> {
             Op::FetchAdd(_) => eval::binary(Binary::Add, old, value[0]),
             _ => None,
         };
-        new.unwrap_or(old).write(self.bytes(component, indices));
+        if let Some(new) = new {
+            let buffer = &mut self.buffers[self.slots[component.slot].0];
+            layout.spot(component.index, cell).write(buffer, new);
+        }
         Ok(old)
     }
 
-    fn bytes(&mut self, component: Component, indices: &[Constant]) -> &mut [u8] {
-        let coordinates = indices.iter().map(|index| index.to_i64() as i32);
-        let address = self.task.layout(component.slot).address(component.index, coordinates);
-        &mut self.buffers[self.slots[component.slot].0][address..]
+    fn read(&self, Component { slot, index }: Component, cell: usize) -> Constant {
+        self.task.layout(slot).spot(index, cell).read(&self.buffers[self.slots[slot].0])
     }
 
     fn fault(&self, stmt: &Stmt, failure: impl Into<Arc<Failure>>, details: &[Constant]) -> Fault {

@@ -1,37 +1,50 @@
-//! The last passes over the IR, which every compiled back end runs: `strip_derivatives`, then its
-//! own analyses, then `lower`, which neither adds nor removes an access.
+//! The last passes over the IR, which every compiled back end runs: `make_plain`, then its own
+//! analyses, then `lower`, which neither adds nor removes an access.
 
 use rustc_hash::FxHashMap;
 
-use super::{groups::Offsets, math::expand_math};
+use super::{groups::Offsets, math::expand_math, units::lower_to_units};
 use crate::{
-    ir::{Binary, Block, Builder, Extent, Failure, Op, Task, Type, Unary, Value, rewrite},
+    ir::{Binary, Block, Builder, Extent, Failure, Layout, Op, Task, Type, Unary, Value, rewrite},
     opt::{Ranges, remove_dead_code},
 };
 
-/// Removes the operations that only differentiation cares about.
-pub fn strip_derivatives(task: &mut Task) {
+/// Removes the operations that only differentiation cares about, and compact formats.
+pub fn make_plain(task: &mut Task) {
     rewrite(task, |builder, stmt| match stmt.op {
         Op::Custom | Op::Unary(Unary::StopGradient) => stmt.operands[..stmt.results.len()].into(),
         _ => builder.push(stmt),
     });
+    if task.slots.iter().any(|slot| slot.layout.packing().is_some())
+        || task.body.any(|stmt| matches!(stmt.op, Op::Quantise(_)))
+    {
+        // Here an index out of bounds is still that of the user's field.
+        check(task, |layout| layout.packing().is_some());
+        lower_to_units(task);
+    }
     remove_dead_code(&mut task.body);
 }
 
 /// Makes every check an `Assert`, and every elementary function arithmetic. An access or a
 /// division is safe once the asserts before it have passed.
 pub fn lower(task: &mut Task) {
+    check(task, |_| true);
+    expand_math(task);
+    remove_dead_code(&mut task.body);
+}
+
+/// Checks divisions, and the indices of the slots whose layouts are `wanted`.
+fn check(task: &mut Task, wanted: fn(&Layout) -> bool) {
     let mut checker = Checker {
         builder: Builder::new(task.types.clone()),
         ranges: Ranges::of(task),
         offsets: Offsets::of(task),
+        wanted,
         task,
     };
     checker.statements(&task.body, Checked::default());
     let (builder, params) = (checker.builder, task.body.params.clone());
     builder.finish(task, params);
-    expand_math(task);
-    remove_dead_code(&mut task.body);
 }
 
 /// For a base and an extent: the least and the greatest offset that are known to be inside.
@@ -42,6 +55,7 @@ struct Checker<'a> {
     task: &'a Task,
     ranges: Ranges,
     offsets: Offsets,
+    wanted: fn(&Layout) -> bool,
 }
 
 impl Checker<'_> {
@@ -51,9 +65,9 @@ impl Checker<'_> {
         let mut extremes = FxHashMap::<(Value, Extent), [_; 2]>::default();
         for stmt in &block.stmts {
             let Some((component, _)) = stmt.op.access() else { continue };
-            let axes = stmt.indices().iter().zip(self.task.layout(component.slot).axes());
-            for (axis, (&index, &extent)) in axes.enumerate() {
-                if !self.ranges.is_within(index, extent) {
+            let layout = self.task.layout(component.slot);
+            for (axis, (&index, &extent)) in stmt.indices().iter().zip(layout.axes()).enumerate() {
+                if (self.wanted)(layout) && !self.ranges.is_within(index, extent) {
                     let (base, offset) = self.offsets.split(index);
                     let user = (offset, Failure::OutOfBounds { component, axis }, stmt.source);
                     let [least, greatest] =
@@ -104,7 +118,7 @@ impl Checker<'_> {
     fn check_index(&mut self, (base, extent): (Value, Extent), offset: i32, failure: Failure) {
         let b = &mut self.builder;
         let index = b.binary_with(Binary::Add, base, offset);
-        let position = b.binary_with(Binary::Sub, index, extent.start);
+        let position = b.binary_with(Binary::Add, base, offset - extent.start);
         let position = b.cast(position, Type::U32);
         let is_inside = b.binary_with(Binary::Lt, position, extent.len as f64);
         b.assert(is_inside, failure, &[index]);

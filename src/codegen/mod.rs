@@ -23,6 +23,8 @@ mod lower;
 mod math;
 #[cfg(feature = "compiler")]
 mod sharing;
+#[cfg(feature = "compiler")]
+mod units;
 
 pub use backend::{
     Backend, Batch, BufferId, Command, Fault, Launch, Names, ProgramId, Report, fill_in,

@@ -56,7 +56,7 @@ impl Engine {
 fn verb(touch: Touch) -> &'static str {
     match touch {
         Touch::Load => "reads",
-        Touch::Store => "sets",
+        Touch::Store | Touch::Accumulate(Reduction::And | Reduction::Or) => "sets",
         Touch::Accumulate(Reduction::Add) | Touch::FetchAdd => "adds to",
         Touch::Accumulate(Reduction::Min) => "lowers",
         Touch::Accumulate(Reduction::Max) => "raises",

@@ -8,6 +8,7 @@ mod queue;
 mod slab;
 mod state;
 mod version;
+mod widened;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -17,6 +18,7 @@ pub use program::{Operand, Program};
 pub use queue::Queue;
 pub use state::State;
 pub use version::Version;
+use widened::Widened;
 
 use crate::{
     codegen::{Backend, ProgramId},
@@ -82,7 +84,8 @@ impl Engine {
                 }
             });
         }
-        self.queue.launch(program, &buffers, call)
+        let launch = |queue: &mut Queue, buffers: &[_]| queue.launch(program, buffers, call);
+        Widened::around(&program.widened, &mut self.queue, &mut buffers, call, launch)
     }
 
     /// Runs all that is queued, and reports the first check that failed.
@@ -108,9 +111,9 @@ impl Engine {
         component: usize,
         coordinates: &[i32],
     ) -> Result<Constant> {
-        let (ty, mut bytes) = (layout.types()[component], [0; 8]);
-        let address = layout.address(component, coordinates.iter().copied());
-        self.download(version, address, &mut bytes[..ty.size()])?;
-        Ok(Constant::read(ty, &bytes))
+        let (cell, mut bytes) = (layout.cell_at(coordinates.iter().copied()), [0; 8]);
+        let (words, spot) = layout.spot(component, cell).words();
+        self.download(version, words.start, &mut bytes[..words.len()])?;
+        Ok(spot.read(&bytes))
     }
 }

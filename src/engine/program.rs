@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use super::{Engine, Phase, slab::Slab};
+use super::{Engine, Phase, Widened, slab::Slab};
 use crate::{
     codegen::{Names, ProgramId},
     error::Result,
@@ -57,6 +57,7 @@ pub struct Program {
     pub id: ProgramId,
     pub tag: usize,
     pub operands: Vec<Operand>,
+    pub(super) widened: Vec<Widened>,
 }
 
 impl Program {
@@ -105,6 +106,10 @@ impl Engine {
             }
         }
         keep_slots(&mut task, &kept);
+        let mut widened = Vec::new();
+        for bound in operands.iter().map(|operand| operand.key.storage).enumerate() {
+            widened.extend(self.widen((kernel, phase), &mut task, bound)?);
+        }
         let id = match self.loaded.get(&task) {
             Some(&id) => id,
             None => {
@@ -117,7 +122,7 @@ impl Engine {
         let slots =
             operands.iter().map(|operand| (operand.key.storage, operand.layout.clone())).collect();
         self.labels.push(Label { kernel: kernel.clone(), phase, id, slots });
-        Ok(Program { id, tag: self.labels.len() - 1, operands })
+        Ok(Program { id, tag: self.labels.len() - 1, operands, widened })
     }
 }
 

@@ -41,6 +41,9 @@ impl Slab {
 
     /// The smallest that holds the cells between these `ends`, if one is at most half the layout.
     pub fn around(layout: &Layout, ends: &[[i64; 2]]) -> Option<Self> {
+        if let Some(packing) = layout.packing() {
+            return Self::around(&packing.units, &packing.ends_of_units(ends));
+        }
         let slabs =
             ends.iter().enumerate().filter_map(|(axis, &ends)| Self::along(layout, axis, ends));
         slabs.filter(|slab| slab.size() <= slab.total / 2).min_by_key(|slab| slab.size())
@@ -62,9 +65,11 @@ impl Slab {
         // Each width of a strided slab is a kernel to compile, so only a few are used.
         let width = if runs == 1 { count } else { count.next_power_of_two().min(extent.len) };
         let offset = start.min(extent.len - width) * step;
-        (runs == 1 || total < MAX_STRIDED_BYTES).then_some(Self {
+        // Narrow units may end within a word.
+        let (offset, end) = (offset / WORD * WORD, (offset + width * step).next_multiple_of(WORD));
+        (runs == 1 || total < MAX_STRIDED_BYTES && pitch.is_multiple_of(WORD)).then_some(Self {
             offset,
-            bytes: width * step,
+            bytes: end - offset,
             runs,
             pitch,
             total,

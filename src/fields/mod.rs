@@ -131,9 +131,10 @@ impl Registry {
         Ok(())
     }
 
-    /// A new storage with the layout, the names and the tree of `original`.
-    pub fn mirror(&mut self, original: StorageId) -> StorageId {
-        self.storages.push(self.storages[original.0 as usize].clone());
+    /// A new storage with the names and the tree of `original`.
+    pub fn mirror(&mut self, original: StorageId, layout: Arc<Layout>) -> StorageId {
+        let original = self.storages[original.0 as usize].clone();
+        self.storages.push(Storage { layout: original.layout.and(Some(layout)), ..original });
         StorageId(self.storages.len() as u32 - 1)
     }
 
@@ -185,7 +186,7 @@ impl Registry {
     }
 }
 
-fn exceeded_limit(layout: &Layout) -> Option<String> {
+fn exceeded_limit(layout: &Arc<Layout>) -> Option<String> {
     let too_far = |start: i32, len: usize| {
         start.unsigned_abs() as usize >= MAX_COORDINATE || len >= MAX_COORDINATE
     };
@@ -199,7 +200,7 @@ fn exceeded_limit(layout: &Layout) -> Option<String> {
         Some(format!("a cell holds {scalars} scalars, and the most is {MAX_COMPONENTS}"))
     } else if layout.axes().iter().any(|axis| too_far(axis.start, axis.len)) {
         Some(format!("the length and the offset of each axis must be below {MAX_COORDINATE}"))
-    } else if layout.bytes().max(spanned_cells) > MAX_BYTES {
+    } else if layout.plain().bytes().max(spanned_cells) > MAX_BYTES {
         Some("it would take more than 16 TiB".into())
     } else {
         None

@@ -18,6 +18,7 @@ pub fn evaluate(op: &Op, operands: &[Constant], ty: Type) -> Option<Constant> {
         (Op::Cast, &[a]) if a.ty.is_float() => Constant::from_f64(ty, a.to_f64()),
         (Op::Cast, &[a]) => Constant::from_i64(ty, a.to_i64()),
         (Op::Bitcast, &[a]) => Constant { ty, bits: a.bits },
+        (Op::Quantise(format), &[a]) => format.decode(format.encode(a), ty),
         _ => return None,
     })
 }

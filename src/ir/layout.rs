@@ -1,8 +1,8 @@
 //! Where the scalars of a dense block of cells lie in its buffer.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use super::Type;
+use super::{Format, Packing, Spot, Type};
 
 /// The most axes that a field can have.
 pub const MAX_RANK: usize = 8;
@@ -65,7 +65,8 @@ impl FromIterator<usize> for ComponentSet {
     }
 }
 
-/// Component `c` of the cell with row-major number `n` is at byte `offset(c) + n * stride(c)`.
+/// Component `c` of the cell with row-major number `n` is at byte `offset(c) + n * stride(c)`. A
+/// layout with compact components has neither: its [`Packing`] has a layout of units that does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     axes: Vec<Extent>,
@@ -74,6 +75,7 @@ pub struct Layout {
     offsets: Vec<usize>,
     cell_bytes: usize,
     bytes: usize,
+    packing: Option<Arc<Packing>>,
 }
 
 impl Layout {
@@ -81,6 +83,15 @@ impl Layout {
     pub const ALIGNMENT: usize = 64;
 
     pub fn new(axes: Vec<Extent>, types: Vec<Type>, arrangement: Arrangement) -> Self {
+        Self::arrange(axes, types, arrangement, true)
+    }
+
+    /// For units, where bytes count for more than vectors.
+    pub(super) fn unpadded(axes: Vec<Extent>, types: Vec<Type>, arrangement: Arrangement) -> Self {
+        Self::arrange(axes, types, arrangement, false)
+    }
+
+    fn arrange(axes: Vec<Extent>, types: Vec<Type>, arrangement: Arrangement, pads: bool) -> Self {
         let cells = axes.iter().fold(1usize, |cells, axis| cells.saturating_mul(axis.len));
         let mut end = 0usize;
         let mut place = |ty: &Type| {
@@ -99,11 +110,37 @@ impl Layout {
             Arrangement::Interleaved => {
                 // Three scalars are padded to four, so that a cell is one vector load or add.
                 let words = end.div_ceil(widest);
-                let cell_bytes = widest * if words == 3 { 4 } else { words };
+                let cell_bytes = widest * if words == 3 && pads { 4 } else { words };
                 (cell_bytes, cells.saturating_mul(cell_bytes))
             }
         };
-        Self { axes, types, arrangement, offsets, cell_bytes, bytes }
+        // Devices copy and clear whole words.
+        let bytes = bytes.checked_next_multiple_of(4).unwrap_or(usize::MAX);
+        Self { axes, types, arrangement, offsets, cell_bytes, bytes, packing: None }
+    }
+
+    /// The same cells, with a format or none for each component. No format objects to its type.
+    pub fn with_formats(self, formats: &[Option<Format>]) -> Self {
+        if formats.iter().all(Option::is_none) {
+            return self;
+        }
+        let packing = Packing::new(self.clone(), formats);
+        let bytes = packing.units.bytes;
+        Self { offsets: Vec::new(), cell_bytes: 0, bytes, packing: Some(packing.into()), ..self }
+    }
+
+    /// `None` if no component is compact.
+    pub fn packing(&self) -> Option<&Packing> {
+        self.packing.as_deref()
+    }
+
+    pub fn format(&self, component: usize) -> Option<Format> {
+        self.packing()?.places[component].format
+    }
+
+    /// The same cells without formats, as derivatives have them.
+    pub fn plain(self: &Arc<Self>) -> Arc<Self> {
+        self.packing().map_or(self, |packing| &packing.plain).clone()
     }
 
     pub fn axes(&self) -> &[Extent] {
@@ -145,14 +182,20 @@ impl Layout {
         self.axes[axis + 1..].iter().map(|axis| axis.len).product()
     }
 
-    /// The byte at which a component of the cell at `coordinates`, which are in bounds, starts.
-    pub fn address(&self, component: usize, coordinates: impl IntoIterator<Item = i32>) -> usize {
-        let cell = self
-            .axes
-            .iter()
-            .zip(coordinates)
-            .fold(0, |cell, (axis, at)| cell * axis.len + (at - axis.start) as usize);
-        self.offset(component) + cell * self.stride(component)
+    /// The row-major number of the cell at `coordinates`, which are in bounds.
+    pub fn cell_at(&self, coordinates: impl IntoIterator<Item = i32>) -> usize {
+        let axes = self.axes.iter().zip(coordinates);
+        axes.fold(0, |cell, (axis, at)| cell * axis.len + (at - axis.start) as usize)
+    }
+
+    /// Where the host reads and writes a component of the cell with this number.
+    #[inline]
+    pub fn spot(&self, component: usize, cell: usize) -> Spot {
+        if let Some(packing) = self.packing() {
+            return packing.spot(component, cell);
+        }
+        let byte = self.offset(component) + cell * self.stride(component);
+        Spot { ty: self.types[component], format: None, byte, shift: 0 }
     }
 
     /// The components that can have a derivative.

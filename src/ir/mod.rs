@@ -2,16 +2,20 @@
 
 mod builder;
 pub mod eval;
+mod format;
 mod layout;
 mod op;
+mod packing;
 mod print;
 mod task;
 mod types;
 mod verify;
 
 pub use builder::{Builder, ValueMap, append, prepend, rewrite};
+pub use format::{Format, Kind, Steps};
 pub use layout::{Arrangement, ComponentSet, Extent, Layout, MAX_COMPONENTS, MAX_RANK};
 pub use op::{Binary, Component, Failure, Op, Reduction, Scratch, Touch, Unary, Variable};
+pub use packing::{Packing, Place, Rows, Spot};
 pub use task::{Axis, Binding, Block, Bound, Source, Stmt, Task, Value, Values};
 pub use types::{Constant, Type};
 pub use verify::verify;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Constant, Source};
+use super::{Constant, Format, Source, Type};
 
 /// One scalar of every cell of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -83,6 +83,9 @@ pub enum Reduction {
     Add,
     Min,
     Max,
+    /// Of the bits of 32-bit integers, as is `Or`.
+    And,
+    Or,
 }
 
 impl Reduction {
@@ -91,6 +94,19 @@ impl Reduction {
             Self::Add => Binary::Add,
             Self::Min => Binary::Min,
             Self::Max => Binary::Max,
+            Self::And => Binary::And,
+            Self::Or => Binary::Or,
+        }
+    }
+
+    /// The value that leaves any other alone.
+    pub fn identity(self, ty: Type) -> Constant {
+        match self {
+            Self::Add | Self::Or => Constant::from_f64(ty, -0.0),
+            Self::And => Constant::from_i64(ty, -1),
+            _ if ty.is_float() => Constant::from_f64(ty, f64::NAN),
+            Self::Min => Constant::from_f64(ty, f64::INFINITY),
+            Self::Max => Constant::from_f64(ty, f64::NEG_INFINITY),
         }
     }
 }
@@ -144,6 +160,8 @@ pub enum Op {
     Cast,
     /// The same bits, in the type of the result.
     Bitcast,
+    /// What a scalar that was stored in this format is loaded as.
+    Quantise(Format),
 
     /// `indices`.
     Load(Component),
@@ -235,6 +253,7 @@ impl Op {
                 | Self::Select
                 | Self::Cast
                 | Self::Bitcast
+                | Self::Quantise(_)
         )
     }
 }

@@ -31,7 +31,10 @@ impl Display for Task {
         for (index, slot) in self.slots.iter().enumerate() {
             let (layout, binding) = (&slot.layout, slot.binding);
             let axes = list(layout.axes().iter().map(|axis| format!("{:?}", axis.coordinates())));
-            write!(f, "slot s{index}: [{axes}] of ({})", list(layout.types()))?;
+            let types = (layout.types().iter().enumerate()).map(|(k, ty)| {
+                layout.format(k).map_or(ty.to_string(), |to| format!("{ty} as {to}"))
+            });
+            write!(f, "slot s{index}: [{axes}] of ({})", list(types))?;
             if layout.arrangement() == Arrangement::Planar {
                 write!(f, " apart")?;
             }
@@ -92,6 +95,7 @@ fn operation(stmt: &Stmt) -> String {
         Op::Argument(index) => format!("argument {index}"),
         Op::Unary(op) => format!("{} {operands}", name(op)),
         Op::Binary(op) => format!("{} {operands}", name(op)),
+        Op::Quantise(format) => format!("quantise {operands} to {format}"),
         Op::Load(component) => format!("load {}", place(component)),
         Op::Logged(component) => format!("logged {}, {}", place(component), stmt.value()),
         Op::Store(component) => format!("store {}, {}", place(component), stmt.value()),

@@ -2,9 +2,10 @@
 
 use std::{fmt, panic::Location, sync::Arc};
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Component, Layout, Op, Type};
+use super::{Component, Format, Layout, Op, Type};
 
 /// An SSA value: an index into its task's `types`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -91,7 +92,7 @@ impl Stmt {
 
     /// The values that the statement's blocks use from outside it, in ascending order.
     pub fn captures(&self) -> Vec<Value> {
-        let (mut used, mut defined) = (Vec::new(), rustc_hash::FxHashSet::default());
+        let (mut used, mut defined) = (Vec::new(), FxHashSet::default());
         self.walk(&mut |stmt| {
             if !std::ptr::eq(stmt, self) {
                 used.extend(&stmt.operands);
@@ -126,6 +127,13 @@ impl Block {
 
     pub fn any(&self, test: impl Fn(&Stmt) -> bool) -> bool {
         self.stmts.iter().any(|stmt| stmt.any(&test))
+    }
+
+    /// The components that its statements, nested ones too, change.
+    pub fn written(&self) -> FxHashSet<Component> {
+        let mut written = FxHashSet::default();
+        self.walk(&mut |stmt| written.extend(stmt.op.written()));
+        written
     }
 }
 
@@ -171,6 +179,8 @@ pub struct Slot {
     pub binding: Binding,
     /// The slot serves checks alone: no result depends on it.
     pub bookkeeping: bool,
+    /// Iterations do not race in it, even where its indices leave that open.
+    pub is_race_free: bool,
 }
 
 /// The unit of launching and of differentiation: one parallel domain, or one serial block.
@@ -197,18 +207,25 @@ impl Task {
         self.layout(component.slot).types()[component.index]
     }
 
+    pub fn format(&self, component: Component) -> Option<Format> {
+        self.layout(component.slot).format(component.index)
+    }
+
     /// Adds a slot with a storage of its own.
     pub fn add_slot(&mut self, layout: Arc<Layout>) -> usize {
         let origin = self.slots.len();
         let binding = Binding { origin, adjoint: false, dual: false };
-        self.slots.push(Slot { layout, binding, bookkeeping: false });
+        self.slots.push(Slot { layout, binding, bookkeeping: false, is_race_free: false });
         origin
     }
 
-    /// Adds a slot for a derivative of `slot`, with the same layout.
+    /// Adds a slot for a derivative of `slot`, with the same layout but for its formats.
     pub fn add_mirror(&mut self, slot: usize, derive: impl FnOnce(&mut Binding)) -> usize {
         let mut mirror = self.slots[slot].clone();
         derive(&mut mirror.binding);
+        if mirror.binding.adjoint || mirror.binding.dual {
+            mirror.layout = mirror.layout.plain();
+        }
         self.slots.push(mirror);
         self.slots.len() - 1
     }

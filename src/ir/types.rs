@@ -11,6 +11,9 @@ pub enum Type {
     I64,
     F32,
     F64,
+    /// These two are units of compact storage, which are only loaded, stored and cast.
+    U8,
+    U16,
 }
 
 impl Type {
@@ -26,6 +29,8 @@ impl Type {
     pub fn size(self) -> usize {
         match self {
             Self::I64 | Self::F64 => 8,
+            Self::U16 => 2,
+            Self::U8 => 1,
             _ => 4,
         }
     }
@@ -54,6 +59,8 @@ impl Constant {
         let bits = match ty {
             Type::Bool => (value != 0).into(),
             Type::I32 | Type::U32 => (value as u32).into(),
+            Type::U8 => (value as u8).into(),
+            Type::U16 => (value as u16).into(),
             Type::I64 => value as u64,
             Type::F32 => (value as f32).to_bits().into(),
             Type::F64 => (value as f64).to_bits(),
@@ -67,6 +74,8 @@ impl Constant {
             Type::Bool => (value != 0.0).into(),
             Type::I32 => (value as i32 as u32).into(),
             Type::U32 => (value as u32).into(),
+            Type::U8 => (value as u8).into(),
+            Type::U16 => (value as u16).into(),
             Type::I64 => value as i64 as u64,
             Type::F32 => (value as f32).to_bits().into(),
             Type::F64 => value.to_bits(),
@@ -81,8 +90,8 @@ impl Constant {
     pub fn to_i64(self) -> i64 {
         match self.ty {
             Type::I32 => (self.bits as i32).into(),
-            Type::Bool | Type::U32 | Type::I64 => self.bits as i64,
             Type::F32 | Type::F64 => self.to_f64() as i64,
+            _ => self.bits as i64,
         }
     }
 

@@ -98,6 +98,7 @@ impl Verifier<'_> {
             (Op::Fma, &[a, b, c], &[ty]) => ty.is_float() && [a, b, c] == [ty; 3],
             (Op::Select, &[Type::Bool, a, b], &[ty]) => [a, b] == [ty; 2],
             (Op::Cast, [_], [_]) => true,
+            (Op::Quantise(format), &[a], &[ty]) => a == ty && format.objection(ty).is_none(),
             (Op::Bitcast, &[a], &[ty]) => a.size() == ty.size() && ![a, ty].contains(&Type::Bool),
             (Op::Stash(_), [Type::I32, _], []) | (Op::Recall(_), [Type::I32], [_]) => true,
             (Op::Assert(_), [Type::Bool, ..], []) | (Op::Print(_), _, []) => true,

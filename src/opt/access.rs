@@ -57,6 +57,8 @@ pub type Reach = SmallVec<[usize; 4]>;
 pub struct Accesses {
     by_component: BTreeMap<Component, Vec<Access>>,
     forms: Forms,
+    /// By slot.
+    is_race_free: Vec<bool>,
 }
 
 impl Accesses {
@@ -78,7 +80,8 @@ impl Accesses {
             None,
             &task.domain.iter().copied().map(Interval::of_axis).collect(),
         );
-        Self { by_component: collector.by_component, forms }
+        let is_race_free = task.slots.iter().map(|slot| slot.is_race_free).collect();
+        Self { by_component: collector.by_component, forms, is_race_free }
     }
 
     /// The accesses to each component, in program order.
@@ -162,7 +165,8 @@ impl Accesses {
 
     /// The pairs of accesses that would be a race if two iterations met there, and might.
     pub fn possible_races(&self) -> impl Iterator<Item = (&Access, &Access)> {
-        let pairs = self.groups().flat_map(|group| {
+        let open = self.groups().filter(|group| !self.is_race_free[group[0].component.slot]);
+        let pairs = open.flat_map(|group| {
             group.iter().enumerate().flat_map(move |(k, a)| group[k..].iter().map(move |b| (a, b)))
         });
         pairs.filter(|(a, b)| !a.commutes_with(b) && self.reach(a, b).is_some())

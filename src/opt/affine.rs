@@ -61,15 +61,13 @@ pub struct Forms {
 
 impl Forms {
     pub fn of(task: &Task) -> Self {
-        let mut written = FxHashSet::default();
-        task.body.walk(&mut |stmt| written.extend(stmt.op.written()));
         let mut forms = Self {
             forms: FxHashMap::default(),
             variances: vec![Variance::Never; task.types.len()],
             indices: task.body.params.to_vec(),
             ranges: Ranges::of(task),
         };
-        forms.analyse(task, &task.body, Variance::PerIteration, &written);
+        forms.analyse(task, &task.body, Variance::PerIteration, &task.body.written());
         forms
     }
 
@@ -168,6 +166,6 @@ impl Forms {
     }
 }
 
-fn gcd(a: i128, b: i128) -> i128 {
+pub fn gcd(a: i128, b: i128) -> i128 {
     if b == 0 { a.abs() } else { gcd(b, a % b) }
 }

@@ -7,6 +7,7 @@ mod fold;
 mod footprint;
 mod outputs;
 mod promote;
+mod quantise;
 mod races;
 mod range;
 mod rule_loads;
@@ -53,6 +54,7 @@ pub fn clean_up(task: &mut Task) {
 
 /// Readies a task of the user's to be run and differentiated.
 pub fn prepare(task: &mut Task) {
+    quantise::quantise_writes(task);
     optimise(task);
     rule_loads::hoist_rule_loads(task);
     races::guard_races(task);

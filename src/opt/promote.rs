@@ -28,8 +28,13 @@ pub fn promote_elements(task: &mut Task) -> bool {
         loads: FxHashMap::default(),
         stores: FxHashMap::default(),
     };
-    for group in accesses.groups().filter(|group| !task.slots[group[0].component.slot].bookkeeping)
-    {
+    // What still accumulates in a compact component has no rounding of its own yet.
+    let is_eligible = |group: &&[Access]| {
+        let is_whole = |access: &Access| matches!(access.touch, Touch::Load | Touch::Store);
+        !task.slots[group[0].component.slot].bookkeeping
+            && (task.format(group[0].component).is_none() || group.iter().all(is_whole))
+    };
+    for group in accesses.groups().filter(is_eligible) {
         let mut by_indices = BTreeMap::<_, Vec<_>>::new();
         for access in group {
             by_indices.entry(&access.indices).or_default().push(access);

@@ -11,8 +11,7 @@ const REFUSAL: &str = "the tangent of this custom rule reads, inside a loop or a
 
 /// Moves those loads ahead of their rules. A rule from which one cannot move refuses to be used.
 pub fn hoist_rule_loads(task: &mut Task) {
-    let mut written = FxHashSet::default();
-    task.body.walk(&mut |stmt| written.extend(stmt.op.written()));
+    let written = task.body.written();
     let is_exposed = |stmt: &Stmt| matches!(stmt.op, Op::Load(c) if written.contains(&c));
     rewrite(task, |builder, mut stmt| {
         if stmt.op == Op::Custom && stmt.blocks[0].any(is_exposed) {

@@ -8,13 +8,11 @@ use crate::ir::{
 };
 
 pub fn simplify(task: &mut Task) {
-    let mut written = FxHashSet::default();
-    task.body.walk(&mut |stmt| written.extend(stmt.op.written()));
     let mut pass = Simplifier {
         builder: Builder::new(Vec::new()),
         old_types: std::mem::take(&mut task.types),
         map: ValueMap::default(),
-        written,
+        written: task.body.written(),
         definitions: FxHashMap::default(),
         ranges: FxHashMap::default(),
         constants: FxHashMap::default(),

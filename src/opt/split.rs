@@ -6,17 +6,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clean_up;
 use crate::ir::{
-    Arrangement, Axis, Bound, Builder, Component, Constant, Layout, MAX_COMPONENTS, Op, Stmt, Task,
-    Value, Values,
+    Arrangement, Axis, Block, Bound, Builder, Component, Constant, Layout, MAX_COMPONENTS, Op,
+    Stmt, Task, Value, Values,
 };
 
 /// A value that a later task needs is computed again if that is safe, and else handed over in a
 /// new slot. All the tasks have the same slots.
 pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
+    let repeatable = repeatable_values(&kernel.body);
     let stmts = std::mem::take(&mut kernel.body.stmts);
     let segments: Vec<&[Stmt]> =
         stmts.chunk_by(|a, b| a.op != Op::Parallel && b.op != Op::Parallel).collect();
-    let repeatable = repeatable_values(&stmts);
     let direct_bounds: FxHashMap<Value, Bound> = stmts.iter().filter_map(as_bound).collect();
 
     let mut crossing = Vec::new();
@@ -84,10 +84,9 @@ pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
 }
 
 /// The values that any task can compute for itself, from arguments and unchanged memory.
-fn repeatable_values(stmts: &[Stmt]) -> FxHashSet<Value> {
-    let (mut written, mut repeatable) = (FxHashSet::default(), FxHashSet::default());
-    stmts.iter().for_each(|stmt| stmt.walk(&mut |inner| written.extend(inner.op.written())));
-    for stmt in stmts {
+fn repeatable_values(kernel: &Block) -> FxHashSet<Value> {
+    let (written, mut repeatable) = (kernel.written(), FxHashSet::default());
+    for stmt in &kernel.stmts {
         let is_pure =
             stmt.op.is_arithmetic() || matches!(stmt.op, Op::Load(c) if !written.contains(&c));
         if is_pure && stmt.operands.iter().all(|operand| repeatable.contains(operand)) {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::range::Interval;
-use crate::ir::{Bound, Constant, Op, Stmt, Task, Type, Value, eval};
+use crate::ir::{Bound, Component, Constant, Op, Stmt, Task, Type, Value, eval};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -25,6 +25,15 @@ pub struct Written {
 
 impl Written {
     pub fn of(task: &Task, slot: usize) -> Self {
+        Self::through(task, slot, Op::written)
+    }
+
+    /// The same for all the accesses to the slot.
+    pub fn or_read(task: &Task, slot: usize) -> Self {
+        Self::through(task, slot, |op| Some(op.access()?.0))
+    }
+
+    fn through(task: &Task, slot: usize, target: fn(&Op) -> Option<Component>) -> Self {
         let mut slicer = Slicer {
             task,
             definitions: FxHashMap::default(),
@@ -38,7 +47,7 @@ impl Written {
             let results = stmt.results.iter().copied().filter(|_| stmt.op.is_arithmetic());
             slicer.definitions.extend(results.chain(counters).map(|value| (value, stmt)));
             writes
-                .extend(stmt.op.written().filter(|component| component.slot == slot).map(|_| stmt));
+                .extend(target(&stmt.op).filter(|component| component.slot == slot).map(|_| stmt));
         });
         let mut along = |axis: usize| {
             let mut steps: Vec<_> =

@@ -30,7 +30,7 @@ impl Derivative {
         let session = &mut *self.runtime.session();
         let (field, version) = self.find(session, &field, Source::caller())?;
         session.synchronise()?;
-        session.download(&field, version.as_ref())
+        session.download(&field.plain(), version.as_ref())
     }
 
     /// The array for `field`, as a field that kernels can read. Every derivative gives the same

@@ -73,6 +73,7 @@ impl Seed {
     ) -> Result<()> {
         let mut storages = FxHashMap::<StorageId, Vec<u8>>::default();
         for (field, Part { shape, scalars, .. }) in self.fields(session, at)?.iter().zip(&self.0) {
+            let field = &field.plain();
             session.check_shape(field, shape)?;
             let bytes =
                 storages.entry(field.storage()).or_insert_with(|| vec![0; field.layout.bytes()]);

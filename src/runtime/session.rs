@@ -38,6 +38,11 @@ impl Located {
         self.components().collect()
     }
 
+    /// As its derivatives lie in memory.
+    pub fn plain(&self) -> Self {
+        Self { layout: self.layout.plain(), ..self.clone() }
+    }
+
     /// That of its ndarray: the field's axes, then the element's.
     pub fn shape(&self) -> Vec<usize> {
         self.layout
@@ -120,11 +125,9 @@ impl Session {
 
     /// The same field in a second storage, which is made on first use and freed with the first.
     pub fn mirror(&mut self, of: &Located, purpose: Mirror) -> Located {
-        let registry = &mut self.engine.registry;
-        let make = || registry.mirror(of.storage());
-        let storage = *self.mirrors.entry((of.storage(), purpose)).or_insert_with(make);
-        let mut mirror = of.clone();
-        mirror.field.storage = storage;
+        let mut mirror = if purpose == Mirror::Staging { of.clone() } else { of.plain() };
+        let make = || self.engine.registry.mirror(of.storage(), mirror.layout.clone());
+        mirror.field.storage = *self.mirrors.entry((of.storage(), purpose)).or_insert_with(make);
         mirror
     }
 

@@ -7,7 +7,7 @@ use crate::{
     dsl::{AnyField, Element, Field, Scalar},
     error::{Error, Result},
     fields::StorageId,
-    ir::{Arrangement, Extent, Layout, Source, Type},
+    ir::{Arrangement, Extent, Format, Layout, Source, Type},
 };
 
 /// The root of a tree that is being declared, in [`Runtime::tree`].
@@ -21,6 +21,7 @@ struct Node {
     shape: Vec<usize>,
     offset: Option<Vec<i32>>,
     types: Vec<Type>,
+    formats: Vec<Option<Format>>,
     arrangement: Arrangement,
 }
 
@@ -38,7 +39,14 @@ impl<'a> Root<'a> {
         let tree = nodes.first().map(|first| first.storage);
         let storage = self.runtime.session().engine.registry.reserve(tree);
         let (shape, arrangement) = (shape.as_ref().to_vec(), Arrangement::Interleaved);
-        nodes.push(Node { storage, shape, offset: None, types: Vec::new(), arrangement });
+        nodes.push(Node {
+            storage,
+            shape,
+            offset: None,
+            types: Vec::new(),
+            formats: Vec::new(),
+            arrangement,
+        });
         Dense { root: self, node: nodes.len() - 1 }
     }
 }
@@ -64,7 +72,17 @@ impl Dense<'_> {
         let registry = &mut self.root.runtime.session().engine.registry;
         let field = registry.add_field(node.storage, node.types.len(), name);
         node.types.extend(std::iter::repeat_n(E::Scalar::TYPE, E::SHAPE.iter().product()));
+        node.formats.resize(node.types.len(), None);
         Field::placed(field)
+    }
+
+    /// As [`place`](Self::place), with each scalar stored in a compact `format`. Kernels and the
+    /// host see an `E` all the same, and derivatives keep all their bits.
+    pub fn place_as<E: Element>(self, name: &str, format: Format) -> Field<E> {
+        let first = self.root.nodes.borrow()[self.node].formats.len();
+        let field = self.place(name);
+        self.root.nodes.borrow_mut()[self.node].formats[first..].fill(Some(format));
+        field
     }
 }
 
@@ -109,6 +127,12 @@ impl Runtime {
         Ok(fields)
     }
 
+    /// The bytes that the cells of `field` take, with all the fields that share them.
+    #[track_caller]
+    pub fn bytes(&self, field: &dyn AnyField) -> Result<usize> {
+        Ok(self.session().locate(field, Source::caller())?.layout.bytes())
+    }
+
     /// Frees the whole tree of `field`. Using any of its fields is an error from then on; a tape
     /// that recorded them keeps what it needs.
     #[track_caller]
@@ -131,7 +155,13 @@ impl Runtime {
 
 impl Session {
     fn allocate(&mut self, node: Node) -> Result<()> {
-        let Node { storage, shape, offset, types, arrangement } = node;
+        let Node { storage, shape, offset, types, formats, arrangement } = node;
+        for (component, (format, &ty)) in formats.iter().zip(&types).enumerate() {
+            if let Some(reason) = format.and_then(|format| format.objection(ty)) {
+                let field = self.engine.registry.name(storage, component);
+                return Err(Error::InvalidField { field, reason });
+            }
+        }
         let offset = offset.unwrap_or_else(|| vec![0; shape.len()]);
         if offset.len() != shape.len() {
             let reason =
@@ -143,7 +173,7 @@ impl Session {
         }
         let axes =
             offset.into_iter().zip(shape).map(|(start, len)| Extent { start, len }).collect();
-        let layout = Arc::new(Layout::new(axes, types, arrangement));
+        let layout = Arc::new(Layout::new(axes, types, arrangement).with_formats(&formats));
         self.engine.registry.define(storage, layout.clone())?;
         self.state.current(&mut self.engine.queue, storage.primal(), layout.bytes()).map(drop)
     }

@@ -113,7 +113,7 @@ impl Tape {
                 adjoint: mode.adjoints,
                 dual: mode.tangents,
             };
-            (field.clone(), state.get(key).cloned())
+            (field.plain(), state.get(key).cloned())
         };
         Ok(Snapshot(request.results.iter().map(result).collect()))
     }

@@ -12,7 +12,7 @@ use crate::{
     dsl::{AnyField, Element, Expr, Field, Indices, IntoValue, Scalar, Supplied, refuse_host_call},
     engine::Version,
     error::{Error, Result},
-    ir::{Constant, Source},
+    ir::{Constant, Format, Source, Spot},
     tape::Action,
 };
 
@@ -65,6 +65,11 @@ impl Runtime {
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
         session.check_shape(&field, values.shape())?;
+        let is_fixed =
+            field.components().any(|k| field.layout.format(k).and_then(Format::steps).is_some());
+        if is_fixed && values.iter().any(|value| value.constant().to_f64().is_nan()) {
+            return Err(session.invalid(&field, "it is fixed-point, and the array holds a NaN"));
+        }
         let mut bytes = vec![0; field.layout.bytes()];
         pack(&field, values.iter().map(|value| value.constant()), &mut bytes);
         let version = Version::new(session.engine.queue.upload(bytes)?);
@@ -160,13 +165,8 @@ impl Session {
         if let Some(version) = version {
             self.engine.download(version, 0, &mut bytes)?;
         }
-        let mut addresses = addresses(field);
-        Ok(ArrayD::from_shape_simple_fn(field.shape(), || {
-            T::from_constant(Constant::read(
-                T::TYPE,
-                &bytes[addresses.next().unwrap_or_default()..],
-            ))
-        }))
+        let mut scalars = spots(field).map(|spot| T::from_constant(spot.read(&bytes)));
+        Ok(ArrayD::from_shape_simple_fn(field.shape(), || scalars.next().unwrap_or_default()))
     }
 
     pub(super) fn check_shape(&self, field: &Located, found: &[usize]) -> Result<()> {
@@ -200,16 +200,13 @@ impl Session {
 
 /// Writes the scalars of a field, in the order of its ndarray, to the bytes of its storage.
 pub(super) fn pack(field: &Located, values: impl Iterator<Item = Constant>, bytes: &mut [u8]) {
-    addresses(field).zip(values).for_each(|(address, value)| value.write(&mut bytes[address..]));
+    spots(field).zip(values).for_each(|(spot, value)| spot.write(bytes, value));
 }
 
-fn addresses(field: &Located) -> impl Iterator<Item = usize> {
+fn spots(field: &Located) -> impl Iterator<Item = Spot> {
     let (layout, components) = (&field.layout, field.components());
-    (0..layout.cells()).flat_map(move |cell| {
-        components
-            .clone()
-            .map(move |component| layout.offset(component) + cell * layout.stride(component))
-    })
+    (0..layout.cells())
+        .flat_map(move |cell| components.clone().map(move |component| layout.spot(component, cell)))
 }
 
 #[track_caller]

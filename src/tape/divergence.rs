@@ -86,7 +86,7 @@ fn layout_of_sums() -> Arc<Layout> {
 
 fn comparison(layout: &Arc<Layout>) -> Task {
     let (mut task, mut b) = (Task::default(), Builder::new(Vec::new()));
-    let slots = [(); 3].map(|()| task.add_slot(layout.clone()));
+    let slots = [layout.clone(), layout.clone(), layout.plain()].map(|of| task.add_slot(of));
     let sums = task.add_slot(layout_of_sums());
     let whole =
         |ends: Range<i32>| Axis { start: Bound::Const(ends.start), end: Bound::Const(ends.end) };

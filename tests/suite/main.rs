@@ -9,6 +9,7 @@ mod harness;
 
 mod budgets;
 mod builder;
+mod compact;
 mod control_flow;
 mod decompositions;
 mod devices;

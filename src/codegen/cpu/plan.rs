@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     codegen::{
-        lower::{lower, strip_derivatives},
+        lower::{lower, make_plain},
         sharing::{Sharing, sharing_of},
     },
     ir::{Axis, Binary, Block, Bound, Op, Reduction, Stmt, Task, Type, Value, Values, prepend},
@@ -33,7 +33,7 @@ pub enum Route {
     Direct,
     /// To the thread's own copy of the slot, which is added to the buffer after the launch.
     Private,
-    /// A minimum or a maximum, whose result does not depend on the order.
+    /// Any accumulate but an add: its result does not depend on the order.
     Atomic,
 }
 
@@ -65,7 +65,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(mut task: Task, vector_bits: usize) -> Self {
-        strip_derivatives(&mut task);
+        make_plain(&mut task);
         let fetches = task.body.any(|stmt| matches!(stmt.op, Op::FetchAdd(_)));
         let sharing = sharing_of(&task).filter(|_| !fetches).unwrap_or_else(|| {
             serialise(&mut task);
@@ -88,7 +88,7 @@ impl Plan {
             (0, sharing.iter().any(|s| matches!(s, Sharing::Near(_))));
         let mut route = |op: &Op, sharing: Sharing| match (op, sharing) {
             _ if task.domain.is_empty() => Route::Direct,
-            (Op::Accumulate(_, Reduction::Min | Reduction::Max), _) => Route::Atomic,
+            (&Op::Accumulate(_, how), _) if how != Reduction::Add => Route::Atomic,
             (_, Sharing::Exclusive) => Route::Direct,
             (_, Sharing::Near(rows)) => {
                 reach = reach.max(rows);

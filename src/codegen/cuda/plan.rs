@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     codegen::{
-        lower::{lower, strip_derivatives},
+        lower::{lower, make_plain},
         sharing::{Sharing, sharing_of},
     },
     ir::{
@@ -77,7 +77,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(mut task: Task) -> Self {
-        strip_derivatives(&mut task);
+        make_plain(&mut task);
         // A replay must hand out the same tickets as the first run, or adjoints would go astray.
         let fetches = task.body.any(|stmt| matches!(stmt.op, Op::FetchAdd(_)));
         let sharing = sharing_of(&task).filter(|_| !fetches).unwrap_or_else(|| {

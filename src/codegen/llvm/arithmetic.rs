@@ -122,7 +122,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
     }
 
     pub fn cast(&self, a: Val<'ctx>, from: Type, to: Type) -> Val<'ctx> {
-        let is_unsigned = matches!(from, Type::Bool | Type::U32);
+        let is_unsigned = matches!(from, Type::Bool | Type::U8 | Type::U16 | Type::U32);
         let opcode = match (from.is_float(), to.is_float()) {
             _ if to == Type::Bool => {
                 return self.binary(Binary::Ne, from, a, a.get_type().const_zero());
@@ -132,7 +132,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
             (true, true) => FPTrunc,
             (false, true) if is_unsigned => UIToFP,
             (false, true) => SIToFP,
-            _ if from == Type::I64 => Trunc,
+            _ if from != Type::Bool && to.size() < from.size() => Trunc,
             _ if is_unsigned => ZExt,
             _ => SExt,
         };
@@ -178,12 +178,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
 
     /// The value that a reduction leaves any other alone with.
     pub fn identity(&self, how: Reduction, ty: Type) -> Val<'ctx> {
-        self.constant(match how {
-            Reduction::Add => Constant::from_f64(ty, -0.0),
-            _ if ty.is_float() => Constant::from_f64(ty, f64::NAN),
-            Reduction::Min => Constant::from_f64(ty, f64::INFINITY),
-            Reduction::Max => Constant::from_f64(ty, f64::NEG_INFINITY),
-        })
+        self.constant(how.identity(ty))
     }
 
     /// Combines a scalar with memory, indivisibly, and gives what was there.
@@ -203,6 +198,8 @@ impl<'ctx> Emitter<'_, 'ctx> {
             (Reduction::Max, Type::U32) => AtomicRMWBinOp::UMax,
             (Reduction::Min, _) => AtomicRMWBinOp::Min,
             (Reduction::Max, _) => AtomicRMWBinOp::Max,
+            (Reduction::And, _) => AtomicRMWBinOp::And,
+            (Reduction::Or, _) => AtomicRMWBinOp::Or,
         };
         let (pointer, value) = (pointer.as_value_ref(), value.as_value_ref());
         let ordering = AtomicOrdering::Monotonic.into();

@@ -58,6 +58,8 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
         match ty {
             Type::Bool => self.context.bool_type().into(),
             Type::I32 | Type::U32 => self.context.i32_type().into(),
+            Type::U8 => self.context.i8_type().into(),
+            Type::U16 => self.context.i16_type().into(),
             Type::I64 => self.context.i64_type().into(),
             Type::F32 => self.context.f32_type().into(),
             Type::F64 => self.context.f64_type().into(),

@@ -4,6 +4,7 @@
 //! infinities and NaN. That rests on `Fma` rounding once. The `f32` code uses no 64-bit type.
 
 mod circular;
+mod compact;
 mod exponential;
 mod format;
 mod num;
@@ -12,6 +13,7 @@ mod tests;
 
 use rustc_hash::FxHashMap;
 
+pub use self::compact::{decode, encode};
 use self::{
     circular::Reduced,
     num::{Num, Operand, Sheet},

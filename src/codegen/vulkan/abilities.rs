@@ -10,6 +10,8 @@ pub struct Abilities {
     pub f32: Floats,
     pub f64: Option<Floats>,
     pub has_64_bit_atomics: bool,
+    /// It loads and stores 8 and 16 bits.
+    pub has_narrow_storage: bool,
     /// The size of a subgroup, if all are full and their lanes can shuffle, vote and sum.
     pub lanes: Option<u32>,
     pub max_groups: u32,

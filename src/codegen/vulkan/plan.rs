@@ -9,13 +9,12 @@ use super::{
 use crate::{
     codegen::{
         Names,
-        lower::{lower, strip_derivatives},
+        lower::{lower, make_plain},
         sharing::{Sharing, sharing_of},
     },
     error::{Error, Result},
     ir::{
-        Arrangement, Block, Bound, Component, Constant, Op, Reduction, Source, Stmt, Task, Touch,
-        Type, Value,
+        Arrangement, Block, Bound, Component, Op, Reduction, Source, Stmt, Task, Touch, Type, Value,
     },
     opt::{Ranges, serialise},
 };
@@ -75,7 +74,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(mut task: Task, names: Names, abilities: &Abilities) -> Result<Self> {
-        strip_derivatives(&mut task);
+        make_plain(&mut task);
         // The order of fetching adds must be the same in a replay.
         let fetches = task.body.any(|stmt| matches!(stmt.op, Op::FetchAdd(_)));
         let sharing = sharing_of(&task).filter(|_| !fetches).unwrap_or_else(|| {
@@ -275,6 +274,10 @@ impl<'a> Router<'a> {
         if abilities.f64.is_none() && stmt.operands.iter().chain(&stmt.results).any(is_f64) {
             return Some(format!("{device} has no `f64`; use `f32`, or another device"));
         }
+        let is_narrow = |(component, _)| self.task.component_type(component).size() < 4;
+        if !abilities.has_narrow_storage && stmt.op.access().is_some_and(is_narrow) {
+            return Some(format!("{device} cannot store 8 or 16 bits; use a plain field"));
+        }
         if let Op::Accumulate(_, how) = stmt.op
             && let ty @ (Type::I64 | Type::F64) = self.task.ty(stmt.value())
             && route != Some(Route::Plain)
@@ -293,17 +296,6 @@ impl<'a> Router<'a> {
         (shows && stmt.operands.len() > MAX_SHOWN)
             .then(|| format!("on Vulkan, a message shows fewer than {MAX_SHOWN} values"))
     }
-}
-
-/// The value that a reduction leaves any other alone with.
-pub fn identity(how: Reduction, ty: Type) -> Constant {
-    let value = match how {
-        Reduction::Add => -0.0,
-        _ if ty.is_float() => f64::NAN,
-        Reduction::Min => f64::INFINITY,
-        Reduction::Max => f64::NEG_INFINITY,
-    };
-    Constant::from_f64(ty, value)
 }
 
 fn cost_of(block: &Block, ranges: &Ranges) -> u64 {

@@ -21,12 +21,11 @@ const OPERATIONS: [(Op, usize); 3] =
 pub fn measure_rounding(backend: &mut impl Backend, ty: Type) -> Result<Rounding> {
     let axes = vec![Extent { start: 0, len: SAMPLES }];
     let layout = Arc::new(Layout::new(axes, vec![ty; 6], Arrangement::Planar));
-    let place = |component, sample: usize| layout.address(component, [sample as i32]);
     let mut data = vec![0; layout.bytes()];
     for sample in 0..SAMPLES {
         let [a, b] = [0.7, 1.3].map(|step| 2.0 + (step * sample as f64).sin());
         for (component, operand) in [a, b, -a * b].into_iter().enumerate() {
-            Constant::from_f64(ty, operand).write(&mut data[place(component, sample)..]);
+            layout.spot(component, sample).write(&mut data, Constant::from_f64(ty, operand));
         }
     }
 
@@ -42,7 +41,7 @@ pub fn measure_rounding(backend: &mut impl Backend, ty: Type) -> Result<Rounding
     let [fma, division, root] = [0, 1, 2].map(|number| {
         let (op, arity) = &OPERATIONS[number];
         (0..SAMPLES).all(|sample| {
-            let value = |component| Constant::read(ty, &data[place(component, sample)..]);
+            let value = |component| layout.spot(component, sample).read(&data);
             evaluate(op, &[0, 1, 2].map(value)[..*arity], ty) == Some(value(3 + number))
         })
     });

@@ -221,7 +221,8 @@ impl<'ctx> Function<'_, 'ctx> {
                 let fits = has_vectors && bytes >= ty.size() && self.alignment(root, at) >= bytes;
                 (fits || bytes == ty.size()).then(|| scalars.collect::<Option<Vec<_>>>())?
             };
-            let scalars = [16, 8, 4].into_iter().find_map(piece).expect("one scalar is a piece");
+            let scalars =
+                [16, 8, 4, 2, 1].into_iter().find_map(piece).expect("one scalar is a piece");
             let (address, bytes) =
                 (g.offset_by(g.offset(buffer, offset), at), scalars.len() * ty.size());
             match (how, &scalars[..]) {
@@ -303,14 +304,17 @@ impl<'ctx> Gpu<'_, 'ctx> {
             (Reduction::Add, _) => "add",
             (Reduction::Min, _) => "min",
             (Reduction::Max, _) => "max",
+            (Reduction::And, _) => "and",
+            (Reduction::Or, _) => "or",
         };
         let suffix = match ty {
+            _ if matches!(how, Reduction::And | Reduction::Or) => "b32",
             Type::F32 => "f32",
             Type::F64 => "f64",
             Type::I32 => "s32",
             Type::I64 if how == Reduction::Add => "u64",
             Type::I64 => "s64",
-            Type::U32 | Type::Bool => "u32",
+            _ => "u32",
         };
         let space = if space == Space::Shared { "shared" } else { "global" };
         let operands = match values.len() {

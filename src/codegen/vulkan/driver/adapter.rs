@@ -30,6 +30,7 @@ const EXTENSIONS: [&CStr; 4] = [
 #[derive(Default)]
 struct Features {
     core: vk::PhysicalDeviceFeatures,
+    v11: vk::PhysicalDeviceVulkan11Features<'static>,
     v12: vk::PhysicalDeviceVulkan12Features<'static>,
     atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     subgroups: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
@@ -39,7 +40,7 @@ impl Features {
     /// Links the structures that the device knows, for a query or for opening it.
     fn chain(&mut self, extensions: &[&CStr]) -> vk::PhysicalDeviceFeatures2<'_> {
         let mut all = vk::PhysicalDeviceFeatures2::default().features(self.core);
-        all = all.push_next(&mut self.v12);
+        all = all.push_next(&mut self.v11).push_next(&mut self.v12);
         if extensions.contains(&ext::shader_atomic_float::NAME) {
             all = all.push_next(&mut self.atomics);
         }
@@ -104,6 +105,8 @@ impl Adapter {
             f32,
             f64: has_f64.then_some(f64),
             has_64_bit_atomics: features.v12.shader_buffer_int64_atomics != 0,
+            has_narrow_storage: features.v11.storage_buffer16_bit_access != 0
+                && features.v12.storage_buffer8_bit_access != 0,
             lanes: lanes(&features, &v11),
             max_groups: properties.limits.max_compute_work_group_count[0],
             caps_control_flow: v12.driver_id == vk::DriverId::MESA_LLVMPIPE,
@@ -144,6 +147,8 @@ impl Adapter {
         let mut used = Features::default();
         used.core = used.core.shader_int64(true).shader_float64(abilities.f64.is_some());
         used.v12.buffer_device_address = vk::TRUE;
+        used.v11.storage_buffer16_bit_access = abilities.has_narrow_storage.into();
+        used.v12.storage_buffer8_bit_access = abilities.has_narrow_storage.into();
         used.v12.shader_buffer_int64_atomics = abilities.has_64_bit_atomics.into();
         used.atomics.shader_buffer_float32_atomic_add = abilities.f32.adds_atomically.into();
         used.atomics.shader_buffer_float64_atomic_add =

@@ -54,6 +54,7 @@ fn vector_around(
         let first = component.checked_sub(layout.offset(component) % bytes / ty.size())?;
         let members = first..types.len().min(first + len);
         let fits = layout.arrangement() == Arrangement::Interleaved
+            && ty.size() >= 4
             && layout.stride(component).is_multiple_of(bytes)
             && types[members.clone()].iter().all(|&other| other == ty);
         (fits && members.len() > 1 && suits(members)).then_some((first, len))
@@ -152,7 +153,8 @@ impl Shader<'_> {
             });
             next = first + len;
             let to = self.address(Component { slot: group.slot, index: first }, number);
-            let value = |at| cell.values.get(&at).map_or(w.int(group.ty, 0), |&v| self.get(v));
+            let value =
+                |at| cell.values.get(&at).map_or_else(|| w.int(group.ty, 0), |&v| self.get(v));
             let mut values: Vec<_> = (first..next).map(value).collect();
             if let Touch::Accumulate(how) = group.touch {
                 for (value, old) in values.iter_mut().zip(w.load_vector(to, group.ty, len)) {

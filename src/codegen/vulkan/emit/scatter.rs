@@ -7,7 +7,7 @@ use crate::{
     codegen::{
         groups::Place,
         vulkan::{
-            plan::{Route, identity},
+            plan::Route,
             spirv::{Local, Pointer, Val},
         },
     },
@@ -49,7 +49,7 @@ impl Shader<'_> {
                 && let key = (component, how, self.offsets.place(stmt.indices()))
                 && !self.totals.iter().any(|total| total.key == key)
             {
-                let value = w.local(w.constant(identity(how, task.ty(stmt.value()))));
+                let value = w.local(w.constant(how.identity(task.ty(stmt.value()))));
                 self.totals.push(Total { key, cell: w.local(w.int(Type::U32, NO_CELL)), value });
             }
         });

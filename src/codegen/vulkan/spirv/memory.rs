@@ -142,6 +142,8 @@ impl Writer<'_> {
             (Reduction::Max, Type::U32) => Op::AtomicUMax,
             (Reduction::Min, _) => Op::AtomicSMin,
             (Reduction::Max, _) => Op::AtomicSMax,
+            (Reduction::And, _) => Op::AtomicAnd,
+            (Reduction::Or, _) => Op::AtomicOr,
         };
         self.atomic_op(op, pointer, value.ty, &[value])
     }

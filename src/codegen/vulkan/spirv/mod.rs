@@ -153,8 +153,11 @@ impl<'a> Writer<'a> {
     }
 
     fn scalar_type(&self, ty: Type) -> Word {
-        if ty == Type::F64 {
-            self.require(Capability::Float64);
+        match ty {
+            Type::F64 => _ = self.require(Capability::Float64),
+            Type::U16 => _ = self.require(Capability::StorageBuffer16BitAccess),
+            Type::U8 => _ = self.require(Capability::StorageBuffer8BitAccess),
+            _ => {}
         }
         let width = Operand::LiteralBit32(8 * ty.size() as u32);
         match ty {

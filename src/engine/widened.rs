@@ -1,0 +1,133 @@
+//! Lets many iterations accumulate in compact elements, with one rounding for all their terms.
+//!
+//! For the length of a launch, the cells that it can reach are copied to a plain buffer from the
+//! pool. Rounding each term would make a sum depend on their order, and stall it once it is large.
+
+use std::{rc::Rc, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{Call, Engine, Phase, Program, Queue};
+use crate::{
+    codegen::BufferId,
+    error::Result,
+    fields::StorageId,
+    ir::{
+        Axis, Binary, Bound, Builder, Component, ComponentSet, Failure, Layout, Op, Source, Task,
+        Touch, Type, Unary, Value, Values,
+    },
+    opt::Written,
+};
+
+/// Saturation has no slope, and an adjoint could not tell afterwards which sums had met it.
+const OVERFLOW: &str = "the terms that iterations add to an element of a fixed-point field come to \
+                        {}, which is outside the range of its format";
+
+/// An operand for which the launch gets a plain copy.
+pub struct Widened {
+    slot: usize,
+    plain: Arc<Layout>,
+    reached: Written,
+    copy_in: Program,
+    copy_back: Program,
+}
+
+impl Engine {
+    /// Makes the slot plain, if the task accumulates in a compact component of it.
+    pub(super) fn widen(
+        &mut self,
+        (kernel, phase): (&Rc<str>, Phase),
+        task: &mut Task,
+        (slot, storage): (usize, StorageId),
+    ) -> Result<Option<Widened>> {
+        let (mut used, mut written, mut first) = (ComponentSet::EMPTY, ComponentSet::EMPTY, None);
+        task.body.walk(&mut |stmt| {
+            let Some((component, touch)) = stmt.op.access().filter(|(c, _)| c.slot == slot) else {
+                return;
+            };
+            used.insert(component.index);
+            written = written.union(stmt.op.written().map(|c| c.index).into_iter().collect());
+            if !matches!(touch, Touch::Load | Touch::Store) && task.format(component).is_some() {
+                first.get_or_insert(stmt.source);
+            }
+        });
+        let Some(source) = first else { return Ok(None) };
+        let (compact, plain) = (task.layout(slot).clone(), task.layout(slot).plain());
+        task.slots[slot].layout = plain.clone();
+        let reached = Written::or_read(task, slot);
+        let fixed = (!reached.varies()).then(|| bounds(&reached, &plain, &[]));
+        let mut load = |layouts, components| {
+            let task = copy(layouts, components, fixed.as_deref(), source);
+            self.load(kernel, phase, task, &[storage; 2])
+        };
+        let (copy_in, copy_back) =
+            (load([&compact, &plain], used)?, load([&plain, &compact], written)?);
+        Ok(Some(Widened { slot, plain, reached, copy_in, copy_back }))
+    }
+}
+
+impl Widened {
+    /// Queues `launch` on `buffers`, with copies in the place of the operands of `all`.
+    pub(super) fn around(
+        all: &[Self],
+        queue: &mut Queue,
+        buffers: &mut [BufferId],
+        call: Call,
+        launch: impl FnOnce(&mut Queue, &[BufferId]) -> Result<()>,
+    ) -> Result<()> {
+        let Some((first, rest)) = all.split_first() else { return launch(queue, buffers) };
+        let copy = queue.buffer(first.plain.bytes())?;
+        let own = std::mem::replace(&mut buffers[first.slot], copy.id);
+        let ends = bounds(&first.reached, &first.plain, call.arguments);
+        let ends: SmallVec<[_; 8]> = ends.iter().map(|&end| u64::from(end as u32)).collect();
+        let copying = Call { arguments: &ends, ..call };
+        queue.launch(&first.copy_in, &[own, copy.id], copying)?;
+        Self::around(rest, queue, buffers, call, launch)?;
+        queue.launch(&first.copy_back, &[copy.id, own], copying)
+    }
+}
+
+/// The start and the end of each axis.
+fn bounds(reached: &Written, layout: &Layout, arguments: &[u64]) -> Vec<i32> {
+    let axes = reached.evaluate(arguments).into_iter().zip(layout.axes());
+    let ends = axes.flat_map(|([first, last], extent)| {
+        let all = extent.coordinates();
+        [first, last + 1].map(|end| end.clamp(all.start.into(), all.end.into()) as i32)
+    });
+    ends.collect()
+}
+
+/// From the first layout to the second, within `fixed` bounds or else those in its arguments.
+fn copy(
+    layouts: [&Arc<Layout>; 2],
+    components: ComponentSet,
+    fixed: Option<&[i32]>,
+    source: Source,
+) -> Task {
+    let (mut task, mut b) = (Task::default(), Builder::new(Vec::new()));
+    let [from, to] = layouts.map(|layout| task.add_slot(layout.clone()));
+    let bound = |number| fixed.map_or(Bound::Argument(number), |ends| Bound::Const(ends[number]));
+    let axes = 0..layouts[0].axes().len();
+    task.domain = axes.map(|k| Axis { start: bound(2 * k), end: bound(2 * k + 1) }).collect();
+    let indices: Values = task.domain.iter().map(|_| b.fresh(Type::I32)).collect();
+    b.source = source;
+    for (index, &ty) in layouts[0].types().iter().enumerate() {
+        if components.contains(index) {
+            let value = b.load(Component { slot: from, index }, &indices, ty);
+            refuse_overflow(&mut b, value, layouts[1], index);
+            b.write(Op::Store(Component { slot: to, index }), &indices, value);
+        }
+    }
+    b.finish(&mut task, indices);
+    task
+}
+
+fn refuse_overflow(b: &mut Builder, sum: Value, layout: &Layout, component: usize) {
+    let Some(format) = layout.format(component) else { return };
+    let Some(steps) = format.steps() else { return };
+    let rounded = b.emit(Op::Quantise(format), &[sum], b.ty(sum));
+    let error = b.binary(Binary::Sub, sum, rounded);
+    let error = b.unary(Unary::Abs, error);
+    let fits = b.binary_with(Binary::Le, error, steps.step);
+    b.assert(fits, Failure::Message(OVERFLOW.into()), &[sum]);
+}
