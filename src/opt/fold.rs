@@ -34,7 +34,7 @@ impl Simplifier {
             (Some(holds), _, _) => Some(if holds { a } else { b }),
             (_, Some(true), Some(false)) => Some(condition),
             (_, Some(false), Some(true)) => Some(self.unary(Unary::Not, condition)),
-            _ => None,
+            _ => self.fold_euclidean([condition, a, b]),
         }
     }
 
@@ -54,6 +54,7 @@ impl Simplifier {
             (Sub, _) if left == Some(0.0) => Some(self.unary(Unary::Neg, b)),
             (MulOrZero, Some(factor)) if factor.is_finite() => Some(self.binary(Mul, a, b)),
             _ if ty.is_float() => self.fold_float(op, a, b),
+            (Div | Rem | Shl | Shr | And, Some(_)) => self.fold_division(op, a, b),
             _ => self.fold_offsets(op, a, b).or_else(|| self.fold_by_range(op, a, b)),
         }
     }
@@ -140,7 +141,7 @@ impl Simplifier {
         self.definition(value).filter(|(found, _)| **found == Op::Unary(op)).map(|(_, a)| a[0])
     }
 
-    fn operands_of(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
+    pub(super) fn operands_of(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
         let (found, operands) = self.definition(value)?;
         (*found == Op::Binary(op)).then(|| [operands[0], operands[1]])
     }
@@ -149,7 +150,7 @@ impl Simplifier {
         self.pure(Op::Unary(op), &[a], self.ty(a))
     }
 
-    fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
+    pub(super) fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let ty = if op.is_comparison() { Type::Bool } else { self.ty(a) };
         self.pure(Op::Binary(op), &[a, b], ty)
     }

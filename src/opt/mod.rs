@@ -3,6 +3,7 @@
 mod access;
 mod affine;
 mod dead_code;
+mod divisions;
 mod fold;
 mod footprint;
 mod outputs;

@@ -73,6 +73,7 @@ impl Interval {
             (Binary::Max, _) => ends(a.low.max(b.low), a.high.max(b.high)),
             (Binary::Div, Some(divisor @ 1..)) => ends(a.low / divisor, a.high / divisor),
             (Binary::Shr, Some(count @ 0..32)) => ends(a.low >> count, a.high >> count),
+            (Binary::And, _) if a.low >= 0 && b.low >= 0 => ends(0, a.high.min(b.high)),
             (Binary::And, _) if b.low >= 0 => ends(0, b.high),
             (Binary::Rem, _) => {
                 let most = (b.magnitude() - 1).max(0);
