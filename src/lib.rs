@@ -19,6 +19,7 @@ mod opt;
 pub mod optim;
 pub mod physics;
 mod runtime;
+mod structure;
 mod tape;
 
 pub use dsl::{Aggregate, Argument, Domain, Indices, IntoValue, KernelBody, Span};
@@ -26,7 +27,7 @@ pub use engine::{Listing, Phase, Profile, ProfileRow};
 pub use ir::Source;
 pub use ndarray;
 pub use prelude::*;
-pub use runtime::{Changes, Dense, DeviceInfo, DeviceKind, Root, Snapshot};
+pub use runtime::{Changes, DeviceInfo, DeviceKind, SNode, Snapshot};
 pub use tape::TapeStats;
 
 /// All that a simulation usually needs: `use costate::prelude::*`.
@@ -44,6 +45,16 @@ pub mod prelude {
         error::{Error, Result},
         ir::Format,
         runtime::{Derivative, Device, Kernel, Runtime, Seed, Tape},
+        structure,
+    };
+}
+
+/// What the code of [`structure!`] names.
+#[doc(hidden)]
+pub mod for_macros {
+    pub use crate::{
+        dsl::{Member, Parameter, Supplied, Term},
+        ir::Type,
     };
 }
 
@@ -53,5 +64,6 @@ pub mod prelude {
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]
 struct Manual;

@@ -18,7 +18,7 @@ enum Precision {
 /// Times one evaluation of a loss and its gradient.
 #[derive(Parser)]
 struct Options {
-    /// mpm2d, mpm3d, cloth, robot or wave; with -tiny, or all but mpm2d with -large
+    /// mpm2d, mpm3d, mpm3d-sparse, cloth, robot or wave; with -tiny, or all but mpm2d with -large
     #[arg(default_values = ["mpm2d", "mpm3d", "cloth", "robot", "wave"])]
     cases: Vec<String>,
     #[arg(long, default_value = "cpu")]

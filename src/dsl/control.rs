@@ -7,7 +7,7 @@ use super::{
     local::Variables,
     recorder::{Jumps, Kind, Recorder, locate, recorder},
 };
-use crate::ir::{Binary, MAX_RANK, Op, Type, Values};
+use crate::ir::{Binary, MAX_RANK, Op, Type, Values, Verb};
 
 /// Each jump nests the rest of its block, and passes over the IR recurse.
 const MAX_DEPTH: usize = 400;
@@ -214,13 +214,16 @@ pub fn parallel<D: Domain>(domain: D, body: impl Fn(D::Index)) {
     parallel_axes(&domain.axes(), &|indices| body(D::index(indices)));
 }
 
-/// Runs `body` once for each cell of `field`, as [`parallel`] does.
+/// Runs `body` once for each active cell of `field`, as [`parallel`] does.
 #[track_caller]
 pub fn parallel_over<E: Element>(field: Field<E>, body: impl Fn(Cell)) {
     locate();
     // The axes that the field turns out not to have are dropped when the kernel is bound.
     let axes: Vec<_> = (0..MAX_RANK).map(|axis| field.range(axis)).collect();
-    parallel_axes(&axes, &|indices| body(Cell(std::array::from_fn(|axis| indices[axis]))));
+    parallel_axes(&axes, &|indices| {
+        field.change(Verb::Visit, indices, 1);
+        body(Cell(std::array::from_fn(|axis| indices[axis])));
+    });
 }
 
 /// The coordinates of one cell of a field, as [`parallel_over`] gives them: `cell[axis]`.

@@ -37,7 +37,7 @@ enum Target {
     Missing,
 }
 
-/// The coordinates of an element: `()`, one index, a tuple or an array of them, a vector of
+/// The coordinates of an element: `()`, one index, a tuple, an array or a slice of them, a vector of
 /// `i32`, or a [`Cell`].
 pub trait Indices {
     /// One index for each axis.
@@ -57,6 +57,7 @@ macro_rules! indices {
 
 indices! {
     [] (), |()| [];
+    [] &[Expr<i32>], |slice| slice;
     [] Cell, |cell| cell.0;
     [const N: usize] Vector<i32, N>, |vector| vector.entries();
     [I: Into<Expr<i32>>] I, |index| [index.into()];
@@ -129,7 +130,7 @@ impl<E: Element> Field<E> {
         });
     }
 
-    fn component_in(self, recorder: &mut Recorder, k: usize) -> Component {
+    pub(super) fn component_in(self, recorder: &mut Recorder, k: usize) -> Component {
         let (source, index) = match self.target {
             Target::Placed(field) => (SlotSource::Captured(field), k),
             Target::Argument { kernel, number, first } => {
@@ -149,7 +150,7 @@ impl<E: Element> Field<E> {
 
 const MISSING_COMPONENT: &str = "`component` was given a number past the end of the element";
 
-fn index_values(recorder: &mut Recorder, indices: &[Expr<i32>]) -> Values {
+pub(super) fn index_values(recorder: &mut Recorder, indices: &[Expr<i32>]) -> Values {
     indices.iter().map(|index| recorder.value(index.term)).collect()
 }
 

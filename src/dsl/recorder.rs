@@ -15,6 +15,7 @@ use crate::{
 pub const KEY_ARGUMENTS: usize = 2;
 
 /// An untyped expression.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub enum Term {
     Const(Constant),

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// What a kernel's closure can take: an `Expr`, a `Vector`, a `Matrix` or a `Field`.
+#[doc(hidden)]
 pub trait Parameter {
     fn declare() -> Self;
 }
@@ -52,6 +53,7 @@ pub enum Given {
 }
 
 /// The arguments of one launch.
+#[doc(hidden)]
 pub struct Supplied {
     pub scalars: SmallVec<[u64; 4]>,
     pub fields: SmallVec<[Given; 4]>,

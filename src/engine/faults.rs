@@ -28,6 +28,10 @@ impl Engine {
                     range,
                 }
             }
+            Failure::Outside { field, axis, extent } => {
+                let (field, index, range) = (field.clone(), integers[0], extent.coordinates());
+                Error::OutOfBounds { kernel, field, at, axis: *axis, index, range }
+            }
             Failure::DivisionByZero => Error::DivisionByZero { kernel, at },
             &Failure::Race { component, this, other, other_source } => Error::Race {
                 kernel,

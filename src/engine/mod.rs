@@ -1,12 +1,14 @@
 //! Runs tasks on a back end, over storages whose old contents anyone can hold on to.
 
 mod faults;
+mod growth;
 mod pool;
 mod profile;
 mod program;
 mod queue;
 mod slab;
 mod state;
+mod tiles;
 mod version;
 mod widened;
 
@@ -22,7 +24,7 @@ use widened::Widened;
 
 use crate::{
     codegen::{Backend, ProgramId},
-    error::Result,
+    error::{Error, Result},
     fields::Registry,
     ir::{Constant, Layout, Task},
 };
@@ -31,6 +33,10 @@ pub struct Engine {
     pub queue: Queue,
     pub registry: Registry,
     pub printer: Box<dyn FnMut(&str)>,
+    /// How often a pool of a sparse field has grown.
+    pub growths: usize,
+    /// A fault that a wait of the engine's own has found.
+    deferred: Option<Error>,
     /// Equal tasks are compiled once, whatever they are bound to.
     loaded: FxHashMap<Task, ProgramId>,
     /// By the tag of a launch.
@@ -59,6 +65,8 @@ impl Engine {
             queue: Queue::new(backend),
             registry: Registry::new(),
             printer: Box::new(|line| println!("{line}")),
+            growths: 0,
+            deferred: None,
             loaded: FxHashMap::default(),
             labels: Vec::new(),
             profile: profile::Totals::default(),
@@ -67,25 +75,30 @@ impl Engine {
 
     /// Queues a launch on the storages as `state` has them, and moves `state` on.
     pub fn run(&mut self, state: &mut State, program: &Program, call: Call) -> Result<()> {
+        let successor = self.successor(program)?;
+        let program = successor.as_deref().unwrap_or(program);
         let mut kept = call.kept.map(<[Version]>::iter);
         let (mut buffers, mut replaced) = (SmallVec::<[_; 12]>::new(), SmallVec::<[_; 4]>::new());
         for operand in &program.operands {
             let queue = &mut self.queue;
             let given = kept.as_mut().filter(|_| !operand.key.adjoint).and_then(Iterator::next);
             buffers.push(match given {
-                Some(version) => version.buffer(queue)?,
+                Some(version) => version.buffer(queue, operand.bytes)?,
                 None if operand.footprint.writes => {
                     state.writable(queue, operand, call.arguments)?
                 }
                 None => {
                     let version = state.current(queue, operand.key, operand.bytes)?;
                     replaced.extend(operand.is_replaced.then(|| version.clone()));
-                    version.buffer(queue)?
+                    version.buffer(queue, operand.bytes)?
                 }
             });
         }
         let launch = |queue: &mut Queue, buffers: &[_]| queue.launch(program, buffers, call);
-        Widened::around(&program.widened, &mut self.queue, &mut buffers, call, launch)
+        Widened::around(&program.widened, &mut self.queue, &mut buffers, call, launch)?;
+        program.demand.as_ref().map_or(Ok(()), |(number, capacity)| {
+            self.meet_demand(state, &program.operands[*number], capacity)
+        })
     }
 
     /// Runs all that is queued, and reports the first check that failed.
@@ -93,26 +106,27 @@ impl Engine {
         let (report, timed) = self.queue.finish()?;
         self.profile.add(&self.labels, &timed, &report.durations);
         report.printed.iter().for_each(|line| (self.printer)(line));
-        report.fault.map_or(Ok(()), |fault| Err(self.explain(&fault)))
+        let fault = self.deferred.take().or_else(|| Some(self.explain(&report.fault?)));
+        fault.map_or(Ok(()), Err)
     }
 
     /// Synchronises, and fills `into` with the bytes of `version` from `offset` on.
     pub fn download(&mut self, version: &Version, offset: usize, into: &mut [u8]) -> Result<()> {
-        let buffer = version.buffer(&mut self.queue)?;
+        let buffer = version.buffer(&mut self.queue, offset + into.len())?;
         self.synchronise()?;
         self.queue.backend.download(buffer, offset, into)
     }
 
-    /// One component of the cell at `coordinates`.
+    /// One component of the cell with this row-major number.
     pub fn read_scalar(
         &mut self,
         version: &Version,
         layout: &Layout,
         component: usize,
-        coordinates: &[i32],
+        cell: usize,
     ) -> Result<Constant> {
-        let (cell, mut bytes) = (layout.cell_at(coordinates.iter().copied()), [0; 8]);
-        let (words, spot) = layout.spot(component, cell).words();
+        let ((words, spot), mut bytes) = (layout.spot(component, cell).words(), [0; 8]);
+        version.buffer(&mut self.queue, layout.bytes())?;
         self.download(version, words.start, &mut bytes[..words.len()])?;
         Ok(spot.read(&bytes))
     }

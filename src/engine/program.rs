@@ -1,12 +1,12 @@
 //! A task that is loaded on the device, with the storage that each of its slots is bound to.
 
-use std::{rc::Rc, sync::Arc};
+use std::{borrow::Cow, rc::Rc, sync::Arc};
 
-use super::{Engine, Phase, Widened, slab::Slab};
+use super::{Engine, Phase, Widened, growth::Blueprint, slab::Slab, tiles::flatten_tiles};
 use crate::{
     codegen::{Names, ProgramId},
     error::Result,
-    fields::{StorageId, StorageKey},
+    fields::{Capacity, StorageId, StorageKey},
     ir::{Binding, Bound, Failure, Layout, Op, Task, rewrite},
     opt::{Footprint, Written, footprints},
 };
@@ -19,6 +19,8 @@ pub struct Operand {
     /// A later operand of the launch writes the next version of this storage.
     pub is_replaced: bool,
     changes: Changes,
+    /// If it is a pool.
+    capacity: Option<Rc<Capacity>>,
 }
 
 /// The part of a storage that a launch can change; `None` if that is too much to patch.
@@ -28,9 +30,10 @@ enum Changes {
 }
 
 impl Changes {
-    fn of(task: &Task, slot: usize, footprint: Footprint) -> Self {
+    fn of(task: &Task, slot: usize, footprint: Footprint, is_pool: bool) -> Self {
         let layout = task.layout(slot);
-        if !footprint.writes || footprint.replaces || !Slab::suits(layout) {
+        // Versions that are linked by patches could not be lengthened one by one.
+        if !footprint.writes || footprint.replaces || is_pool || !Slab::suits(layout) {
             return Self::Always(None);
         }
         match Written::of(task, slot) {
@@ -41,6 +44,20 @@ impl Changes {
 }
 
 impl Operand {
+    #[inline]
+    pub(super) fn is_outgrown(&self) -> bool {
+        self.capacity.as_ref().is_some_and(|pool| pool.blocks.get() > self.layout.axes()[0].len)
+    }
+
+    /// Its layout in the next launch.
+    #[inline]
+    pub fn present_layout(&self) -> Cow<'_, Arc<Layout>> {
+        match &self.capacity {
+            Some(capacity) if self.is_outgrown() => Cow::Owned(capacity.fit(&self.layout)),
+            _ => Cow::Borrowed(&self.layout),
+        }
+    }
+
     /// The bytes that a launch can change, if they are few enough to keep as a patch.
     #[inline]
     pub fn changed(&self, arguments: &[u64]) -> Option<Slab> {
@@ -58,6 +75,9 @@ pub struct Program {
     pub tag: usize,
     pub operands: Vec<Operand>,
     pub(super) widened: Vec<Widened>,
+    pub(super) blueprint: Option<Box<Blueprint>>,
+    /// The operand in which it leaves the demand for a pool, and the size of that.
+    pub(super) demand: Option<(usize, Rc<Capacity>)>,
 }
 
 impl Program {
@@ -84,6 +104,7 @@ impl Engine {
         mut task: Task,
         storages: &[StorageId],
     ) -> Result<Program> {
+        let blueprint = self.fit_pools((kernel, phase), &mut task, storages);
         let mut operands: Vec<Operand> = Vec::new();
         let mut kept = Vec::new();
         for (slot, footprint) in footprints(&task).into_iter().enumerate() {
@@ -93,7 +114,8 @@ impl Engine {
                 let key = StorageKey { storage: storages[origin], adjoint, dual };
                 operands.iter_mut().for_each(|earlier| earlier.is_replaced |= earlier.key == key);
                 let (layout, bytes) = (layout.clone(), layout.bytes());
-                let changes = Changes::of(&task, slot, footprint);
+                let capacity = self.registry.capacity(key.storage);
+                let changes = Changes::of(&task, slot, footprint, capacity.is_some());
                 operands.push(Operand {
                     key,
                     layout,
@@ -101,6 +123,7 @@ impl Engine {
                     footprint,
                     is_replaced: false,
                     changes,
+                    capacity,
                 });
                 kept.push(slot);
             }
@@ -110,6 +133,7 @@ impl Engine {
         for bound in operands.iter().map(|operand| operand.key.storage).enumerate() {
             widened.extend(self.widen((kernel, phase), &mut task, bound)?);
         }
+        flatten_tiles(&mut task);
         let id = match self.loaded.get(&task) {
             Some(&id) => id,
             None => {
@@ -122,7 +146,9 @@ impl Engine {
         let slots =
             operands.iter().map(|operand| (operand.key.storage, operand.layout.clone())).collect();
         self.labels.push(Label { kernel: kernel.clone(), phase, id, slots });
-        Ok(Program { id, tag: self.labels.len() - 1, operands, widened })
+        let mut written = operands.iter().enumerate().filter(|(_, o)| o.footprint.writes);
+        let demand = written.find_map(|(k, o)| Some((k, self.registry.demanded(o.key.storage)?)));
+        Ok(Program { id, tag: self.labels.len() - 1, operands, widened, blueprint, demand })
     }
 }
 

@@ -51,6 +51,9 @@ impl Slab {
 
     fn along(layout: &Layout, axis: usize, [first, last]: [i64; 2]) -> Option<Self> {
         let (extent, total, types) = (layout.axes()[axis], layout.bytes(), layout.types());
+        if layout.arrangement() == Arrangement::Tiled && axis + 1 == layout.axes().len() {
+            return None;
+        }
         let step = layout.cells_per_step(axis) * layout.stride(0);
         let position = |coordinate: i64| {
             (coordinate - i64::from(extent.start)).clamp(0, extent.len as i64) as usize

@@ -27,6 +27,12 @@ impl State {
         };
     }
 
+    /// The values of some of the storages.
+    pub fn only(&self, storages: impl IntoIterator<Item = StorageId>) -> Self {
+        let keys = storages.into_iter().map(StorageId::primal);
+        Self(keys.filter_map(|key| Some((key, self.get(key)?.clone()))).collect())
+    }
+
     /// Lets go of a storage's contents, and of those of its derivatives.
     pub fn remove(&mut self, storage: StorageId) {
         self.0.remove(&storage.primal());
@@ -62,7 +68,7 @@ impl State {
     ) -> Result<BufferId> {
         let version = self.current(queue, operand.key, operand.bytes)?;
         // Making it whole may turn others into patches of it, so that comes before asking who shares it.
-        let buffer = version.buffer(queue)?;
+        let buffer = version.buffer(queue, operand.bytes)?;
         if !version.is_shared() {
             return Ok(buffer);
         }
@@ -70,6 +76,6 @@ impl State {
             true => Version::new(queue.buffer(operand.bytes)?),
             false => version.successor(queue, operand.changed(arguments))?,
         };
-        version.buffer(queue)
+        version.buffer(queue, operand.bytes)
     }
 }

@@ -29,18 +29,25 @@ impl Version {
         Rc::strong_count(&self.0) > 1
     }
 
-    /// The buffer that holds the contents, until another version linked to this one is asked.
+    /// The buffer that holds the contents, until another version linked to this one is asked. If it
+    /// has fewer than `bytes`, as that of a pool which has grown since, zeros are added.
     #[inline]
-    pub fn buffer(&self, queue: &mut Queue) -> Result<BufferId> {
+    pub fn buffer(&self, queue: &mut Queue, bytes: usize) -> Result<BufferId> {
         if self.0.borrow().patches.is_some() {
             self.make_whole(queue)?;
         }
-        Ok(self.0.borrow().buffer.id)
+        let own = &mut self.0.borrow_mut().buffer;
+        if own.bytes < bytes {
+            let longer = queue.zeros(bytes)?;
+            Slab::whole(own.bytes).insert(queue, longer.id, own.id)?;
+            *own = longer;
+        }
+        Ok(own.id)
     }
 
     /// The same contents, in a buffer that no other version is linked to.
     pub fn duplicate(&self, queue: &mut Queue) -> Result<Self> {
-        let id = self.buffer(queue)?;
+        let id = self.buffer(queue, 0)?;
         let bytes = self.0.borrow().buffer.bytes;
         Slab::whole(bytes).extract(queue, id).map(Self::new)
     }
@@ -65,7 +72,7 @@ impl Version {
     ///
     /// The new one takes over the buffer, which is in the cache, and this one gets the copy.
     pub fn successor(&self, queue: &mut Queue, written: Option<Slab>) -> Result<Self> {
-        let id = self.buffer(queue)?;
+        let id = self.buffer(queue, 0)?;
         let mut old = self.0.borrow_mut();
         // A holder of the oldest version keeps all later patches alive, so chains are cut.
         let room = old.buffer.bytes.saturating_sub(old.patched_bytes);

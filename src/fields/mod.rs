@@ -1,6 +1,10 @@
 //! The storages of a runtime: their layouts, their fields' names and the trees that own them.
 
+mod declaration;
+mod homes;
 mod names;
+mod placement;
+mod tree;
 
 use std::{
     cell::RefCell,
@@ -11,16 +15,17 @@ use std::{
     },
 };
 
+use rustc_hash::FxHashMap;
+
+pub use declaration::Declaration;
+pub use placement::{Digit, Placement, TALLY_RADIX};
+pub use tree::{Capacity, HIGH, Kind, MARKED, Node, NodeData, Part, VACANT};
+
 use crate::{
     error::{Error, Result},
-    ir::{ComponentSet, Layout, MAX_COMPONENTS, MAX_RANK, Source},
+    ir::{ComponentSet, Layout, Source},
 };
 use names::Name;
-
-/// Coordinates stay within this distance of zero, so that sums of two of them cannot overflow.
-const MAX_COORDINATE: usize = 1 << 30;
-/// No device holds more, and below it sizes can be added without a thought of overflow.
-const MAX_BYTES: usize = 1 << 44;
 
 /// The cells of one SNode. Numbers are never reused, so a stale one is always detected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -57,6 +62,7 @@ struct Storage {
     tree: StorageId,
     /// The first component and the name of each field.
     fields: Vec<(usize, Name)>,
+    home: Option<(Node, Part)>,
 }
 
 /// A claim on a storage that only tasks know of. Its contents go when the last clone does.
@@ -77,6 +83,8 @@ impl Drop for Claim {
 pub struct Registry {
     runtime: u32,
     storages: Vec<Storage>,
+    structure: Vec<StorageId>,
+    understudies: FxHashMap<StorageId, StorageId>,
     expired: Rc<RefCell<Vec<StorageId>>>,
 }
 
@@ -86,6 +94,8 @@ impl Registry {
         Self {
             runtime: RUNTIMES.fetch_add(1, Ordering::Relaxed),
             storages: Vec::new(),
+            structure: Vec::new(),
+            understudies: FxHashMap::default(),
             expired: Rc::default(),
         }
     }
@@ -93,7 +103,8 @@ impl Registry {
     /// A storage without a layout yet, in `tree` or else in a tree of its own.
     pub fn reserve(&mut self, tree: Option<StorageId>) -> StorageId {
         let id = StorageId(self.storages.len() as u32);
-        self.storages.push(Storage { layout: None, tree: tree.unwrap_or(id), fields: Vec::new() });
+        let (layout, fields, home) = Default::default();
+        self.storages.push(Storage { layout, tree: tree.unwrap_or(id), fields, home });
         id
     }
 
@@ -122,16 +133,11 @@ impl Registry {
         FieldRef { runtime: self.runtime, name, storage, first }
     }
 
-    /// Gives a reserved storage its layout, which makes its fields usable.
-    pub fn define(&mut self, storage: StorageId, layout: Arc<Layout>) -> Result<()> {
-        if let Some(reason) = exceeded_limit(&layout) {
-            return Err(Error::InvalidField { field: self.name(storage, 0), reason });
-        }
-        self.storages[storage.0 as usize].layout = Some(layout);
-        Ok(())
+    fn entry(&mut self, storage: StorageId) -> &mut Storage {
+        &mut self.storages[storage.0 as usize]
     }
 
-    /// A new storage with the names and the tree of `original`.
+    /// A new storage with the names, the tree and the node of `original`.
     pub fn mirror(&mut self, original: StorageId, layout: Arc<Layout>) -> StorageId {
         let original = self.storages[original.0 as usize].clone();
         self.storages.push(Storage { layout: original.layout.and(Some(layout)), ..original });
@@ -153,6 +159,7 @@ impl Registry {
     /// Frees the tree of `storage`, and gives all the storages that it had.
     pub fn free_tree(&mut self, storage: StorageId) -> Vec<StorageId> {
         let tree = self.storages[storage.0 as usize].tree;
+        self.structure.retain(|part| self.storages[part.0 as usize].tree != tree);
         let members = (tree.0..).zip(&mut self.storages[tree.0 as usize..]);
         let members = members.filter(|(_, member)| member.tree == tree);
         members.filter_map(|(id, member)| member.layout.take().map(|_| StorageId(id))).collect()
@@ -183,26 +190,5 @@ impl Registry {
         let fields = &self.storages[storage.0 as usize].fields;
         let holder = fields.iter().rfind(|(first, _)| *first <= component);
         holder.map_or("(internal)".into(), |(_, name)| name.to_string())
-    }
-}
-
-fn exceeded_limit(layout: &Arc<Layout>) -> Option<String> {
-    let too_far = |start: i32, len: usize| {
-        start.unsigned_abs() as usize >= MAX_COORDINATE || len >= MAX_COORDINATE
-    };
-    // An empty axis hides the size of the others, which strides are still made of.
-    let spanned_cells =
-        layout.axes().iter().map(|axis| axis.len.max(1)).fold(1, usize::saturating_mul);
-    if layout.axes().len() > MAX_RANK {
-        Some(format!("it has {} axes, and the most is {MAX_RANK}", layout.axes().len()))
-    } else if layout.types().len() > MAX_COMPONENTS {
-        let scalars = layout.types().len();
-        Some(format!("a cell holds {scalars} scalars, and the most is {MAX_COMPONENTS}"))
-    } else if layout.axes().iter().any(|axis| too_far(axis.start, axis.len)) {
-        Some(format!("the length and the offset of each axis must be below {MAX_COORDINATE}"))
-    } else if layout.plain().bytes().max(spanned_cells) > MAX_BYTES {
-        Some("it would take more than 16 TiB".into())
-    } else {
-        None
     }
 }

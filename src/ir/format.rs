@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use super::{Constant, Type};
 
 /// How the scalars of a field are stored, in fewer bits than kernels compute with. It is given to
-/// [`Dense::place_as`](crate::Dense::place_as).
+/// [`SNode::place_as`](crate::SNode::place_as).
 ///
 /// ```
 /// # use costate::prelude::*;

@@ -28,6 +28,9 @@ pub enum Arrangement {
     Interleaved,
     /// Each component has an array of its own.
     Planar,
+    /// Each component has an array of its own for each row of the last axis. They have one type, and
+    /// no offsets or strides: the engine gives the back ends an array with one more axis.
+    Tiled,
 }
 
 /// A set of the components of one layout.
@@ -96,7 +99,7 @@ impl Layout {
         let mut end = 0usize;
         let mut place = |ty: &Type| {
             let (alignment, bytes) = match arrangement {
-                Arrangement::Interleaved => (ty.size(), ty.size()),
+                Arrangement::Interleaved | Arrangement::Tiled => (ty.size(), ty.size()),
                 Arrangement::Planar => (Self::ALIGNMENT, cells.saturating_mul(ty.size())),
             };
             let offset = end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
@@ -107,6 +110,7 @@ impl Layout {
         let widest = types.iter().map(|ty| ty.size()).max().unwrap_or(4);
         let (cell_bytes, bytes) = match arrangement {
             Arrangement::Planar => (0, end),
+            Arrangement::Tiled => (end, cells.saturating_mul(end)),
             Arrangement::Interleaved => {
                 // Three scalars are padded to four, so that a cell is one vector load or add.
                 let words = end.div_ceil(widest);
@@ -127,6 +131,12 @@ impl Layout {
         let packing = Packing::new(self.clone(), formats);
         let bytes = packing.units.bytes;
         Self { offsets: Vec::new(), cell_bytes: 0, bytes, packing: Some(packing.into()), ..self }
+    }
+
+    /// Cells of the same types and formats.
+    pub fn reshaped(&self, axes: Vec<Extent>, arrangement: Arrangement) -> Self {
+        let formats: Vec<_> = (0..self.types.len()).map(|k| self.format(k)).collect();
+        Self::new(axes, self.types.clone(), arrangement).with_formats(&formats)
     }
 
     /// `None` if no component is compact.
@@ -156,8 +166,9 @@ impl Layout {
         self.arrangement
     }
 
+    /// `usize::MAX` if they cannot be counted, as may be in a sparse field.
     pub fn cells(&self) -> usize {
-        self.axes.iter().map(|axis| axis.len).product()
+        self.axes.iter().map(|axis| axis.len).fold(1, usize::saturating_mul)
     }
 
     /// The size of the buffer; `usize::MAX` if it has none that can be counted.
@@ -172,7 +183,7 @@ impl Layout {
     /// Bytes between one cell's component and the next cell's.
     pub fn stride(&self, component: usize) -> usize {
         match self.arrangement {
-            Arrangement::Interleaved => self.cell_bytes,
+            Arrangement::Interleaved | Arrangement::Tiled => self.cell_bytes,
             Arrangement::Planar => self.types[component].size(),
         }
     }
@@ -194,7 +205,13 @@ impl Layout {
         if let Some(packing) = self.packing() {
             return packing.spot(component, cell);
         }
-        let byte = self.offset(component) + cell * self.stride(component);
+        let byte = match (self.arrangement, self.axes.last()) {
+            (Arrangement::Tiled, Some(&Extent { len, .. })) => {
+                let (row, place) = (cell / len * len, cell % len * self.types[0].size());
+                row * self.cell_bytes + self.offset(component) * len + place
+            }
+            _ => self.offset(component) + cell * self.stride(component),
+        };
         Spot { ty: self.types[component], format: None, byte, shift: 0 }
     }
 

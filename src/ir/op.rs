@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Constant, Format, Source, Type};
+use super::{Constant, Extent, Format, Source, Type};
 
 /// One scalar of every cell of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -121,6 +121,12 @@ pub enum Failure {
         component: Component,
         axis: usize,
     },
+    /// The same, for a field whose slot has other axes by now.
+    Outside {
+        field: String,
+        axis: usize,
+        extent: Extent,
+    },
     DivisionByZero,
     /// The operands are the indices of the element that two iterations met at.
     Race {
@@ -142,6 +148,21 @@ pub enum Touch {
     Store,
     Accumulate(Reduction),
     FetchAdd,
+}
+
+/// What `Op::Structure` does at its cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verb {
+    /// It opens the body of a parallel loop that is to run for the active cells only.
+    Visit,
+    Activate,
+    Deactivate,
+    /// It has no indices, and says that a deactivation has changed the component.
+    Clear,
+    IsActive,
+    /// These two take the indices of a list. `Append` lengthens it, and gives the new last index.
+    Length,
+    Append,
 }
 
 /// Comments give the operands; `indices` stands for one `i32` for each axis of the slot.
@@ -202,6 +223,8 @@ pub enum Op {
         axis: usize,
         upper: bool,
     },
+    /// `indices`.
+    Structure(Component, Verb),
     /// `inputs...`. The block maps them to one value; the results are its gradient.
     Gradient,
     /// `indices, value`: a load whose value was logged, because it cannot be repeated.
@@ -226,6 +249,7 @@ impl Op {
             | Self::Logged(component)
             | Self::Store(component)
             | Self::Accumulate(component, _)
+            | Self::Structure(component, _)
             | Self::FetchAdd(component) => Some(component),
             _ => None,
         }
@@ -233,12 +257,20 @@ impl Op {
 
     /// The component that the operation changes.
     pub fn written(&self) -> Option<Component> {
-        self.access().filter(|&(_, touch)| touch != Touch::Load).map(|(component, _)| component)
+        match (self, self.access()) {
+            (&Self::Structure(component, Verb::Clear), _) => Some(component),
+            (_, Some((component, touch))) if touch != Touch::Load => Some(component),
+            _ => None,
+        }
     }
 
     /// Whether the operation itself, leaving its blocks aside, can be seen from outside the task.
     pub fn has_effect(&self) -> bool {
-        self.written().is_some() || matches!(self, Self::Assert(_) | Self::Print(_))
+        match self {
+            Self::Assert(_) | Self::Print(_) => true,
+            Self::Structure(_, verb) => !matches!(verb, Verb::IsActive | Verb::Length),
+            _ => self.written().is_some(),
+        }
     }
 
     /// Whether the result is a function of the operands alone.

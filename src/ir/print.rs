@@ -35,8 +35,10 @@ impl Display for Task {
                 layout.format(k).map_or(ty.to_string(), |to| format!("{ty} as {to}"))
             });
             write!(f, "slot s{index}: [{axes}] of ({})", list(types))?;
-            if layout.arrangement() == Arrangement::Planar {
-                write!(f, " apart")?;
+            match layout.arrangement() {
+                Arrangement::Interleaved => {}
+                Arrangement::Planar => write!(f, " apart")?,
+                Arrangement::Tiled => write!(f, " apart in rows")?,
             }
             if binding.origin != index {
                 let dual = if binding.dual { " dual" } else { "" };

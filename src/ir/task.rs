@@ -5,7 +5,7 @@ use std::{fmt, panic::Location, sync::Arc};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Component, Format, Layout, Op, Type};
+use super::{Component, ComponentSet, Format, Layout, Op, Type};
 
 /// An SSA value: an index into its task's `types`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ impl Stmt {
     /// The coordinates of a memory operation.
     pub fn indices(&self) -> &[Value] {
         match self.op {
-            Op::Load(_) => &self.operands,
+            Op::Load(_) | Op::Structure(..) => &self.operands,
             _ => &self.operands[..self.operands.len() - 1],
         }
     }
@@ -181,6 +181,11 @@ pub struct Slot {
     pub bookkeeping: bool,
     /// Iterations do not race in it, even where its indices leave that open.
     pub is_race_free: bool,
+    /// No other iteration touches an element of these components that one stores to, even where the
+    /// indices leave that open.
+    pub sole_stores: ComponentSet,
+    /// The slot whose cells this one has too, to check them for races.
+    pub guards: Option<usize>,
 }
 
 /// The unit of launching and of differentiation: one parallel domain, or one serial block.
@@ -215,7 +220,8 @@ impl Task {
     pub fn add_slot(&mut self, layout: Arc<Layout>) -> usize {
         let origin = self.slots.len();
         let binding = Binding { origin, adjoint: false, dual: false };
-        self.slots.push(Slot { layout, binding, bookkeeping: false, is_race_free: false });
+        let (bookkeeping, is_race_free, sole_stores, guards) = Default::default();
+        self.slots.push(Slot { layout, binding, bookkeeping, is_race_free, sole_stores, guards });
         origin
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 /// The type of a value. Vectors and matrices exist only in the builder API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[doc(hidden)]
 pub enum Type {
     Bool,
     I32,
@@ -16,6 +17,7 @@ pub enum Type {
     U16,
 }
 
+#[doc(hidden)]
 impl Type {
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)

@@ -100,6 +100,7 @@ impl Verifier<'_> {
             (Op::Cast, [_], [_]) => true,
             (Op::Quantise(format), &[a], &[ty]) => a == ty && format.objection(ty).is_none(),
             (Op::Bitcast, &[a], &[ty]) => a.size() == ty.size() && ![a, ty].contains(&Type::Bool),
+            (Op::Structure(..), indices, [] | [_]) => indices.iter().all(|&ty| ty == Type::I32),
             (Op::Stash(_), [Type::I32, _], []) | (Op::Recall(_), [Type::I32], [_]) => true,
             (Op::Assert(_), [Type::Bool, ..], []) | (Op::Print(_), _, []) => true,
             _ => false,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{
@@ -26,6 +26,8 @@ pub struct Access {
     /// How much of `path` leads to the outermost loop around it.
     loop_depth: Option<usize>,
     window: Window,
+    /// It has the indices of a store that its slot vouches for.
+    is_sole: bool,
 }
 
 impl Access {
@@ -80,6 +82,15 @@ impl Accesses {
             None,
             &task.domain.iter().copied().map(Interval::of_axis).collect(),
         );
+        for (component, group) in &mut collector.by_component {
+            if task.slots[component.slot].sole_stores.contains(component.index) {
+                let stores = group.iter().filter(|access| access.touch == Touch::Store);
+                let stored: FxHashSet<_> = stores.map(|store| store.indices.clone()).collect();
+                group
+                    .iter_mut()
+                    .for_each(|access| access.is_sole = stored.contains(&access.indices));
+            }
+        }
         let is_race_free = task.slots.iter().map(|slot| slot.is_race_free).collect();
         Self { by_component: collector.by_component, forms, is_race_free }
     }
@@ -125,7 +136,7 @@ impl Accesses {
 
     /// `None` if two different iterations cannot meet through these accesses to a component.
     pub fn reach(&self, a: &Access, b: &Access) -> Option<Reach> {
-        if self.lie_apart(a, b) {
+        if a.is_sole || b.is_sole || self.lie_apart(a, b) {
             return None;
         }
         let differences: SmallVec<[_; 4]> = self.differences(a, b, Variance::Never).collect();
@@ -201,6 +212,7 @@ impl Collector<'_> {
                     path: self.path.clone(),
                     loop_depth,
                     window: window.clone(),
+                    is_sole: false,
                 });
                 self.count += 1;
             }

@@ -6,6 +6,7 @@ mod dead_code;
 mod divisions;
 mod fold;
 mod footprint;
+mod offsets;
 mod outputs;
 mod promote;
 mod quantise;
@@ -22,7 +23,9 @@ mod written;
 pub use access::{Access, Accesses};
 pub use dead_code::remove_dead_code;
 pub use footprint::{Footprint, footprints};
+pub use offsets::{Offsets, Place};
 pub use outputs::separate_outputs;
+pub use races::guard_races;
 pub use range::Ranges;
 pub use serialise::serialise;
 pub use split::split_into_tasks;
@@ -53,12 +56,11 @@ pub fn clean_up(task: &mut Task) {
     }
 }
 
-/// Readies a task of the user's to be run and differentiated.
+/// Readies a task of the user's to be run and differentiated, but for `guard_races`.
 pub fn prepare(task: &mut Task) {
     quantise::quantise_writes(task);
     optimise(task);
     rule_loads::hoist_rule_loads(task);
-    races::guard_races(task);
 }
 
 /// Cleans up, and keeps in registers the elements that one iteration has to itself.

@@ -85,6 +85,7 @@ fn site_for(access: &Access, sites: &mut Vec<Site>, task: &mut Task) -> usize {
     let known = sites.iter().position(|s| (s.component, s.touch, s.source, s.constant) == key);
     known.unwrap_or_else(|| {
         let ledger = add_ledger(task, task.layout(component.slot).axes().to_vec());
+        task.slots[ledger.slot].guards = Some(component.slot);
         sites.push(Site { component, touch, source, constant, ledger, rivals: Vec::new() });
         sites.len() - 1
     })

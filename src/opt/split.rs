@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::clean_up;
 use crate::ir::{
     Arrangement, Axis, Block, Bound, Builder, Component, Constant, Layout, MAX_COMPONENTS, Op,
-    Stmt, Task, Value, Values,
+    Stmt, Task, Value, Values, Verb,
 };
 
 /// A value that a later task needs is computed again if that is safe, and else handed over in a
@@ -16,7 +16,7 @@ pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
     let repeatable = repeatable_values(&kernel.body);
     let stmts = std::mem::take(&mut kernel.body.stmts);
     let segments: Vec<&[Stmt]> =
-        stmts.chunk_by(|a, b| a.op != Op::Parallel && b.op != Op::Parallel).collect();
+        stmts.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)).collect();
     let direct_bounds: FxHashMap<Value, Bound> = stmts.iter().filter_map(as_bound).collect();
 
     let mut crossing = Vec::new();
@@ -76,11 +76,21 @@ pub fn split_into_tasks(mut kernel: Task) -> Vec<Task> {
         }
         builder.finish(&mut task, indices);
         clean_up(&mut task);
-        if !task.body.stmts.is_empty() && task.known_iterations() != Some(0) {
+        let does_work = task.body.any(|stmt| {
+            stmt.op.has_effect() && !matches!(stmt.op, Op::Structure(_, Verb::Clear | Verb::Visit))
+        });
+        if does_work && task.known_iterations() != Some(0) {
             tasks.push(task);
         }
     }
     tasks
+}
+
+/// The structure of a sparse field changes only between tasks.
+fn stands_alone(stmt: &Stmt) -> bool {
+    let needs_pause =
+        |s: &Stmt| matches!(s.op, Op::Structure(_, Verb::IsActive | Verb::Deactivate));
+    stmt.op == Op::Parallel || stmt.any(needs_pause)
 }
 
 /// The values that any task can compute for itself, from arguments and unchanged memory.

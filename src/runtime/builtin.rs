@@ -6,7 +6,7 @@ use crate::{
     dsl::refuse_host_call,
     error::Result,
     fields::FieldRef,
-    ir::{Builder, Component, Failure, Op, Reduction, Task, Type, Unary, Value, Values},
+    ir::{Builder, Component, Failure, Op, Reduction, Task, Type, Unary, Value, Values, Verb},
     tape::Step,
 };
 
@@ -16,8 +16,12 @@ pub enum Operation {
     Fill,
     /// The arguments are the element, then its coordinates.
     Set,
-    /// From a field with the same axes.
+    /// The arguments are the element, if one is appended, then this many coordinates.
+    Change(Verb, usize),
+    /// From a field with the same axes, to the active cells.
     Copy(FieldRef),
+    /// From the active cells of a field with the same axes.
+    Spread(FieldRef),
     /// Zeros that have the derivative of a field with the same axes.
     CopyChange(FieldRef),
     /// Keeps the values, and gives them the derivative of a field with the same axes.
@@ -47,7 +51,8 @@ impl Session {
             Operation::Fill => ("fill", target.field),
             Operation::Set => ("set", target.field),
             Operation::CheckFinite => ("check", target.field),
-            Operation::Copy(source) => ("copy", source),
+            Operation::Change(..) => ("structure", target.field),
+            Operation::Copy(source) | Operation::Spread(source) => ("copy", source),
             Operation::CopyChange(source)
             | Operation::AttachChange(source)
             | Operation::AddChange(source) => ("rule", source),
@@ -62,7 +67,7 @@ impl Session {
             target,
             Component { slot: storages.len() - 1, index: source.first },
         );
-        let steps: Steps = Step::split(&mut self.engine, &name.into(), task, &storages).into();
+        let steps: Steps = Step::split(&mut self.engine, &name.into(), task, &storages)?.into();
         self.builtins.insert(builtin, steps.clone());
         Ok(steps)
     }
@@ -83,16 +88,30 @@ fn build(task: &mut Task, operation: Operation, target: &Located, source: Compon
     let mut b = Builder::new(Vec::new());
     b.source = target.at;
     let axes = target.layout.axes();
+    let coordinates = |b: &mut Builder, first: usize, rank| -> Values {
+        (first..).take(rank).map(|number| b.emit(Op::Argument(number), &[], Type::I32)).collect()
+    };
+    let (scalars, first) =
+        (target.components().len(), Component { slot: 0, index: target.field.first });
     if operation == Operation::Set {
-        let numbers = (target.components().len()..).take(axes.len());
-        let indices: Values =
-            numbers.map(|number| b.emit(Op::Argument(number), &[], Type::I32)).collect();
+        let indices = coordinates(&mut b, scalars, axes.len());
         apply(&mut b, operation, target, source, &indices);
+    } else if let Operation::Change(Verb::Append, rank) = operation {
+        let mut indices = coordinates(&mut b, scalars, rank);
+        indices.push(b.emit(Op::Structure(first, Verb::Append), &indices, Type::I32));
+        apply(&mut b, Operation::Set, target, source, &indices);
+    } else if let Operation::Change(verb, rank) = operation {
+        let indices = coordinates(&mut b, 0, rank);
+        for index in target.components() {
+            b.effect(Op::Structure(Component { slot: 0, index }, verb), &indices);
+        }
     } else {
         let ends = axes.iter().flat_map(|axis| [axis.coordinates().start, axis.coordinates().end]);
         let bounds: Values = ends.map(|end| b.int(end)).collect();
         let indices: Values = axes.iter().map(|_| b.fresh(Type::I32)).collect();
         b.open();
+        let visited = if matches!(operation, Operation::Spread(_)) { source } else { first };
+        b.effect(Op::Structure(visited, Verb::Visit), &indices);
         apply(&mut b, operation, target, source, &indices);
         let body = b.close(indices, Values::new());
         b.nest(Op::Parallel, &bounds, vec![body], Values::new());
@@ -113,7 +132,8 @@ fn apply(
         let from = b.load(Component { index: source.index + k, ..source }, indices, ty);
         let value = match operation {
             Operation::Fill | Operation::Set => b.emit(Op::Argument(k), &[], ty),
-            Operation::Copy(_) => from,
+            Operation::Copy(_) | Operation::Spread(_) => from,
+            Operation::Change(..) => unreachable!("it sets no scalar"),
             Operation::CopyChange(_) => {
                 let zero = b.number(0.0, from);
                 with_derivative_of(b, zero, from)

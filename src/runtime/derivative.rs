@@ -4,12 +4,14 @@ use ndarray::ArrayD;
 
 use super::{
     Runtime, Snapshot,
+    builtin::Operation,
     session::{Located, Mirror, Session},
 };
 use crate::{
     dsl::{AnyField, Element, Field},
-    engine::Version,
+    engine::State,
     error::Result,
+    fields::{Part, StorageId},
     ir::Source,
     tape::Action,
 };
@@ -24,13 +26,13 @@ pub struct Derivative {
 }
 
 impl Derivative {
-    /// The array for `field`, in that field's shape.
+    /// The array for `field`, in that field's shape. It has zeros for the cells that were inactive.
     #[track_caller]
     pub fn read<E: Element>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
         let session = &mut *self.runtime.session();
-        let (field, version) = self.find(session, &field, Source::caller())?;
+        let (field, result) = self.find(session, &field, Source::caller())?;
         session.synchronise()?;
-        session.download(&field.plain(), version.as_ref())
+        session.download(&field.plain(), result)
     }
 
     /// The array for `field`, as a field that kernels can read. Every derivative gives the same
@@ -38,14 +40,31 @@ impl Derivative {
     #[track_caller]
     pub fn field<E: Element>(&self, field: Field<E>) -> Result<Field<E>> {
         let session = &mut *self.runtime.session();
-        let (field, version) = self.find(session, &field, Source::caller())?;
+        let (field, result) = self.find(session, &field, Source::caller())?;
         let mirror = session.mirror(&field, Mirror::Derivative);
-        session.perform(Action::Assign(mirror.storage(), version))?;
+        let version = |storage: StorageId| result.get(storage.primal()).cloned();
+        let Some(branch) = session.engine.registry.branch(field.storage()) else {
+            session.perform(Action::Assign(mirror.storage(), version(field.storage())))?;
+            return Ok(Field::placed(mirror.field));
+        };
+        let structure = branch.storages().into_iter().filter(|(part, _)| *part != Part::Cells);
+        for ((_, from), to) in structure.zip(session.companions(&mirror)) {
+            session.perform(Action::Assign(to, version(from)))?;
+        }
+        // A sweep leaves terms in the inactive cells, which must read as zeros.
+        session.perform(Action::Assign(mirror.storage(), None))?;
+        let raw = session.mirror(&mirror, Mirror::Staging);
+        let results = self.results.0.iter().filter(|(known, _)| known.storage() == field.storage());
+        for (known, _) in results {
+            let [raw, clean] = [&raw, &mirror].map(|of| known.in_storage_of(of));
+            session.pass_through(&raw, version(field.storage()), Operation::Copy, &clean)?;
+        }
         Ok(Field::placed(mirror.field))
     }
 
     /// Gives a parameter its initial value again, if the rollout overwrote it: that is the point at
-    /// which the derivative was taken, and from which an optimiser must step.
+    /// which the derivative was taken, and from which an optimiser must step. A sparse one is put
+    /// back as [`Runtime::restore`] does it.
     #[track_caller]
     pub fn rewind(&self, parameter: &dyn AnyField) -> Result<()> {
         let session = &mut *self.runtime.session();
@@ -55,7 +74,7 @@ impl Derivative {
                 && known.component_set().intersects(field.component_set())
         };
         let initial = self.overwritten.0.iter().find(|(known, _)| overlaps(known));
-        initial.map_or(Ok(()), |(_, version)| session.assign(&field, version.clone()))
+        initial.map_or(Ok(()), |(_, saved)| session.restore(&field, saved))
     }
 
     fn find(
@@ -63,12 +82,12 @@ impl Derivative {
         session: &Session,
         field: &dyn AnyField,
         at: Source,
-    ) -> Result<(Located, Option<Version>)> {
+    ) -> Result<(Located, &State)> {
         let fields: Vec<_> = self.results.0.iter().map(|(field, _)| field.clone()).collect();
         let complaint = "this derivative has nothing for it; name it among the parameters of \
                          `record`, or the outputs of `jvp`";
         let field = session.locate_among(field, &fields, at, complaint)?;
         let found = self.results.0.iter().find(|(known, _)| known.storage() == field.storage());
-        Ok((field, found.and_then(|(_, version)| version.clone())))
+        Ok((field, &found.expect("the field is among the results").1))
     }
 }

@@ -10,13 +10,12 @@ use super::{
     session::{Session, Steps},
 };
 use crate::{
-    ad::expand_gradients,
     dsl::{self, Argument, Draft, Given, KernelBody, SlotSource, Supplied},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
-    ir::{Component, Extent, MAX_RANK, Op, Source, Task, Value, Values, rewrite},
-    opt::{clean_up, remove_variables},
-    tape::{Step, refused},
+    ir::{Component, Extent, MAX_RANK, Op, Source, Task, Value, Values, Verb, rewrite},
+    opt::remove_variables,
+    tape::Step,
 };
 
 /// A recorded kernel, made by [`Runtime::kernel`]. `P` is the type of its one parameter, or a
@@ -109,10 +108,8 @@ impl<P> Kernel<P> {
             storages: Vec::new(),
         };
         binder.bind(&self.draft, given, at).map_err(|error| error.in_kernel(&self.name))?;
-        let Binder { mut task, storages, .. } = binder;
-        clean_up(&mut task);
-        expand_gradients(&mut task).map_err(|refusal| refused(&self.name, refusal))?;
-        let steps: Steps = Step::split(&mut session.engine, &self.name, task, &storages).into();
+        let Binder { task, storages, .. } = binder;
+        let steps: Steps = Step::split(&mut session.engine, &self.name, task, &storages)?.into();
         by_fields.insert(given.into(), (storages, steps.clone()));
         Ok(steps)
     }
@@ -162,6 +159,9 @@ impl Binder<'_> {
         let extent =
             |slot: usize, axis: usize| layouts[firsts[slot].slot].axes().get(axis).copied();
         let absent = absent_indices(&self.task, |slot, axis| extent(slot, axis).is_none());
+        let registry = &self.session.engine.registry;
+        let list_of = |&storage: &StorageId| registry.node(storage)?.list();
+        let is_list: Vec<_> = self.storages.iter().map(|s| list_of(s).is_some()).collect();
 
         let mut mismatch = None;
         rewrite(&mut self.task, |builder, mut stmt| {
@@ -181,9 +181,18 @@ impl Binder<'_> {
             {
                 (stmt.op, stmt.source) = (Op::Load(cell), launch);
             }
-            if let Some((component, _)) = stmt.op.access() {
-                let (rank, mut count) =
-                    (layouts[component.slot].axes().len(), stmt.indices().len());
+            if let Some(&mut component) = stmt.op.component_mut() {
+                let names_list = match stmt.op {
+                    Op::Structure(_, Verb::Length | Verb::Append) if !is_list[component.slot] => {
+                        return builder.push(stmt);
+                    }
+                    Op::Structure(_, Verb::Length | Verb::Append | Verb::Deactivate) => {
+                        is_list[component.slot]
+                    }
+                    _ => false,
+                };
+                let rank = layouts[component.slot].axes().len() - usize::from(names_list);
+                let mut count = stmt.indices().len();
                 // A `Cell` has an index for every axis that a field could have.
                 let is_cell = count == MAX_RANK;
                 while is_cell && count > 0 && absent.contains(&stmt.operands[count - 1]) {
@@ -191,16 +200,20 @@ impl Binder<'_> {
                     stmt.operands.remove(count);
                 }
                 if count != rank {
-                    mismatch.get_or_insert((component, rank, count, stmt.source));
+                    mismatch.get_or_insert((component, names_list, rank, count, stmt.source));
                 }
             }
             builder.push(stmt)
         });
-        mismatch.map_or(Ok(()), |(component, rank, count, at)| {
+        mismatch.map_or(Ok(()), |(component, names_list, rank, count, at)| {
             let name =
                 self.session.engine.registry.name(self.storages[component.slot], component.index);
-            let reason =
-                format!("field `{name}` has {rank} axes, but is used with {count} indices");
+            let reason = match names_list {
+                true => format!("a list of field `{name}` is named by {rank} indices, not {count}"),
+                false => {
+                    format!("field `{name}` has {rank} axes, but is used with {count} indices")
+                }
+            };
             Err(Error::InvalidKernel { kernel: self.kernel.into(), at, reason })
         })
     }

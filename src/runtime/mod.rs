@@ -1,6 +1,7 @@
 //! The host's side of the public API: devices, fields, kernels and tapes.
 
 mod builtin;
+mod cells;
 mod derivative;
 mod device;
 mod kernel;
@@ -9,6 +10,7 @@ mod rule;
 mod seed;
 mod session;
 mod snode;
+mod sparse;
 mod sweeps;
 mod tape;
 mod transfer;
@@ -23,7 +25,7 @@ pub use device::{Device, DeviceInfo, DeviceKind};
 pub use kernel::Kernel;
 pub use rule::Changes;
 pub use seed::Seed;
-pub use snode::{Dense, Root};
+pub use snode::SNode;
 pub use tape::Tape;
 pub use transfer::Snapshot;
 

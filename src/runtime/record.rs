@@ -47,7 +47,8 @@ impl Runtime {
         let outcome = outcome.and(recording.flush(&mut session.engine, &mut session.state, true));
         let rollout = recording.into_rollout();
         outcome.inspect_err(|_| session.return_to(rollout.sweep.initial(), origin.storages))?;
-        Ok(Tape::new(self.clone(), parameters, origin, leftovers, rollout))
+        let structure = session.structure(&session.state);
+        Ok(Tape::new(self.clone(), parameters, origin, leftovers, structure, rollout))
     }
 
     /// Runs `launches` with all that they read held constant, as far as derivatives go: what they

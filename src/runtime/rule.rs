@@ -43,6 +43,8 @@ impl Runtime {
         }
         for input in &inputs {
             let change = session.mirror(input, Mirror::InputChange);
+            // The copy visits the active cells, and others may have been active before.
+            session.perform(Action::Assign(change.storage(), None))?;
             session.launch_builtin(Operation::CopyChange(input.field), &change, &[])?;
         }
         if let Some(recording) = &mut session.recording {

@@ -3,15 +3,12 @@
 use ndarray::{ArrayRef, Dimension};
 use rustc_hash::FxHashMap;
 
-use super::{
-    session::{Located, Session},
-    transfer::pack,
-};
+use super::session::{Located, Session};
 use crate::{
     dsl::{AnyField, Element, Field, Real, Scalar},
     engine::{State, Version},
     error::Result,
-    fields::{StorageId, StorageKey},
+    fields::StorageKey,
     ir::{Constant, Source},
 };
 
@@ -24,7 +21,8 @@ pub struct Seed(Vec<Part>);
 struct Part {
     field: Box<dyn AnyField>,
     shape: Vec<usize>,
-    scalars: Vec<Constant>,
+    /// By its number in the array.
+    scalar: Box<dyn Fn(usize) -> Constant>,
 }
 
 impl Seed {
@@ -42,45 +40,46 @@ impl Seed {
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
     ) -> Self {
-        let scalars = values.iter().map(|value| value.constant()).collect();
-        self.0.push(Part { field: Box::new(field), shape: values.shape().to_vec(), scalars });
+        let scalars: Vec<_> = values.iter().map(|value| value.constant()).collect();
+        let scalar = Box::new(move |number: usize| scalars[number]);
+        self.0.push(Part { field: Box::new(field), shape: values.shape().to_vec(), scalar });
         self
     }
 
     /// A direction in which every scalar of `fields` moves, and no two alike.
     pub(super) fn irregular(fields: &[Located]) -> Self {
-        let mut numbers = (1..).map(|number: u32| 1.5 + f64::from(number).sin());
-        let mut part = |field: &Located| {
+        let part = |(salt, field): (u32, &Located)| {
             let (shape, ty) = (field.shape(), field.element.0);
-            let scalars =
-                numbers.by_ref().take(shape.iter().product()).map(|x| Constant::from_f64(ty, x));
-            Part { field: Box::new(field.clone()), scalars: scalars.collect(), shape }
+            let phase = move |number: usize| (number + 1) as f64 + f64::from(salt) / 7.0;
+            let scalar = Box::new(move |number| Constant::from_f64(ty, 1.5 + phase(number).sin()));
+            Part { field: Box::new(field.clone()), scalar, shape }
         };
-        Self(fields.iter().map(&mut part).collect())
+        Self((0..).zip(fields).map(part).collect())
     }
 
     pub(super) fn fields(&self, session: &Session, at: Source) -> Result<Vec<Located>> {
         self.0.iter().map(|part| session.locate(&*part.field, at)).collect()
     }
 
-    /// Puts the arrays into the adjoints of their fields, or else into the duals.
+    /// Puts the arrays into the adjoints of their fields, or else into the duals. Only the cells
+    /// that are active in `structure` get theirs.
     pub(super) fn plant(
         &self,
         session: &mut Session,
+        structure: &State,
         state: &mut State,
         adjoint: bool,
         at: Source,
     ) -> Result<()> {
-        let mut storages = FxHashMap::<StorageId, Vec<u8>>::default();
-        for (field, Part { shape, scalars, .. }) in self.fields(session, at)?.iter().zip(&self.0) {
+        let mut images = FxHashMap::default();
+        for (field, Part { shape, scalar, .. }) in self.fields(session, at)?.iter().zip(&self.0) {
             let field = &field.plain();
             session.check_shape(field, shape)?;
-            let bytes =
-                storages.entry(field.storage()).or_insert_with(|| vec![0; field.layout.bytes()]);
-            pack(field, scalars.iter().copied(), bytes);
+            let image = images.entry(field.storage()).or_insert_with(|| session.blank(field));
+            session.pack(structure, field, scalar, image)?;
         }
-        for (storage, bytes) in storages {
-            let version = Version::new(session.engine.queue.upload(bytes)?);
+        for (storage, image) in images {
+            let version = Version::new(session.engine.queue.upload(image.bytes)?);
             state.set(StorageKey { storage, adjoint, dual: !adjoint }, Some(version));
         }
         Ok(())

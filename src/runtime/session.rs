@@ -10,7 +10,7 @@ use crate::{
     engine::{Engine, State},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
-    ir::{ComponentSet, Layout, Source, Type},
+    ir::{ComponentSet, Layout, MAX_COMPONENTS, Source, Type},
     tape::{Action, Recording, Step},
 };
 
@@ -36,6 +36,13 @@ impl Located {
 
     pub fn component_set(&self) -> ComponentSet {
         self.components().collect()
+    }
+
+    /// The same components, in the storage of a mirror.
+    pub fn in_storage_of(&self, mirror: &Self) -> Self {
+        let mut moved = Self { layout: mirror.layout.clone(), ..self.clone() };
+        moved.field.storage = mirror.storage();
+        moved
     }
 
     /// As its derivatives lie in memory.
@@ -69,7 +76,9 @@ impl AnyField for Located {
 pub enum Mirror {
     /// Holds data on its way into one of the fields of a shared cell.
     Staging,
-    /// Shows a derivative to kernels.
+    /// Holds an array on its way into a sparse field.
+    Array,
+    /// Shows a derivative to kernels. That of a sparse field has a structure of its own.
     Derivative,
     /// The change of an input of a custom rule, and that of an output.
     InputChange,
@@ -126,7 +135,16 @@ impl Session {
     /// The same field in a second storage, which is made on first use and freed with the first.
     pub fn mirror(&mut self, of: &Located, purpose: Mirror) -> Located {
         let mut mirror = if purpose == Mirror::Staging { of.clone() } else { of.plain() };
-        let make = || self.engine.registry.mirror(of.storage(), mirror.layout.clone());
+        let registry = &mut self.engine.registry;
+        let make = || {
+            let storage = registry.mirror(of.storage(), mirror.layout.clone());
+            match purpose {
+                Mirror::Array => registry.flatten(storage),
+                Mirror::Derivative => registry.separate(storage),
+                _ => {}
+            }
+            storage
+        };
         mirror.field.storage = *self.mirrors.entry((of.storage(), purpose)).or_insert_with(make);
         mirror
     }
@@ -168,12 +186,18 @@ impl Session {
     /// Synchronises, and refuses a field whose derivative would be lost on the host.
     pub fn release_to_host(&mut self, field: &Located) -> Result<()> {
         self.synchronise()?;
-        let withheld =
-            self.recording.as_ref().map(|r| r.withheld(field.storage(), self.is_detached));
-        match withheld.is_some_and(|set| set.intersects(field.component_set())) {
-            true => Err(Error::ReadCutsDerivative { field: self.name(field), at: field.at }),
-            false => Ok(()),
-        }
+        self.refuse_cut(field.storage(), field.component_set(), field.at)
+    }
+
+    pub fn refuse_cut(&self, storage: StorageId, read: ComponentSet, at: Source) -> Result<()> {
+        let withheld = self.recording.as_ref().map(|r| r.withheld(storage, self.is_detached));
+        let is_cut = |&c: &usize| read.contains(c) && withheld.is_some_and(|set| set.contains(c));
+        (0..MAX_COMPONENTS).find(is_cut).map_or(Ok(()), |component| {
+            Err(Error::ReadCutsDerivative {
+                field: self.engine.registry.name(storage, component),
+                at,
+            })
+        })
     }
 
     /// Gives the fields of the first `storages` storages their contents in `earlier`.

@@ -1,88 +1,109 @@
 //! Declares SNode trees, which say how the elements of fields lie in memory.
 
-use std::{cell::RefCell, sync::Arc};
+use std::cell::{RefCell, RefMut};
 
 use super::{Runtime, session::Session};
 use crate::{
     dsl::{AnyField, Element, Field, Scalar},
-    error::{Error, Result},
-    fields::StorageId,
-    ir::{Arrangement, Extent, Format, Layout, Source, Type},
+    error::Result,
+    fields::{Declaration, Kind, Part, StorageId},
+    ir::{Format, Source},
 };
 
-/// The root of a tree that is being declared, in [`Runtime::tree`].
-pub struct Root<'a> {
+struct Tree<'a> {
     runtime: &'a Runtime,
-    nodes: RefCell<Vec<Node>>,
+    nodes: RefCell<Vec<Declaration>>,
 }
 
-struct Node {
-    storage: StorageId,
-    shape: Vec<usize>,
-    offset: Option<Vec<i32>>,
-    types: Vec<Type>,
-    formats: Vec<Option<Format>>,
-    arrangement: Arrangement,
-}
-
-/// A dense block of cells. The fields that are placed in it share each cell.
+/// A node of a tree that is being declared, in [`Runtime::tree`]. The root has one cell.
+///
+/// Each cell of a node holds an element of every field that is placed in it, and all the cells of
+/// each child. A field's shape is thus the product of the shapes on its path, axis by axis. A shape
+/// with fewer axes than another counts as having a length of one on the rest.
 #[derive(Clone, Copy)]
-pub struct Dense<'a> {
-    root: &'a Root<'a>,
-    node: usize,
+pub struct SNode<'a> {
+    tree: &'a Tree<'a>,
+    number: usize,
 }
 
-impl<'a> Root<'a> {
-    /// A new block with up to eight axes, in row-major order.
-    pub fn dense(&'a self, shape: impl AsRef<[usize]>) -> Dense<'a> {
-        let mut nodes = self.nodes.borrow_mut();
-        let tree = nodes.first().map(|first| first.storage);
-        let storage = self.runtime.session().engine.registry.reserve(tree);
-        let (shape, arrangement) = (shape.as_ref().to_vec(), Arrangement::Interleaved);
-        nodes.push(Node {
-            storage,
-            shape,
-            offset: None,
-            types: Vec::new(),
-            formats: Vec::new(),
-            arrangement,
-        });
-        Dense { root: self, node: nodes.len() - 1 }
+impl<'a> SNode<'a> {
+    /// A child whose cells lie side by side, and are all there.
+    pub fn dense(self, shape: impl AsRef<[usize]>) -> Self {
+        self.child(Kind::Dense, shape.as_ref())
     }
-}
 
-impl Dense<'_> {
-    /// Sets the coordinates of the first cell, which may be negative.
+    /// A child whose cells lie side by side, each with a flag that says whether it is active.
+    pub fn bitmasked(self, shape: impl AsRef<[usize]>) -> Self {
+        self.child(Kind::Bitmasked, shape.as_ref())
+    }
+
+    /// A child in which only the active cells have memory for all that they hold.
+    pub fn pointer(self, shape: impl AsRef<[usize]>) -> Self {
+        self.child(Kind::Pointer, shape.as_ref())
+    }
+
+    /// A list in each cell, along a new last axis. It holds up to `most` elements, and takes memory
+    /// for `chunk` of them at a time.
+    pub fn dynamic(self, most: usize, chunk: usize) -> Self {
+        let rank = self.declaration().shape.len();
+        let along_list = |len| [vec![1; rank], vec![len]].concat();
+        let chunks = self.child(Kind::Chunks, &along_list(most.div_ceil(chunk.max(1))));
+        let list = chunks.dense(along_list(chunk));
+        list.declaration().list_len = Some(most);
+        list
+    }
+
+    /// Sets the coordinates of the node's first cell, which may be negative. Its children start at
+    /// the same place, in their own finer coordinates, unless they have offsets too.
     pub fn offset(self, first: impl AsRef<[i32]>) -> Self {
-        self.root.nodes.borrow_mut()[self.node].offset = Some(first.as_ref().to_vec());
+        self.declaration().offset = Some(first.as_ref().to_vec());
         self
     }
 
-    /// Gives each scalar of a cell an array of its own. That suits wide elements that kernels visit
-    /// in order, as the matrices of particles; cells that are gathered or scattered should stay
-    /// together.
+    /// Lists the axes from the slowest in memory to the fastest: `[1, 0]` is column-major.
+    pub fn order(self, axes: impl AsRef<[usize]>) -> Self {
+        self.declaration().order = Some(axes.as_ref().to_vec());
+        self
+    }
+
+    /// Gives each scalar of a cell an array of its own, in each cell of the parent. That suits wide
+    /// elements that kernels visit in order, as the matrices of particles; cells that are gathered or
+    /// scattered should stay together.
     pub fn apart(self) -> Self {
-        self.root.nodes.borrow_mut()[self.node].arrangement = Arrangement::Planar;
+        self.declaration().is_apart = true;
         self
     }
 
     /// A new field, of zeros, with an element in each cell. Errors call it by `name`.
     pub fn place<E: Element>(self, name: &str) -> Field<E> {
-        let node = &mut self.root.nodes.borrow_mut()[self.node];
-        let registry = &mut self.root.runtime.session().engine.registry;
-        let field = registry.add_field(node.storage, node.types.len(), name);
-        node.types.extend(std::iter::repeat_n(E::Scalar::TYPE, E::SHAPE.iter().product()));
-        node.formats.resize(node.types.len(), None);
-        Field::placed(field)
+        self.place_in(name, None)
     }
 
     /// As [`place`](Self::place), with each scalar stored in a compact `format`. Kernels and the
     /// host see an `E` all the same, and derivatives keep all their bits.
     pub fn place_as<E: Element>(self, name: &str, format: Format) -> Field<E> {
-        let first = self.root.nodes.borrow()[self.node].formats.len();
-        let field = self.place(name);
-        self.root.nodes.borrow_mut()[self.node].formats[first..].fill(Some(format));
-        field
+        self.place_in(name, Some(format))
+    }
+
+    fn place_in<E: Element>(self, name: &str, format: Option<Format>) -> Field<E> {
+        let node = &mut *self.declaration();
+        let registry = &mut self.tree.runtime.session().engine.registry;
+        let field = registry.add_field(node.storage, node.types.len(), name);
+        node.types.extend(std::iter::repeat_n(E::Scalar::TYPE, E::SHAPE.iter().product()));
+        node.formats.resize(node.types.len(), format);
+        Field::placed(field)
+    }
+
+    fn declaration(self) -> RefMut<'a, Declaration> {
+        RefMut::map(self.tree.nodes.borrow_mut(), |nodes| &mut nodes[self.number])
+    }
+
+    fn child(self, kind: Kind, shape: &[usize]) -> Self {
+        let (mut nodes, mut shape) = (self.tree.nodes.borrow_mut(), shape.to_vec());
+        shape.resize(shape.len().max(nodes[self.number].shape.len()), 1);
+        let storage = self.tree.runtime.session().engine.registry.reserve(Some(nodes[0].storage));
+        nodes.push(Declaration::new(Some(self.number), kind, shape, storage));
+        Self { number: nodes.len() - 1, ..self }
     }
 }
 
@@ -92,13 +113,23 @@ impl Runtime {
         self.tree(|root| root.dense(shape).place(name))
     }
 
-    /// A new field of zeros with the coordinates of `other`.
+    /// A new field of zeros with the coordinates of `other`, in a tree of its own with the same
+    /// nodes. If those are sparse, it starts with no cell active.
     #[track_caller]
     pub fn field_like<E: Element>(&self, name: &str, other: &dyn AnyField) -> Result<Field<E>> {
-        let layout = self.session().locate(other, Source::caller())?.layout;
+        let other = self.session().locate(other, Source::caller())?;
         let (offset, shape): (Vec<_>, Vec<_>) =
-            layout.axes().iter().map(|axis| (axis.start, axis.len)).unzip();
-        self.tree(|root| root.dense(shape).offset(offset).place(name))
+            other.layout.axes().iter().map(|axis| (axis.start, axis.len)).unzip();
+        let Some(node) = self.session().engine.registry.node(other.storage()) else {
+            return self.tree(|root| root.dense(shape).offset(offset).place(name));
+        };
+        self.tree(|root| {
+            let levels: Vec<_> = node.path().collect();
+            let levels = levels.iter().rev().skip(1);
+            let leaf = levels.fold(root, |up, at| up.child(at.kind, &at.shape).order(&at.order));
+            leaf.declaration().list_len = node.list().and(shape.last().copied());
+            leaf.offset(offset).place(name)
+        })
     }
 
     /// Declares a tree of fields, and gives what `declare` does.
@@ -107,30 +138,35 @@ impl Runtime {
     /// # use costate::prelude::*;
     /// # let rt = Runtime::new(Device::interpreter())?;
     /// let (velocity, mass) = rt.tree(|root| {
-    ///     let grid = root.dense([64, 64]).offset([-32, -32]);
+    ///     let grid = root.pointer([16, 16]).dense([4, 4]).offset([-32, -32]);
     ///     (grid.place::<Vec2>("velocity"), grid.place::<f32>("mass"))
     /// })?;
     /// assert_eq!(rt.read(velocity)?.shape(), [64, 64, 2]);
     /// assert_eq!(rt.get(mass, [-32, 31])?, 0.0);
     /// # Ok::<(), costate::Error>(())
     /// ```
-    pub fn tree<R>(&self, declare: impl for<'a> FnOnce(&'a Root<'a>) -> R) -> Result<R> {
-        let root = Root { runtime: self, nodes: RefCell::default() };
-        let fields = declare(&root);
-        let (session, nodes) = (&mut *self.session(), root.nodes.take());
-        let Some(first) = nodes.first().map(|node| node.storage) else { return Ok(fields) };
-        if let Err(error) = nodes.into_iter().try_for_each(|node| session.allocate(node)) {
-            // The caller gets no handle with which to free the blocks that did fit.
+    pub fn tree<R>(&self, declare: impl FnOnce(SNode) -> R) -> Result<R> {
+        let first = self.session().engine.registry.reserve(None);
+        let root = Declaration::new(None, Kind::Dense, Vec::new(), first);
+        let tree = Tree { runtime: self, nodes: RefCell::new(vec![root]) };
+        let fields = declare(SNode { tree: &tree, number: 0 });
+        let session = &mut *self.session();
+        if let Err(error) = session.allocate(&tree.nodes.take()) {
+            // The caller gets no handle with which to free the nodes that did fit.
             session.free_tree(first);
             return Err(error);
         }
         Ok(fields)
     }
 
-    /// The bytes that the cells of `field` take, with all the fields that share them.
+    /// The bytes that the cells of `field` take, with all the fields that share them. For a sparse
+    /// field, that is all under its outermost sparse node: the pools as large as they are now, and
+    /// the tables.
     #[track_caller]
     pub fn bytes(&self, field: &dyn AnyField) -> Result<usize> {
-        Ok(self.session().locate(field, Source::caller())?.layout.bytes())
+        let session = self.session();
+        let storages = session.companions(&session.locate(field, Source::caller())?).into_iter();
+        Ok(storages.map(|storage| session.engine.registry.buffer_layout(storage).bytes()).sum())
     }
 
     /// Frees the whole tree of `field`. Using any of its fields is an error from then on; a tape
@@ -154,28 +190,15 @@ impl Runtime {
 }
 
 impl Session {
-    fn allocate(&mut self, node: Node) -> Result<()> {
-        let Node { storage, shape, offset, types, formats, arrangement } = node;
-        for (component, (format, &ty)) in formats.iter().zip(&types).enumerate() {
-            if let Some(reason) = format.and_then(|format| format.objection(ty)) {
-                let field = self.engine.registry.name(storage, component);
-                return Err(Error::InvalidField { field, reason });
+    /// Takes the memory now, so that a lack of it is reported here.
+    fn allocate(&mut self, declared: &[Declaration]) -> Result<()> {
+        for (part, storage) in self.engine.registry.define_tree(declared)?.storages() {
+            if matches!(part, Part::Cells | Part::Table) {
+                let bytes = self.engine.registry.buffer_layout(storage).bytes();
+                self.state.current(&mut self.engine.queue, storage.primal(), bytes)?;
             }
         }
-        let offset = offset.unwrap_or_else(|| vec![0; shape.len()]);
-        if offset.len() != shape.len() {
-            let reason =
-                format!("its offset has {} axes, and its shape {}", offset.len(), shape.len());
-            return Err(Error::InvalidField {
-                field: self.engine.registry.name(storage, 0),
-                reason,
-            });
-        }
-        let axes =
-            offset.into_iter().zip(shape).map(|(start, len)| Extent { start, len }).collect();
-        let layout = Arc::new(Layout::new(axes, types, arrangement).with_formats(&formats));
-        self.engine.registry.define(storage, layout.clone())?;
-        self.state.current(&mut self.engine.queue, storage.primal(), layout.bytes()).map(drop)
+        Ok(())
     }
 
     fn free_tree(&mut self, member: StorageId) {

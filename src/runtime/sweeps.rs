@@ -9,8 +9,8 @@ use crate::{
     ad::Products,
     engine::State,
     error::{Error, Result},
-    fields::StorageKey,
-    ir::Source,
+    fields::{Part, StorageKey},
+    ir::{ComponentSet, Source},
     tape::{Action, Arguments, Mode, Rollout, Sweep},
 };
 
@@ -62,15 +62,18 @@ impl Tape {
                 )?;
             }
         }
-        Ok(self.derivative(results))
+        Ok(self.derivative(session, results))
     }
 
-    fn was_written(&self, field: &Located) -> bool {
-        let rollout = self.rollout.borrow();
-        rollout
-            .written
-            .get(&field.storage())
-            .is_some_and(|set| set.intersects(field.component_set()))
+    /// Whether the rollout changed the field's values, or which of its cells are active.
+    fn was_written(&self, session: &Session, field: &Located) -> bool {
+        let written = &self.rollout.borrow().written;
+        let structure = session.engine.registry.branch(field.storage()).map(|b| b.storages());
+        let mut structure =
+            structure.into_iter().flatten().filter(|(part, _)| *part != Part::Cells);
+        written.get(&field.storage()).is_some_and(|set| set.intersects(field.component_set()))
+            || structure
+                .any(|(_, part)| written.get(&part).is_some_and(|&set| set != ComponentSet::EMPTY))
     }
 
     /// If even this is not finite, it is run once more to find the cause.
@@ -96,15 +99,17 @@ impl Tape {
         if mode != Mode::REVERSE {
             state = recorded.initial().clone();
             if let Some(direction) = request.direction {
-                direction.plant(session, &mut state, false, request.at)?;
+                direction.plant(session, recorded.initial(), &mut state, false, request.at)?;
             }
             recorded.make_room(mode);
             let sweep = own.insert(Sweep::new(mode, state.clone(), recorded.budget()));
             sweep.extend(&mut session.engine, &mut state, entries, true, true)?;
         }
+        let mut structure = session.structure(if own.is_some() { &state } else { &self.structure });
         if let Some(weights) = request.weights {
             state = State::default();
-            weights.plant(session, &mut state, true, request.at)?;
+            weights.plant(session, &structure, &mut state, true, request.at)?;
+            structure = session.structure(recorded.initial());
             own.as_mut().unwrap_or(recorded).reverse(&mut session.engine, entries, &mut state)?;
         }
         let result = |field: &Located| {
@@ -113,18 +118,23 @@ impl Tape {
                 adjoint: mode.adjoints,
                 dual: mode.tangents,
             };
-            (field.plain(), state.get(key).cloned())
+            let mut result = session.excerpt(&structure, field);
+            result.set(field.storage().primal(), state.get(key).cloned());
+            (field.plain(), result)
         };
         Ok(Snapshot(request.results.iter().map(result).collect()))
     }
 
-    fn derivative(&self, results: Snapshot) -> Derivative {
+    fn derivative(&self, session: &Session, results: Snapshot) -> Derivative {
         let rollout = self.rollout.borrow();
-        let initial = |field: &Located| {
-            (field.clone(), rollout.sweep.initial().get(field.storage().primal()).cloned())
-        };
+        let initial =
+            |field: &Located| (field.clone(), session.excerpt(rollout.sweep.initial(), field));
         let overwritten = Snapshot(
-            self.parameters.iter().filter(|field| self.was_written(field)).map(initial).collect(),
+            self.parameters
+                .iter()
+                .filter(|field| self.was_written(session, field))
+                .map(initial)
+                .collect(),
         );
         Derivative { runtime: self.runtime.clone(), results, overwritten }
     }
@@ -132,9 +142,10 @@ impl Tape {
 
 /// Synchronises, and names the first of the fields that holds an infinity or a NaN.
 fn first_not_finite(session: &mut Session, results: &Snapshot) -> Result<Option<String>> {
-    for (field, version) in results.0.iter().filter(|(_, version)| version.is_some()) {
-        let mut state = State::default();
-        state.set(field.storage().primal(), version.clone());
+    let is_present =
+        |(field, state): &&(Located, State)| state.get(field.storage().primal()).is_some();
+    for (field, state) in results.0.iter().filter(is_present) {
+        let mut state = state.clone();
         for step in session.builtin_steps(Operation::CheckFinite, field)?.iter() {
             Action::Launch(step.clone(), Arguments::new())
                 .perform(&mut session.engine, &mut state)?;

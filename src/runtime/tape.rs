@@ -7,6 +7,7 @@ use ndarray::{Array2, ArrayD};
 use super::{Derivative, Runtime, Seed, rule::Leftovers, session::Located, sweeps::Request};
 use crate::{
     dsl::{AnyField, Element, Field, Real},
+    engine::State,
     error::{Error, Result},
     ir::Source,
     tape::{Rollout, TapeStats},
@@ -24,6 +25,8 @@ pub struct Tape {
     pub(super) parameters: Vec<Located>,
     origin: Origin,
     pub(super) leftovers: Leftovers,
+    /// That of the sparse fields, at the end.
+    pub(super) structure: State,
     pub(super) rollout: RefCell<Rollout>,
 }
 
@@ -40,9 +43,10 @@ impl Tape {
         parameters: Vec<Located>,
         origin: Origin,
         leftovers: Leftovers,
+        structure: State,
         rollout: Rollout,
     ) -> Self {
-        Self { runtime, parameters, origin, leftovers, rollout: rollout.into() }
+        Self { runtime, parameters, origin, leftovers, structure, rollout: rollout.into() }
     }
 
     /// The gradient of `loss`, a field of one element, for every parameter. It is that of the value

@@ -6,20 +6,25 @@ use smallvec::SmallVec;
 use super::{
     Runtime,
     builtin::Operation,
+    cells::Image,
     session::{Located, Mirror, Session},
 };
 use crate::{
     dsl::{AnyField, Element, Expr, Field, Indices, IntoValue, Scalar, Supplied, refuse_host_call},
-    engine::Version,
+    engine::{State, Version},
     error::{Error, Result},
-    ir::{Constant, Format, Source, Spot},
+    fields::{FieldRef, StorageId},
+    ir::{ComponentSet, Constant, Format, Source},
     tape::Action,
 };
 
 /// The contents of some fields at one moment, from [`Runtime::save`]. It stays on the device, and
 /// costs nothing until the fields change.
 #[derive(Clone)]
-pub struct Snapshot(pub(super) Vec<(Located, Option<Version>)>);
+pub struct Snapshot(pub(super) Vec<(Located, State)>);
+
+/// The scalars, in all the fields of its node, of a sparse field that the host sees as one array.
+const MAX_SPARSE_SCALARS: usize = 1 << 28;
 
 impl Runtime {
     /// The shape of the field's ndarray: its own axes, then those of a vector or a matrix.
@@ -28,14 +33,14 @@ impl Runtime {
         Ok(self.session().locate(field, Source::caller())?.shape())
     }
 
-    /// The contents of a field. Position zero of the array is the field's first coordinate.
+    /// The contents of a field. Position zero of the array is the field's first coordinate, and
+    /// inactive cells give zeros.
     #[track_caller]
     pub fn read<E: Element>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
         session.release_to_host(&field)?;
-        let version = session.state.get(field.storage().primal()).cloned();
-        session.download(&field, version.as_ref())
+        session.download(&field, &session.excerpt(&session.state, &field))
     }
 
     /// The element of a field of scalars at `coordinates`: `rt.get(loss, ())`.
@@ -44,18 +49,13 @@ impl Runtime {
         let coordinates = coordinates.indices();
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
-        let coordinates = session.check_coordinates(&field, &coordinates)?;
+        let position = session.check_position(&field, field.layout.axes().len(), &coordinates)?;
         session.release_to_host(&field)?;
-        let Some(version) = session.state.get(field.storage().primal()) else {
-            return Ok(T::default());
-        };
-        let scalar =
-            session.engine.read_scalar(version, &field.layout, field.field.first, &coordinates)?;
-        Ok(T::from_constant(scalar))
+        session.scalar_at(field.storage(), field.field.first, &position).map(T::from_constant)
     }
 
     /// Replaces the contents of a field by an array or a view of its [`shape`](Self::shape), with
-    /// any strides.
+    /// any strides. As any write does, it activates the cells.
     #[track_caller]
     pub fn write<E: Element>(
         &self,
@@ -70,10 +70,17 @@ impl Runtime {
         if is_fixed && values.iter().any(|value| value.constant().to_f64().is_nan()) {
             return Err(session.invalid(&field, "it is fixed-point, and the array holds a NaN"));
         }
-        let mut bytes = vec![0; field.layout.bytes()];
-        pack(&field, values.iter().map(|value| value.constant()), &mut bytes);
-        let version = Version::new(session.engine.queue.upload(bytes)?);
-        session.assign(&field, Some(version))
+        session.check_size(&field)?;
+        let is_sparse = session.engine.registry.branch(field.storage()).is_some();
+        let target = if is_sparse { session.mirror(&field, Mirror::Array) } else { field.clone() };
+        let (values, mut image) = (values.as_standard_layout(), session.blank(&target));
+        let values = values.as_slice().expect("a standard layout is one slice");
+        session.pack(&State::default(), &target, |k| values[k].constant(), &mut image)?;
+        let version = Some(Version::new(session.engine.queue.upload(image.bytes)?));
+        match is_sparse {
+            true => session.pass_through(&target, version, Operation::Spread, &field),
+            false => session.assign(&field, version),
+        }
     }
 
     /// Replaces one element.
@@ -87,12 +94,13 @@ impl Runtime {
         let (coordinates, mut arguments) = (coordinates.indices(), scalars_of(value)?);
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
-        let coordinates = session.check_coordinates(&field, &coordinates)?;
+        let coordinates =
+            session.check_coordinates(&field, field.layout.axes().len(), &coordinates)?;
         arguments.extend(coordinates.iter().map(|index| index.constant().bits));
         session.launch_builtin(Operation::Set, &field, &arguments)
     }
 
-    /// Replaces every element by `value`.
+    /// Replaces the element of every active cell by `value`.
     #[track_caller]
     pub fn fill<E: Element>(&self, field: Field<E>, value: impl IntoValue<E>) -> Result<()> {
         let arguments = scalars_of(value)?;
@@ -101,7 +109,8 @@ impl Runtime {
         session.launch_builtin(Operation::Fill, &field, &arguments)
     }
 
-    /// Copies a field to one with the same coordinates. Derivatives flow through the copy.
+    /// Copies a field to one with the same coordinates. Derivatives flow through the copy. It
+    /// activates the cells that are active in `from`, and deactivates none.
     #[track_caller]
     pub fn copy<E: Element>(&self, from: Field<E>, to: Field<E>) -> Result<()> {
         let (session, at) = (&mut *self.session(), Source::caller());
@@ -113,18 +122,28 @@ impl Runtime {
             );
             return Err(session.invalid(&to, reason));
         }
-        session.launch_builtin(Operation::Copy(from.field), &to, &[])
+        let switch = |field: &Located| session.engine.registry.node(field.storage())?.switch();
+        if switch(&to).is_none() || switch(&to) == switch(&from) {
+            return session.launch_builtin(Operation::Copy(from.field), &to, &[]);
+        }
+        session.launch_builtin(Operation::Fill, &to, &vec![0; to.components().len()])?;
+        session.launch_builtin(Operation::Spread(from.field), &to, &[])
     }
 
-    /// Saves the contents of fields, to [`restore`](Self::restore) them later.
+    /// Saves the contents of fields, to [`restore`](Self::restore) them later. With a sparse field
+    /// go its active cells, and all the fields under its outermost sparse node.
     #[track_caller]
     pub fn save(&self, fields: &[&dyn AnyField]) -> Result<Snapshot> {
         let (session, at) = (&mut *self.session(), Source::caller());
         let save = |field: &&dyn AnyField| {
             let field = session.locate(*field, at)?;
             session.release_to_host(&field)?;
-            let version = session.state.get(field.storage().primal()).cloned();
-            Ok((field, version))
+            let mut others = session.companions(&field);
+            others.pop();
+            others
+                .into_iter()
+                .try_for_each(|other| session.refuse_cut(other, ComponentSet::ALL, at))?;
+            Ok((field.clone(), session.excerpt(&session.state, &field)))
         };
         fields.iter().map(save).collect::<Result<_>>().map(Snapshot)
     }
@@ -136,7 +155,7 @@ impl Runtime {
         for (field, _) in &snapshot.0 {
             session.engine.registry.layout(field.field, at)?;
         }
-        snapshot.0.iter().try_for_each(|(field, version)| session.assign(field, version.clone()))
+        snapshot.0.iter().try_for_each(|(field, saved)| session.restore(field, saved))
     }
 }
 
@@ -151,22 +170,71 @@ impl Session {
         // A launch cannot see two versions that share a buffer, as the old and the new one may.
         let version =
             version.map(|version| version.duplicate(&mut self.engine.queue)).transpose()?;
-        self.perform(Action::Assign(staging.storage(), version))?;
-        self.launch_builtin(Operation::Copy(staging.field), field, &[])?;
-        self.perform(Action::Assign(staging.storage(), None))
+        self.pass_through(&staging, version, Operation::Copy, field)
     }
 
+    /// Copies `version` to a field, by way of a mirror.
+    pub(super) fn pass_through(
+        &mut self,
+        mirror: &Located,
+        version: Option<Version>,
+        copy: fn(FieldRef) -> Operation,
+        field: &Located,
+    ) -> Result<()> {
+        refuse_host_call(field.at)?;
+        self.perform(Action::Assign(mirror.storage(), version))?;
+        let outcome = self.launch_builtin(copy(mirror.field), field, &[]);
+        outcome.and(self.perform(Action::Assign(mirror.storage(), None)))
+    }
+
+    pub(super) fn restore(&mut self, field: &Located, saved: &State) -> Result<()> {
+        let version = |storage: StorageId| saved.get(storage.primal()).cloned();
+        if self.engine.registry.branch(field.storage()).is_none() {
+            return self.assign(field, version(field.storage()));
+        }
+        refuse_host_call(field.at)?;
+        let mut storages = self.companions(field).into_iter();
+        storages.try_for_each(|storage| self.perform(Action::Assign(storage, version(storage))))
+    }
+
+    /// The field's array, as `state` has it.
     pub(super) fn download<T: Scalar>(
         &mut self,
         field: &Located,
-        version: Option<&Version>,
+        state: &State,
     ) -> Result<ArrayD<T>> {
-        let mut bytes = vec![0; field.layout.bytes()];
-        if let Some(version) = version {
-            self.engine.download(version, 0, &mut bytes)?;
+        self.check_size(field)?;
+        let image = self.image(state, field.storage(), &field.layout)?;
+        let mut array = ArrayD::default(field.shape());
+        let scalars = array.as_slice_mut().expect("a new array is one slice");
+        self.for_each_scalar(state, field, |number, component, cell| {
+            scalars[number] = T::from_constant(image.scalar(component, cell));
+        })?;
+        Ok(array)
+    }
+
+    /// Writes the scalars of the cells that are active in `state`, given their numbers in the
+    /// field's array.
+    pub(super) fn pack(
+        &mut self,
+        state: &State,
+        field: &Located,
+        scalar: impl Fn(usize) -> Constant,
+        Image { layout, bytes }: &mut Image,
+    ) -> Result<()> {
+        self.for_each_scalar(state, field, |number, component, cell| {
+            layout.spot(component, cell).write(bytes, scalar(number));
+        })
+    }
+
+    fn check_size(&self, field: &Located) -> Result<()> {
+        let scalars = field.layout.cells().saturating_mul(field.layout.types().len());
+        let is_pool = self.engine.registry.capacity(field.storage()).is_some();
+        if is_pool && scalars > MAX_SPARSE_SCALARS {
+            let reason = "its cells are too many for one array; use `read_active`, `get` and `set`";
+            return Err(self.invalid(field, reason));
         }
-        let mut scalars = spots(field).map(|spot| T::from_constant(spot.read(&bytes)));
-        Ok(ArrayD::from_shape_simple_fn(field.shape(), || scalars.next().unwrap_or_default()))
+        Ok(())
     }
 
     pub(super) fn check_shape(&self, field: &Located, found: &[usize]) -> Result<()> {
@@ -177,8 +245,29 @@ impl Session {
         Err(Error::ShapeMismatch { field: self.name(field), expected, found: found.to_vec() })
     }
 
-    fn check_coordinates(&self, field: &Located, indices: &[Expr<i32>]) -> Result<Vec<i32>> {
-        let ranges: Vec<_> = field.layout.axes().iter().map(|axis| axis.coordinates()).collect();
+    /// As `check_coordinates`, counted from the first cell.
+    pub(super) fn check_position(
+        &self,
+        field: &Located,
+        rank: usize,
+        indices: &[Expr<i32>],
+    ) -> Result<Vec<usize>> {
+        let coordinates = self.check_coordinates(field, rank, indices)?.into_iter();
+        Ok(coordinates
+            .zip(field.layout.axes())
+            .map(|(at, axis)| (at - axis.start) as usize)
+            .collect())
+    }
+
+    /// Coordinates along the first `rank` axes.
+    pub(super) fn check_coordinates(
+        &self,
+        field: &Located,
+        rank: usize,
+        indices: &[Expr<i32>],
+    ) -> Result<Vec<i32>> {
+        let ranges: Vec<_> =
+            field.layout.axes()[..rank].iter().map(|axis| axis.coordinates()).collect();
         let Some(coordinates) =
             indices.iter().map(|index| index.constant()).collect::<Option<Vec<_>>>()
         else {
@@ -198,19 +287,8 @@ impl Session {
     }
 }
 
-/// Writes the scalars of a field, in the order of its ndarray, to the bytes of its storage.
-pub(super) fn pack(field: &Located, values: impl Iterator<Item = Constant>, bytes: &mut [u8]) {
-    spots(field).zip(values).for_each(|(spot, value)| spot.write(bytes, value));
-}
-
-fn spots(field: &Located) -> impl Iterator<Item = Spot> {
-    let (layout, components) = (&field.layout, field.components());
-    (0..layout.cells())
-        .flat_map(move |cell| components.clone().map(move |component| layout.spot(component, cell)))
-}
-
 #[track_caller]
-fn scalars_of<E: Element>(value: impl IntoValue<E>) -> Result<SmallVec<[u64; 4]>> {
+pub(super) fn scalars_of<E: Element>(value: impl IntoValue<E>) -> Result<SmallVec<[u64; 4]>> {
     let mut supplied =
         Supplied { scalars: SmallVec::new(), fields: SmallVec::new(), at: Source::caller() };
     supplied.value(value.into_value())?;

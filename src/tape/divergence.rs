@@ -66,7 +66,7 @@ impl Comparer {
             let Some(found) = state.get(self.slots[3].primal()) else { continue };
             let before = sums[0];
             for (component, sum) in sums.iter_mut().enumerate() {
-                *sum = engine.read_scalar(found, &layout_of_sums(), component, &[])?.to_f64();
+                *sum = engine.read_scalar(found, &layout_of_sums(), component, 0)?.to_f64();
             }
             if sums[0] - before > worst.0 {
                 worst = (sums[0] - before, Some(storage));

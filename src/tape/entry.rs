@@ -68,7 +68,12 @@ impl Run<'_> {
         };
         let call = Call { is_replay: position < self.replayed_below, ..Call::new(arguments) };
         let kept = loop {
+            let growths = self.engine.growths;
             match derived.advance(self.engine, self.state, mode, call, recipes.as_deref())? {
+                // A task that states the demand for a pool can be run twice.
+                _ if self.engine.growths > growths && !call.is_replay => {
+                    return Err(Stop::LogGrew(position));
+                }
                 Advance::Done(kept) => break kept,
                 Advance::LogGrew if !call.is_replay => return Err(Stop::LogGrew(position)),
                 Advance::LogGrew => {}

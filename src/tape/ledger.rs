@@ -53,14 +53,17 @@ impl Ledger {
         for operand in passes.forward.operands.iter().filter(|operand| operand.footprint.writes) {
             let storage = self.storages.entry(operand.key).or_default();
             storage.has_recipe = passes.recomputed == Some(operand.key);
-            if storage.layout.is_none() {
-                storage.layout = Some(operand.layout.clone());
-                self.state += operand.bytes;
-            }
+            let state = &mut self.state;
+            let layout = storage.layout.get_or_insert_with(|| {
+                let layout = operand.present_layout().into_owned();
+                *state += layout.bytes();
+                layout
+            });
+            let bytes = operand.bytes.max(layout.bytes());
             if storage.is_held {
                 // Each chain of patches ends with a copy as large as all of it.
                 let patch = operand.changed(arguments).map(|slab| 2 * slab.size());
-                cost += patch.unwrap_or(operand.bytes).max(LEAST_VERSION_BYTES);
+                cost += patch.unwrap_or(bytes).max(LEAST_VERSION_BYTES);
                 storage.is_held = patch.is_some();
             }
         }

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 pub use passes::Mode;
 pub use recording::{Components, Recording, Rollout};
-pub use step::{Step, refused};
+pub use step::Step;
 pub use sweep::{Sweep, TapeStats};
 
 use crate::{

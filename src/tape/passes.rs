@@ -208,7 +208,7 @@ impl Derived {
         let demand = state.current(&mut engine.queue, storage.primal(), lens.bytes())?.clone();
         let mut capacity = Vec::new();
         for (axis, extent) in layout.axes().iter().enumerate() {
-            let needed = engine.read_scalar(&demand, lens, axis, &[])?.to_i64() as usize;
+            let needed = engine.read_scalar(&demand, lens, axis, 0)?.to_i64() as usize;
             capacity.push(if needed > extent.len {
                 needed.next_power_of_two()
             } else {

@@ -7,18 +7,20 @@ use std::{
 
 use super::passes::Derived;
 use crate::{
-    ad::{Refusal, fix_order, spread_activity},
+    ad::{Refusal, expand_gradients, fix_order, spread_activity},
     engine::{Engine, Phase, Program},
     error::{Error, Result},
     fields::{Lease, StorageId},
     ir::{ComponentSet, Op, Task, Unary, Values, rewrite},
     opt::{clean_up, prepare, split_into_tasks},
+    structure::{BoundTask, Escort, Misuse, expand_structure, lower_structure},
 };
 
 pub struct Step {
     pub kernel: Rc<str>,
     /// As the user wrote it. Optimising adds loads, which `detached` must not take for theirs.
-    written: Task,
+    /// `None` if it keeps up the structure of a field, and so passes on no derivative.
+    written: Option<BoundTask>,
     task: Task,
     /// By slot.
     pub storages: Vec<StorageId>,
@@ -37,29 +39,51 @@ impl Step {
     pub fn split(
         engine: &mut Engine,
         kernel: &Rc<str>,
-        mut whole: Task,
+        whole: Task,
         storages: &[StorageId],
-    ) -> Vec<Rc<Self>> {
+    ) -> Result<Vec<Rc<Self>>> {
+        let misused =
+            |Misuse { at, reason }| Error::InvalidKernel { kernel: kernel.to_string(), at, reason };
+        let mut whole = BoundTask { task: whole, storages: storages.to_vec() };
+        expand_structure(&mut whole, &engine.registry).map_err(misused)?;
+        let BoundTask { task: mut whole, mut storages } = whole;
         clean_up(&mut whole);
-        let (mut storages, mut leases) = (storages.to_vec(), Vec::new());
-        let bind = |task: Task| {
+        expand_gradients(&mut whole).map_err(|refusal| refused(kernel, refusal))?;
+        clean_up(&mut whole);
+
+        let (mut steps, mut leases) = (Vec::new(), Vec::new());
+        for task in split_into_tasks(whole) {
             // The slots in which tasks hand values to each other are the same for all of them.
             engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
-            Self::new(engine, kernel.clone(), task, &storages, leases.clone())
-        };
-        split_into_tasks(whole).into_iter().map(bind).collect()
+            let written = BoundTask { task, storages: storages.clone() };
+            let Escort { before, after } =
+                Escort::of(&written, &mut engine.registry).map_err(misused)?;
+            let escort = |ready| Self::new(kernel.clone(), None, ready, leases.clone());
+            steps.extend(before.into_iter().map(escort));
+            steps.push(Self::of_user(engine, kernel.clone(), written, leases.clone()));
+            steps.extend(after.into_iter().map(escort));
+        }
+        Ok(steps)
+    }
+
+    fn of_user(
+        engine: &mut Engine,
+        kernel: Rc<str>,
+        written: BoundTask,
+        mut leases: Vec<Lease>,
+    ) -> Rc<Self> {
+        let mut prepared = written.clone();
+        prepare(&mut prepared.task);
+        let ready = lower_structure(prepared, &mut engine.registry, &mut leases);
+        Self::new(kernel, Some(written), ready, leases)
     }
 
     fn new(
-        engine: &mut Engine,
         kernel: Rc<str>,
-        written: Task,
-        storages: &[StorageId],
-        mut leases: Vec<Lease>,
+        written: Option<BoundTask>,
+        BoundTask { task, storages }: BoundTask,
+        leases: Vec<Lease>,
     ) -> Rc<Self> {
-        let (mut task, mut storages) = (written.clone(), storages[..written.slots.len()].to_vec());
-        prepare(&mut task);
-        engine.registry.lease_up_to(task.slots.len(), &mut storages, &mut leases);
         let (mut reads, mut writes) =
             (vec![ComponentSet::EMPTY; storages.len()], vec![ComponentSet::EMPTY; storages.len()]);
         task.body.walk(&mut |stmt| {
@@ -93,10 +117,11 @@ impl Step {
     }
 
     /// The same step, with all that it loads held constant.
-    pub fn detached(&self, engine: &mut Engine) -> Rc<Self> {
+    pub fn detached(self: &Rc<Self>, engine: &mut Engine) -> Rc<Self> {
+        let Some(written) = &self.written else { return self.clone() };
         let detach = || {
-            let mut task = self.written.clone();
-            rewrite(&mut task, |builder, stmt| {
+            let mut written = written.clone();
+            rewrite(&mut written.task, |builder, stmt| {
                 let loads = matches!(stmt.op, Op::Load(_) | Op::FetchAdd(_));
                 match builder.push(stmt)[..] {
                     [value] if loads && builder.ty(value).is_float() => {
@@ -105,7 +130,7 @@ impl Step {
                     ref results => results.into(),
                 }
             });
-            Self::new(engine, self.kernel.clone(), task, &self.storages, self.leases.clone())
+            Self::of_user(engine, self.kernel.clone(), written, self.leases.clone())
         };
         self.detached.get_or_init(detach).clone()
     }

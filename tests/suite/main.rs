@@ -32,6 +32,7 @@ mod scatter;
 mod singular_points;
 mod support;
 mod tapes;
+mod trees;
 #[cfg(feature = "vulkan")]
 mod vulkan;
 mod workloads;

@@ -168,3 +168,8 @@ pub fn assert_repeats(rt: &Runtime, found: &ArrayD<f32>, expected: &ArrayD<f32>)
     let [found, expected] = [found, expected].map(|all| Vec::from_iter(all.iter().copied()));
     approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-3 * largest);
 }
+
+/// A number from the environment.
+pub fn setting(name: &str, default: u32) -> u32 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("the setting is a whole number"))
+}

@@ -11,7 +11,8 @@ use costate::prelude::*;
 
 fn matches_reference<T: Real>(rt: &Runtime, case: &str, tolerance: f64) -> Result<()> {
     let references = include_str!("../../benches/reference.json");
-    let expected = &serde_json::from_str::<HashMap<String, Summary>>(references).unwrap()[case];
+    let references = serde_json::from_str::<HashMap<String, Summary>>(references).unwrap();
+    let expected = &references[&case.replace("-sparse", "")];
     let workload = Workload::<T>::new(rt, case, None, None)?;
     // The second evaluation starts from the state and the buffers that the first left.
     workload.evaluate()?;
@@ -31,7 +32,7 @@ macro_rules! tiny {
     ($($case:ident),*) => {$(
         conformance! {
             fn $case(rt: &Runtime) -> Result<()> {
-                let case = concat!(stringify!($case), "-tiny");
+                let case = &concat!(stringify!($case), "-tiny").replace('_', "-");
                 matches_reference::<f32>(rt, case, 1e-3)?;
                 matches_reference::<f64>(rt, case, 1e-9)
             }
@@ -51,4 +52,4 @@ fn ptx_for_the_oldest_cards() -> Result<()> {
     Ok(())
 }
 
-tiny!(mpm2d, mpm3d, cloth, robot, wave);
+tiny!(mpm2d, mpm3d, mpm3d_sparse, cloth, robot, wave);

@@ -10,6 +10,8 @@ use costate::{
     prelude::*,
 };
 
+use self::mpm::Grid::{Dense, Sparse};
+
 /// A loss, and the rollout that computes it from the initial state.
 pub struct Workload<T> {
     rt: Runtime,
@@ -60,17 +62,20 @@ impl<T: Real> Workload<T> {
     ) -> Result<Self> {
         let (size, steps) = (|own| size.unwrap_or(own), |own| steps.unwrap_or(own));
         match name {
-            "mpm2d" => mpm::build::<T, 2>(rt, size(80), 120, steps(1024)),
-            "mpm3d" => mpm::build::<T, 3>(rt, size(32), 64, steps(64)),
+            "mpm2d" => mpm::build::<T, 2>(rt, size(80), Dense(120), steps(1024)),
+            "mpm3d" => mpm::build::<T, 3>(rt, size(32), Dense(64), steps(64)),
+            "mpm3d-sparse" => mpm::build::<T, 3>(rt, size(32), Sparse(64), steps(64)),
             "cloth" => cloth::build(rt, size(128), steps(256)),
             "robot" => robot::build(rt, size(1), steps(512)),
             "wave" => wave::build(rt, size(256), steps(512)),
-            "mpm3d-large" => mpm::build::<T, 3>(rt, size(100), 128, steps(64)),
+            "mpm3d-large" => mpm::build::<T, 3>(rt, size(100), Dense(128), steps(64)),
+            "mpm3d-sparse-large" => mpm::build::<T, 3>(rt, size(100), Sparse(128), steps(64)),
             "cloth-large" => cloth::build(rt, size(1024), steps(128)),
             "robot-large" => robot::build(rt, size(4096), steps(512)),
             "wave-large" => wave::build(rt, size(4096), steps(128)),
-            "mpm2d-tiny" => mpm::build::<T, 2>(rt, size(8), 16, steps(64)),
-            "mpm3d-tiny" => mpm::build::<T, 3>(rt, size(4), 16, steps(48)),
+            "mpm2d-tiny" => mpm::build::<T, 2>(rt, size(8), Dense(16), steps(64)),
+            "mpm3d-tiny" => mpm::build::<T, 3>(rt, size(4), Dense(16), steps(48)),
+            "mpm3d-sparse-tiny" => mpm::build::<T, 3>(rt, size(4), Sparse(16), steps(48)),
             "cloth-tiny" => cloth::build(rt, size(6), steps(32)),
             "robot-tiny" => robot::build(rt, size(3), steps(48)),
             "wave-tiny" => wave::build(rt, size(13), steps(24)),

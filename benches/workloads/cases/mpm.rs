@@ -13,24 +13,37 @@ const GRAVITY: f64 = 9.8;
 const WALL: usize = 3;
 const TARGET: [f64; 3] = [0.6, 0.4, 0.5];
 
+/// The nodes between the walls, along each axis, and how they are stored.
+#[derive(Clone, Copy)]
+pub enum Grid {
+    Dense(usize),
+    /// In a corner of 1024 along each axis.
+    Sparse(usize),
+}
+
 pub fn build<T: Real, const D: usize>(
     rt: &Runtime,
     side: usize,
-    grid: usize,
+    storage: Grid,
     steps: usize,
 ) -> Result<Workload<T>> {
+    let (Grid::Dense(grid) | Grid::Sparse(grid)) = storage;
     let (n, dx) = (side.pow(D as u32), 1.0 / grid as f64);
     let (dt, lame) = (0.036 * dx, Lame::<T>::new(MU, LAMBDA));
     let material = if D == 2 { Material::Corotated(lame) } else { Material::NeoHookean(lame) };
     let vectors = |name| rt.tree(|root| root.dense([n]).apart().place::<Vector<T, D>>(name));
     let matrices = |name| rt.tree(|root| root.dense([n]).apart().place::<Matrix<T, D, D>>(name));
     let (x, v, affine, f) = (vectors("x")?, vectors("v")?, matrices("affine")?, matrices("f")?);
-    let (momentum, mass) = rt.tree(|root| {
-        let nodes = root.dense([grid; D]);
-        (nodes.place::<Vector<T, D>>("momentum"), nodes.place::<T>("mass"))
+    let (momentum, mass, velocity) = rt.tree(|root| {
+        let (blocks, block) = match storage {
+            Grid::Dense(_) => (root, [grid; D]),
+            Grid::Sparse(_) => (root.pointer([16; D]).pointer([16; D]), [4; D]),
+        };
+        let (sums, velocities) = (blocks.dense(block), blocks.dense(block));
+        let (momentum, mass) = (sums.place::<Vector<T, D>>("momentum"), sums.place::<T>("mass"));
+        (momentum, mass, velocities.place::<Vector<T, D>>("velocity"))
     })?;
-    let (velocity, loss) =
-        (rt.field::<Vector<T, D>>("velocity", [grid; D])?, rt.field::<T>("loss", [])?);
+    let loss = rt.field::<T>("loss", [])?;
     let x0 = field_from(rt, vectors("x0")?, |k| {
         let (particle, axis) = (k / D, k % D);
         let site = particle / side.pow((D - 1 - axis) as u32) % side;
@@ -90,12 +103,15 @@ pub fn build<T: Real, const D: usize>(
         parallel(n, |p| loss.add((), (x.at(p) - target).norm_squared() / n));
     })?;
 
+    let runtime = rt.clone();
     Workload::of(rt, Parameter::all(rt, v0, |k| k)?, loss, move || {
         reset.launch(())?;
         for _ in 0..steps {
-            [&clear, &to_grid, &on_grid, &to_particles]
-                .iter()
-                .try_for_each(|kernel| kernel.launch(()))?;
+            match storage {
+                Grid::Dense(_) => clear.launch(())?,
+                Grid::Sparse(_) => runtime.deactivate_all(&mass)?,
+            }
+            [&to_grid, &on_grid, &to_particles].iter().try_for_each(|kernel| kernel.launch(()))?;
         }
         measure.launch(())
     })

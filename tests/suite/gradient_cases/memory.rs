@@ -6,6 +6,22 @@ use super::assert_case;
 use crate::support::*;
 
 conformance! {
+    fn sparse_grid(rt: &Runtime) -> Result<()> {
+        let (x, loss) = (field_of(rt, "x", &[3.25, 3.6, 40.2])?, rt.field::<f64>("loss", [])?);
+        let mass = rt.tree(|root| root.bitmasked([64]).place::<f64>("mass"))?;
+        let rollout = rt.kernel("rollout", || {
+            parallel(3, |i| {
+                let below = x.at(i).floor();
+                mass.add(below.cast::<i32>(), below + 1.0 - x.at(i));
+                mass.add(below.cast::<i32>() + 1, x.at(i) - below);
+            });
+            parallel_over(mass, |cell| loss.add((), mass.at(cell).cos()));
+        })?;
+        let expected =
+            (2.745243873957548, [0.16148353512022828, 0.16148353512022828, 0.5186867601044568]);
+        assert_case(rt, &[x], loss, expected, || rollout.launch(()))
+    }
+
     fn state_updated_in_place(rt: &Runtime) -> Result<()> {
         let (x, v) = (field_of(rt, "x", &[0.9, -0.4])?, field_of(rt, "v", &[0.2, 0.5])?);
         let loss = rt.field::<f64>("loss", [])?;

@@ -25,11 +25,7 @@ use self::{
     judge::{Verdict, judge},
     shrink::Programs,
 };
-use crate::harness::seeded;
-
-fn setting(name: &str, default: u32) -> u32 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("the setting is a whole number"))
-}
+use crate::{harness::seeded, support::setting};
 
 conformance! {
     fn derivatives_are_right_or_refused(rt: &Runtime) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Runs a program on the library, and takes its derivatives in every way.
 
 use costate::{
-    Dense,
+    SNode,
     ndarray::{ArrayD, IxDyn},
     prelude::*,
 };
@@ -211,8 +211,8 @@ impl<'a, T: Real> Subject<'a, T> {
     }
 }
 
-fn place<T: Real>(node: Dense, name: &str, first: &program::Field, width: usize) -> Vec<Handle<T>> {
-    fn components<T: Real, const N: usize>(node: Dense, name: &str) -> Vec<Handle<T>> {
+fn place<T: Real>(node: SNode, name: &str, first: &program::Field, width: usize) -> Vec<Handle<T>> {
+    fn components<T: Real, const N: usize>(node: SNode, name: &str) -> Vec<Handle<T>> {
         let field = node.place::<Vector<T, N>>(name);
         (0..N).map(|k| Handle::Float(field.component(k))).collect()
     }

@@ -28,6 +28,14 @@ pub enum Cells<'ctx> {
     Scattered(Val<'ctx>),
 }
 
+/// They pass through the stack, since a load is cheaper than an extraction; it is volatile so that
+/// LLVM leaves it one.
+#[derive(Clone, Copy)]
+pub struct LaneOffsets<'ctx> {
+    stack: Val<'ctx>,
+    ty: Type,
+}
+
 /// The cells from the bases of a place to its element.
 pub fn displacement(layout: &Layout, place: &Place) -> i64 {
     let steps = place.offsets.iter().enumerate();
@@ -112,15 +120,7 @@ impl<'ctx> Function<'_, 'ctx> {
         adjacent: impl FnOnce(Val<'ctx>),
         scattered: impl FnOnce(),
     ) {
-        let (e, ty) = (&self.e, self.offset_type(slot));
-        let first = e.extract(cells, e.int(Type::I32, 0));
-        let expected = e.op(Add, self.splat(first), e.cast(self.lane_numbers(), Type::I32, ty));
-        let (together, after) =
-            (e.begin_if(self.any(e.compare(IntPredicate::NE, cells, expected))), e.block());
-        scattered();
-        e.leave(after, together);
-        adjacent(e.cast(first, ty, Type::I64));
-        e.fall_into(after);
+        self.by_pattern(slot, cells, Some(self.lane_numbers()), adjacent, scattered);
     }
 
     /// The address of the cell with a scalar number, in an array that starts at `start`.
@@ -133,24 +133,63 @@ impl<'ctx> Function<'_, 'ctx> {
         self.e.offset(start, self.e.op(Mul, cell, self.e.int(Type::I64, stride as i64)))
     }
 
-    /// Gives the bytes from the start of an array to a lane's cell. They pass through the stack,
-    /// since a load is cheaper than an extraction; it is volatile so that LLVM leaves it one.
+    /// Emits `same`, given the cell, for when all lanes have one, else `scattered`.
+    pub(super) fn by_sameness(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        same: impl FnOnce(Val<'ctx>),
+        scattered: impl FnOnce(),
+    ) {
+        self.by_pattern(slot, cells, None, same, scattered);
+    }
+
+    /// Emits `matches` for when `cells` are the first plus `steps`, else `scattered`.
+    fn by_pattern(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        steps: Option<Val<'ctx>>,
+        matches: impl FnOnce(Val<'ctx>),
+        scattered: impl FnOnce(),
+    ) {
+        let (e, ty) = (&self.e, self.offset_type(slot));
+        let first = e.extract(cells, e.int(Type::I32, 0));
+        let all = self.splat(first);
+        let expected = steps.map_or(all, |steps| e.op(Add, all, e.cast(steps, Type::I32, ty)));
+        let (together, after) =
+            (e.begin_if(self.any(e.compare(IntPredicate::NE, cells, expected))), e.block());
+        scattered();
+        e.leave(after, together);
+        matches(e.cast(first, ty, Type::I64));
+        e.fall_into(after);
+    }
+
+    /// The bytes from the start of an array to each lane's cell.
     pub(super) fn lane_offsets(
         &self,
         slot: usize,
         cells: Val<'ctx>,
         stride: usize,
-    ) -> impl Fn(Val<'ctx>) -> Val<'ctx> {
+    ) -> LaneOffsets<'ctx> {
         let (e, ty) = (&self.e, self.offset_type(slot));
         let offsets =
             e.op(Mul, cells, e.constant_like(Constant::from_i64(ty, stride as i64), cells));
-        let stack = self.on_stack(&[offsets], ty.size());
-        move |lane| {
-            let address = e.offset(stack, e.op(Mul, lane, e.int(Type::I32, ty.size() as i64)));
-            let offset = e.load(e.scalar_type(ty), address, ty.size());
-            offset.as_instruction_value().and_then(|load| load.set_volatile(true).ok());
-            offset
-        }
+        LaneOffsets { stack: self.on_stack(&[offsets], ty.size()), ty }
+    }
+
+    /// The address of a lane's cell, in an array that starts at `start`.
+    pub(super) fn lane_address(
+        &self,
+        start: Val<'ctx>,
+        LaneOffsets { stack, ty }: LaneOffsets<'ctx>,
+        lane: Val<'ctx>,
+    ) -> Val<'ctx> {
+        let e = &self.e;
+        let address = e.offset(stack, e.op(Mul, lane, e.int(Type::I32, ty.size() as i64)));
+        let offset = e.load(e.scalar_type(ty), address, ty.size());
+        offset.as_instruction_value().and_then(|load| load.set_volatile(true).ok());
+        e.offset(start, offset)
     }
 
     /// Stores vectors, whose scalars have `size` bytes, side by side on the stack.

@@ -62,6 +62,12 @@ impl<'ctx> Function<'_, 'ctx> {
                 self.remember(key, |this| this.load_or_gather(slot, cells, ty, start, stride))
                     [position]
             }
+            Cells::Scattered(cells) if !self.stencils.contains(&(slot, place.bases.clone())) => {
+                let start = offset - position % 4 * size;
+                let key = (slot, place, ty, start);
+                self.remember(key, |this| this.gather_alone(slot, cells, ty, start, stride))
+                    [position % 4]
+            }
             Cells::Scattered(cells) => {
                 let start = offset - position % 4 * size;
                 let key = (slot, place.clone(), ty, start);
@@ -126,12 +132,8 @@ impl<'ctx> Function<'_, 'ctx> {
     ) -> Vec<Val<'ctx>> {
         let key = (slot, place.bases.clone(), stride);
         if !self.loaded.addresses.contains_key(&key) {
-            let addresses = {
-                let (e, offset_of) = (&self.e, self.lane_offsets(slot, cells, stride));
-                let address =
-                    |lane| e.offset(self.buffers[slot], offset_of(e.int(Type::I32, lane as i64)));
-                (0..self.plan.lanes).map(address).collect()
-            };
+            let address = self.addresses_of(slot, cells, 0, stride);
+            let addresses = (0..self.plan.lanes).map(address).collect();
             self.loaded.addresses.insert(key.clone(), (place.clone(), addresses));
         }
         let ((first, addresses), layout) =
@@ -139,6 +141,44 @@ impl<'ctx> Function<'_, 'ctx> {
         let bytes = (displacement(layout, place) - displacement(layout, first)) * stride as i64
             + start as i64;
         addresses.iter().map(|&address| self.e.offset_by(address, bytes)).collect()
+    }
+
+    /// Gives each lane's address of byte `start` of its cell.
+    fn addresses_of(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        start: usize,
+        stride: usize,
+    ) -> impl Fn(usize) -> Val<'ctx> {
+        let start = self.e.offset_by(self.buffers[slot], start as i64);
+        let offsets = self.lane_offsets(slot, cells, stride);
+        move |lane| self.lane_address(start, offsets, self.e.int(Type::I32, lane as i64))
+    }
+
+    /// Gathers cells that are part of no stencil, so that their addresses need no registers. The
+    /// lanes often find one entry in a table of integers.
+    fn gather_alone(
+        &self,
+        slot: usize,
+        cells: Val<'ctx>,
+        ty: Type,
+        start: usize,
+        stride: usize,
+    ) -> Vec<Val<'ctx>> {
+        let (e, is_whole) = (&self.e, stride > ty.size());
+        let gather = || self.gather(self.addresses_of(slot, cells, start, stride), ty, is_whole);
+        if is_whole || ty.is_float() {
+            return gather();
+        }
+        let (scalar, array) = (e.memory_type(ty), e.offset_by(self.buffers[slot], start as i64));
+        let entries = e.local(e.vector_type(scalar, self.plan.lanes).const_zero());
+        let same = |cell| {
+            let entry = e.load(scalar, self.cell_address(array, cell, stride), ty.size());
+            e.set(entries, self.splat(entry));
+        };
+        self.by_sameness(slot, cells, same, || e.set(entries, gather()[0]));
+        vec![e.get(entries)]
     }
 
     /// Every scalar of cells that have at most four.
@@ -151,16 +191,15 @@ impl<'ctx> Function<'_, 'ctx> {
         stride: usize,
     ) -> Vec<Val<'ctx>> {
         let (e, count) = (&self.e, stride / ty.size());
-        let start = e.offset_by(self.buffers[slot], start as i64);
+        let array = e.offset_by(self.buffers[slot], start as i64);
         let none = e.vector_type(e.memory_type(ty), self.plan.lanes).const_zero();
         let scalars: Vec<_> = (0..count).map(|_| e.local(none)).collect();
         let adjacent = |first| {
-            let vectors = self.load_vectors(self.cell_address(start, first, stride), ty, count);
+            let vectors = self.load_vectors(self.cell_address(array, first, stride), ty, count);
             (0..count).for_each(|k| e.set(scalars[k], self.deinterleave(&vectors, k)));
         };
         self.by_adjacency(slot, cells, adjacent, || {
-            let offset_of = self.lane_offsets(slot, cells, stride);
-            let address = |lane| e.offset(start, offset_of(e.int(Type::I32, lane as i64)));
+            let address = self.addresses_of(slot, cells, start, stride);
             scalars
                 .iter()
                 .zip(self.gather(address, ty, count > 1))

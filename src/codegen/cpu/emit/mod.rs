@@ -29,7 +29,7 @@ use crate::{
         groups::{Offsets, group_writes},
         llvm::{Emitter, Local, Val, built},
     },
-    ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value},
+    ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value, Values},
 };
 
 /// A body up to this size gets special cases: a copy without a mask for all but the last vector of
@@ -103,6 +103,8 @@ struct Function<'a, 'ctx> {
     is_small: bool,
     /// The distinct cells that it gathers or scatters.
     scattered_cells: usize,
+    /// The slots and the bases at which it gathers or scatters more than one.
+    stencils: FxHashSet<(usize, Values)>,
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
@@ -135,10 +137,14 @@ impl<'a, 'ctx> Function<'a, 'ctx> {
                 widest_site = widest_site.max(stmt.operands.len());
             }
         });
+        let (offsets, mut seen) = (Offsets::of(&plan.task), FxHashSet::default());
+        let bases = scattered.iter().map(|&(slot, indices)| (slot, offsets.place(indices).bases));
+        let stencils = bases.filter(|key| !seen.insert(key.clone())).collect();
         let mut function = Self {
             plan,
             target,
-            offsets: Offsets::of(&plan.task),
+            offsets,
+            stencils,
             values: vec![None; plan.task.types.len()],
             mask: None,
             is_small: statements <= MAX_SMALL_STATEMENTS,

@@ -29,6 +29,9 @@ pub struct Writes<'a, 'ctx> {
     completed: FxHashMap<usize, (usize, usize)>,
     /// By group.
     staged: Vec<Vec<scatter::Piece<'ctx>>>,
+    /// The scattered adds that may wait, and the position of the last add that may.
+    waiting: Vec<scatter::Scatter<'ctx>>,
+    last_delayed: Option<usize>,
 }
 
 impl<'a> Writes<'a, '_> {
@@ -36,7 +39,14 @@ impl<'a> Writes<'a, '_> {
         let cells = groups.iter().enumerate().flat_map(|(group, found)| {
             found.cells.iter().enumerate().map(move |(cell, write)| (write.last, (group, cell)))
         });
-        Self { groups, completed: cells.collect(), staged: vec![Vec::new(); groups.len()] }
+        let delayed = groups.iter().filter(|group| matches!(group.kind, Some((_, Delay::Any))));
+        Self {
+            groups,
+            completed: cells.collect(),
+            staged: vec![Vec::new(); groups.len()],
+            waiting: Vec::new(),
+            last_delayed: delayed.map(Group::last).max(),
+        }
     }
 }
 
@@ -83,8 +93,16 @@ impl<'ctx> Function<'_, 'ctx> {
             }
             Cells::Scattered(_) => {
                 let is_last = position == group.last();
-                self.write_scattered(target, group, cell, &mut writes.staged[number], is_last);
+                match self.write_scattered(target, group, cell, &mut writes.staged[number], is_last)
+                {
+                    Some(rest) if delay == Delay::Any => writes.waiting.push(rest),
+                    Some(rest) => self.scatter(&[rest]),
+                    None => {}
+                }
             }
+        }
+        if writes.last_delayed == Some(position) && !writes.waiting.is_empty() {
+            self.scatter(&std::mem::take(&mut writes.waiting));
         }
     }
 

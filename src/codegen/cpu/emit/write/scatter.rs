@@ -7,7 +7,7 @@ use super::{Function, Group, Row, Target};
 use crate::{
     codegen::{
         cpu::{
-            emit::address::{Cells, displacement},
+            emit::address::{Cells, LaneOffsets, displacement},
             plan::Route,
         },
         groups::CellWrite,
@@ -31,7 +31,15 @@ pub struct Piece<'ctx> {
     bytes: i64,
 }
 
+/// The writes of one group, on the stack.
+pub struct Scatter<'ctx> {
+    target: Target<'ctx>,
+    offsets: LaneOffsets<'ctx>,
+    pieces: Vec<Piece<'ctx>>,
+}
+
 impl<'ctx> Function<'_, 'ctx> {
+    /// After the last cell of a group, it may give what is left to `scatter`.
     pub(super) fn write_scattered(
         &self,
         target: Target<'ctx>,
@@ -39,7 +47,7 @@ impl<'ctx> Function<'_, 'ctx> {
         cell: &CellWrite,
         staged: &mut Vec<Piece<'ctx>>,
         is_last: bool,
-    ) {
+    ) -> Option<Scatter<'ctx>> {
         let layout = self.layout(target);
         let step = |cell: &CellWrite| {
             displacement(layout, &cell.place) - displacement(layout, &group.cells[0].place)
@@ -54,7 +62,7 @@ impl<'ctx> Function<'_, 'ctx> {
             staged.extend(stage(cell, false));
         }
         if !is_last {
-            return;
+            return None;
         }
         let Cells::Scattered(cells) = self.written_cells(target, group, &group.cells[0]) else {
             unreachable!("the cells of a group have the same bases")
@@ -62,14 +70,16 @@ impl<'ctx> Function<'_, 'ctx> {
         let steps = group.cells.iter().map(step);
         self.touch(target, cells, [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)]);
         if !is_unrolled {
-            return self.scatter(target, cells, staged, false);
+            let offsets = self.lane_offsets(target.slot, cells, target.stride);
+            return Some(Scatter { target, offsets, pieces: std::mem::take(staged) });
         }
         let unrolled = || {
             let pieces: Vec<_> = group.cells.iter().flat_map(|cell| stage(cell, true)).collect();
-            self.scatter(target, cells, &pieces, true);
+            self.scatter_unrolled(target, cells, &pieces);
         };
         if target.route == Route::Atomic || !self.tries_adjacency(target.stride, target.ty) {
-            return unrolled();
+            unrolled();
+            return None;
         }
         let adjacent = |first| {
             for (cell, row) in group
@@ -89,6 +99,7 @@ impl<'ctx> Function<'_, 'ctx> {
             }
         };
         self.by_adjacency(target.slot, cells, adjacent, unrolled);
+        None
     }
 
     /// Cuts up the row of the cell that lies `cells` after the first of its stencil.
@@ -118,42 +129,40 @@ impl<'ctx> Function<'_, 'ctx> {
         pieces
     }
 
-    fn scatter(
-        &self,
-        target: Target<'ctx>,
-        cells: Val<'ctx>,
-        pieces: &[Piece<'ctx>],
-        is_unrolled: bool,
-    ) {
-        let (e, size, scalar) = (&self.e, target.ty.size(), self.e.memory_type(target.ty));
-        let int = |value: usize| e.int(Type::I32, value as i64);
-        let offset_of = self.lane_offsets(target.slot, cells, target.stride);
-        if is_unrolled {
-            for lane in 0..self.plan.lanes {
-                let cell = e.offset(target.buffer, offset_of(int(lane)));
-                for Piece { vectors, width, bytes, .. } in pieces {
-                    let value = match vectors[..] {
-                        [only] => e.extract(only, int(lane)),
-                        _ => {
-                            e.shuffle(vectors[lane % 4], vectors[0], (lane / 4 * 4..).take(*width))
-                        }
-                    };
-                    self.combine(target, e.offset_by(cell, *bytes), value);
-                }
+    fn scatter_unrolled(&self, target: Target<'ctx>, cells: Val<'ctx>, pieces: &[Piece<'ctx>]) {
+        let (e, offsets) = (&self.e, self.lane_offsets(target.slot, cells, target.stride));
+        for lane in 0..self.plan.lanes {
+            let number = e.int(Type::I32, lane as i64);
+            let cell = self.lane_address(target.buffer, offsets, number);
+            for Piece { vectors, width, bytes, .. } in pieces {
+                let value = match vectors[..] {
+                    [only] => e.extract(only, number),
+                    _ => e.shuffle(vectors[lane % 4], vectors[0], (lane / 4 * 4..).take(*width)),
+                };
+                self.combine(target, e.offset_by(cell, *bytes), value);
             }
-            return;
         }
+    }
+
+    /// Writes several groups in one loop over the lanes.
+    pub(super) fn scatter(&self, groups: &[Scatter<'ctx>]) {
+        let e = &self.e;
+        let int = |value: usize| e.int(Type::I32, value as i64);
         self.for_each_lane(|lane| {
-            let cell = e.offset(target.buffer, offset_of(lane));
             let vector = e.op(Mul, e.op(And, lane, int(3)), int(self.plan.lanes));
             let in_transposed = e.op(Add, vector, e.op(And, lane, int(!3)));
-            for (piece, stack) in pieces.iter().filter_map(|piece| Some((piece, piece.stack?))) {
-                let (first, ty) = match piece.width {
-                    1 => (lane, scalar),
-                    width => (in_transposed, e.vector_type(scalar, width)),
-                };
-                let value = e.load(ty, e.offset(stack, e.op(Mul, first, int(size))), size);
-                self.combine(target, e.offset_by(cell, piece.bytes), value);
+            for &Scatter { target, offsets, ref pieces } in groups {
+                let (size, scalar) = (target.ty.size(), e.memory_type(target.ty));
+                let cell = self.lane_address(target.buffer, offsets, lane);
+                for (piece, stack) in pieces.iter().filter_map(|piece| Some((piece, piece.stack?)))
+                {
+                    let (first, ty) = match piece.width {
+                        1 => (lane, scalar),
+                        width => (in_transposed, e.vector_type(scalar, width)),
+                    };
+                    let value = e.load(ty, e.offset(stack, e.op(Mul, first, int(size))), size);
+                    self.combine(target, e.offset_by(cell, piece.bytes), value);
+                }
             }
         });
     }
