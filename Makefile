@@ -13,7 +13,7 @@ demo:
 # The Vulkan tests run under the validation layer. Without its optimiser, lavapipe compiles their
 # kernels six times as fast.
 test:
-	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt scripts/with-toolchain --vulkan cargo test --workspace
+	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt scripts/with-toolchain --vulkan cargo test --workspace --features direct
 
 # The tests that need an NVIDIA GPU.
 test-cuda:
@@ -27,7 +27,7 @@ test-ptx: $(NVIDIA)/installed
 lint: $(LINTERS)/installed
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --workspace --features direct --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --workspace --no-deps
 	$(LINTERS)/bin/ruff format --check benches/peers
 	$(LINTERS)/bin/ruff check benches/peers

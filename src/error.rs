@@ -87,6 +87,27 @@ pub enum Error {
     )]
     ReadCutsDerivative { field: String, at: Source },
 
+    #[error(
+        "the {solve} for field `{field}` at {at} does not converge: its relative residual is \
+         {residual:.1e} after {iterations} iterations; {advice}"
+    )]
+    NotConverged {
+        field: String,
+        at: Source,
+        /// Which solve: that of the value, or one for a derivative.
+        solve: &'static str,
+        iterations: usize,
+        residual: f64,
+        advice: &'static str,
+    },
+
+    #[error(
+        "conjugate gradients for field `{field}` at {at} need a symmetric linear operator, and this \
+         one differs from its transpose by {asymmetry:.1e} of its size; hold a fixed unknown out of \
+         its column as well as its row, or use `Solver::bicgstab` or `Solver::direct`"
+    )]
+    NotSymmetric { field: String, at: Source, asymmetry: f64 },
+
     #[error("a memory budget of {budget} bytes is too small: this rollout needs {minimum}")]
     BudgetTooSmall { budget: usize, minimum: usize },
 

@@ -19,6 +19,7 @@ mod opt;
 pub mod optim;
 pub mod physics;
 mod runtime;
+pub mod solve;
 mod structure;
 mod tape;
 
@@ -66,4 +67,5 @@ pub mod for_macros {
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]
+#[doc = include_str!("../docs/solvers.md")]
 struct Manual;

@@ -3,11 +3,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Binary, Block, Op, Source, Stmt, Task, Unary, Value};
+use crate::ir::{Binary, Block, Component, Op, Reduction, Source, Stmt, Task, Unary, Value};
 
 /// How a value depends on the change of a rule's input. The order is that of growing doubt.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Degree {
+pub enum Degree {
     Zero,
     Constant,
     Linear,
@@ -17,46 +17,126 @@ enum Degree {
 
 use Degree::*;
 
+impl Degree {
+    /// The line to blame, unless this can be the tangent of the rule at `rule`.
+    pub fn fault(self, rule: Source) -> Option<Source> {
+        match self {
+            Zero | Linear => None,
+            Constant => Some(rule),
+            Other(line, file) => Some(Source { file, line }),
+        }
+    }
+}
+
 /// The line at which some rule of a task without variables stops being linear.
 pub fn first_nonlinear_rule(task: &Task) -> Option<Source> {
-    let (mut zeros, mut found) = (FxHashMap::default(), None);
-    task.body.walk(&mut |stmt| {
-        if matches!(stmt.op, Op::Const(constant) if constant.to_f64() == 0.0) {
-            zeros.insert(stmt.result(), Zero);
-        }
-    });
+    let (zeros, mut found) = (zeros(task, &[]), None);
     task.body.walk(&mut |stmt| {
         if stmt.op == Op::Custom && found.is_none() {
-            let (rule, mut degrees) = (&stmt.blocks[0], Degrees { task, known: zeros.clone() });
+            let (rule, mut degrees) =
+                (&stmt.blocks[0], Degrees::new(task, zeros.clone(), &|_| Constant));
             let results = degrees.block(rule, &vec![Linear; rule.params.len()]);
-            found = results.into_iter().find_map(|degree| match degree {
-                Zero | Linear => None,
-                Constant => Some(stmt.source),
-                Other(line, file) => Some(Source { file, line }),
-            });
+            found = results.into_iter().find_map(|degree| degree.fault(stmt.source));
         }
     });
     found
+}
+
+/// The degrees of the components that a launch writes, given those `before` it. `covers` says
+/// whether a store at the top of the task replaces all the cells of a slot.
+pub fn degrees_after(
+    task: &Task,
+    arguments: &[u64],
+    before: &dyn Fn(Component) -> Degree,
+    covers: fn(&Task, &Stmt, usize) -> bool,
+) -> Vec<(Component, Degree)> {
+    let mut degrees = Degrees::new(task, zeros(task, arguments), before);
+    degrees.control = task.bound_cells().map(before).fold(Constant, Degree::max);
+    let is_dense = !task.body.any(|stmt| matches!(stmt.op, Op::Structure(..)));
+    for stmt in &task.body.stmts {
+        if let Op::Store(component) = stmt.op
+            && is_dense
+            && covers(task, stmt, component.slot)
+        {
+            degrees.memory.insert(Place::Field(component), Zero);
+        }
+        degrees.enter(stmt);
+    }
+    let written = degrees.memory.into_iter().filter_map(|(place, degree)| match place {
+        Place::Field(component) => Some((component, degree)),
+        Place::Scratch(_) => None,
+    });
+    written.collect()
+}
+
+fn zeros(task: &Task, arguments: &[u64]) -> FxHashMap<Value, Degree> {
+    let mut zeros = FxHashMap::default();
+    task.body.walk(&mut |stmt| {
+        let is_zero = match stmt.op {
+            Op::Const(constant) => constant.to_f64() == 0.0,
+            Op::Argument(number) => arguments.get(number) == Some(&0),
+            _ => false,
+        };
+        zeros.extend(is_zero.then(|| (stmt.result(), Zero)));
+    });
+    zeros
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Field(Component),
+    Scratch(u32),
 }
 
 /// Values that are not known are constant.
 struct Degrees<'a> {
     task: &'a Task,
     known: FxHashMap<Value, Degree>,
+    before: &'a dyn Fn(Component) -> Degree,
+    /// What has been written, over all its elements.
+    memory: FxHashMap<Place, Degree>,
+    /// Of what decides whether the present statement runs.
+    control: Degree,
 }
 
-impl Degrees<'_> {
+impl<'a> Degrees<'a> {
+    fn new(
+        task: &'a Task,
+        known: FxHashMap<Value, Degree>,
+        before: &'a dyn Fn(Component) -> Degree,
+    ) -> Self {
+        Self { task, known, before, memory: FxHashMap::default(), control: Constant }
+    }
+
     fn of(&self, values: &[Value]) -> Vec<Degree> {
         values.iter().map(|value| self.known.get(value).copied().unwrap_or(Constant)).collect()
     }
 
     fn block(&mut self, block: &Block, arguments: &[Degree]) -> Vec<Degree> {
         self.known.extend(block.params.iter().copied().zip(arguments.iter().copied()));
-        for stmt in &block.stmts {
-            let results = self.stmt(stmt);
-            self.known.extend(stmt.results.iter().copied().zip(results));
-        }
+        block.stmts.iter().for_each(|stmt| self.enter(stmt));
         self.of(&block.yields)
+    }
+
+    /// A block that runs, or runs again, as something of the degree `control` decides.
+    fn block_under(&mut self, control: Degree, block: &Block, arguments: &[Degree]) -> Vec<Degree> {
+        let outer = self.control;
+        self.control = outer.max(control);
+        let yields = self.block(block, arguments);
+        self.control = outer;
+        yields
+    }
+
+    fn enter(&mut self, stmt: &Stmt) {
+        let results = self.stmt(stmt);
+        self.known.extend(stmt.results.iter().copied().zip(results));
+    }
+
+    fn held_in(&self, place: Place) -> Degree {
+        self.memory.get(&place).copied().unwrap_or_else(|| match place {
+            Place::Field(component) => (self.before)(component),
+            Place::Scratch(_) => Zero,
+        })
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Vec<Degree> {
@@ -77,27 +157,51 @@ impl Degrees<'_> {
             Other(..) => by,
         };
         let most = x.iter().copied().max().unwrap_or(Constant);
+        // The other elements of the place keep what they hold, so a store is as an addition.
+        let write = |degrees: &mut Self, place: Place, is_linear: bool| {
+            let (old, (indices, value)) = (degrees.held_in(place), x.split_at(x.len() - 1));
+            let by = indices.iter().copied().fold(degrees.control, Degree::max);
+            let new = steered(by, sum(old, value[0]));
+            degrees.memory.insert(place, if is_linear { new } else { steered(new, Constant) });
+            new
+        };
         let degree = match stmt.op {
-            Op::Const(_) => return self.of(&stmt.results),
+            Op::Load(component) => steered(most, self.held_in(Place::Field(component))),
+            Op::Recall(array) => steered(most, self.held_in(Place::Scratch(array.id))),
+            Op::Store(component)
+            | Op::FetchAdd(component)
+            | Op::Accumulate(component, Reduction::Add) => {
+                write(self, Place::Field(component), true)
+            }
+            Op::Accumulate(component, _) => write(self, Place::Field(component), false),
+            Op::Structure(component, _) => {
+                let (place, by) = (Place::Field(component), most.max(self.control));
+                self.memory.insert(place, steered(by, self.held_in(place)));
+                steered(by, Constant)
+            }
+            Op::Stash(array) => write(self, Place::Scratch(array.id), true),
+            Op::Const(_) | Op::Argument(_) => return self.of(&stmt.results),
             Op::Unary(Unary::Neg) => x[0],
             Op::Cast if self.task.ty(stmt.result()).is_float() => x[0],
             Op::Binary(Binary::Add | Binary::Sub) => sum(x[0], x[1]),
-            Op::Binary(Binary::Mul) => product(x[0], x[1]),
+            Op::Binary(Binary::Mul | Binary::MulOrZero) => product(x[0], x[1]),
+            Op::Fma => sum(product(x[0], x[1]), x[2]),
             Op::Binary(Binary::Div) => steered(x[1], x[0]),
             Op::Select => steered(x[0], sum(x[1], x[2])),
             Op::If => {
-                let [a, b] = [0, 1].map(|arm| self.block(&stmt.blocks[arm], &[]));
+                let [a, b] = [0, 1].map(|arm| self.block_under(x[0], &stmt.blocks[arm], &[]));
                 return a.into_iter().zip(b).map(|(a, b)| steered(x[0], sum(a, b))).collect();
             }
             Op::Loop => {
                 // The first place stands for the limit, the counter and whether to go on.
-                let mut carried = x;
+                let mut carried = x.clone();
                 carried[0] = steered(carried[0], Constant);
                 loop {
-                    let yields = self.block(&stmt.blocks[0], &carried);
+                    let memory = self.memory.clone();
+                    let yields = self.block_under(carried[0], &stmt.blocks[0], &carried);
                     let next: Vec<_> =
                         carried.iter().zip(yields).map(|(&a, b)| sum(a, b)).collect();
-                    if std::mem::replace(&mut carried, next) == carried {
+                    if std::mem::replace(&mut carried, next) == carried && memory == self.memory {
                         return carried[1..].iter().map(|&own| steered(carried[0], own)).collect();
                     }
                 }

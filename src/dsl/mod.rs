@@ -26,7 +26,7 @@ pub use control::{
 pub use derivative::{custom_rule, gradient, refuse_derivative_unless, stop_gradient};
 pub use expr::Expr;
 pub use field::{AnyField, Field, Indices};
-pub use linearity::first_nonlinear_rule;
+pub use linearity::{Degree, degrees_after, first_nonlinear_rule};
 pub use local::{LocalArray, Var, local_array, var};
 pub use matrix::{Mat2, Mat3, Matrix};
 pub use random::{random, random_normal};

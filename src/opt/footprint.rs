@@ -32,24 +32,24 @@ pub fn footprints(task: &Task) -> Vec<Footprint> {
     footprints
 }
 
+/// Whether a write at the top of the task's body reaches every cell of `slot`, once.
+pub fn covers(task: &Task, stmt: &Stmt, slot: usize) -> bool {
+    let zero = Op::Const(Constant::from_i64(Type::I32, 0));
+    let is_zero =
+        |index: Value| task.body.stmts.iter().any(|stmt| stmt.op == zero && stmt.result() == index);
+    let mut free: Vec<_> = task.body.params.iter().zip(&task.domain).collect();
+    let all_axes = stmt.indices().iter().zip(task.layout(slot).axes()).all(|(index, extent)| {
+        let Range { start, end } = extent.coordinates();
+        let whole = Axis { start: Bound::Const(start), end: Bound::Const(end) };
+        let found = free.iter().position(|&axis| axis == (index, &whole));
+        found.map(|at| free.remove(at)).is_some() || (start..end) == (0..1) && is_zero(*index)
+    });
+    all_axes && free.is_empty()
+}
+
 /// Whether stores are the only writes to the slot, and are sure to reach all of it.
 fn stores_everything(task: &Task, slot: usize) -> bool {
-    let layout = task.layout(slot);
-    let zeros: Vec<Value> = (task.body.stmts.iter())
-        .filter(|stmt| stmt.op == Op::Const(Constant::from_i64(Type::I32, 0)))
-        .map(Stmt::result)
-        .collect();
-    let covers = |stmt: &Stmt| {
-        let mut free: Vec<_> = task.body.params.iter().zip(&task.domain).collect();
-        let all_axes = stmt.indices().iter().zip(layout.axes()).all(|(index, extent)| {
-            let Range { start, end } = extent.coordinates();
-            let whole = Axis { start: Bound::Const(start), end: Bound::Const(end) };
-            let found = free.iter().position(|&axis| axis == (index, &whole));
-            found.map(|at| free.remove(at)).is_some()
-                || (start..end) == (0..1) && zeros.contains(index)
-        });
-        all_axes && free.is_empty()
-    };
+    let (layout, covers) = (task.layout(slot), |stmt| covers(task, stmt, slot));
     let covered: ComponentSet = (task.body.stmts.iter())
         .filter_map(|stmt| match stmt.op {
             Op::Store(component) if component.slot == slot && covers(stmt) => Some(component.index),

@@ -22,7 +22,7 @@ mod written;
 
 pub use access::{Access, Accesses};
 pub use dead_code::remove_dead_code;
-pub use footprint::{Footprint, footprints};
+pub use footprint::{Footprint, covers, footprints};
 pub use offsets::{Offsets, Place};
 pub use outputs::separate_outputs;
 pub use races::guard_races;

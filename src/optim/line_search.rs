@@ -115,5 +115,6 @@ fn is_blow_up(error: &Error) -> bool {
             | Error::OutOfBounds { .. }
             | Error::DivisionByZero { .. }
             | Error::NotFinite { .. }
+            | Error::NotConverged { .. }
     )
 }

@@ -13,9 +13,11 @@ use crate::{
     dsl::{self, Argument, Draft, Given, KernelBody, SlotSource, Supplied},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
-    ir::{Component, Extent, MAX_RANK, Op, Source, Task, Value, Values, Verb, rewrite},
+    ir::{
+        Component, ComponentSet, Extent, MAX_RANK, Op, Source, Task, Value, Values, Verb, rewrite,
+    },
     opt::remove_variables,
-    tape::Step,
+    tape::{Components, Step},
 };
 
 /// A recorded kernel, made by [`Runtime::kernel`]. `P` is the type of its one parameter, or a
@@ -32,7 +34,14 @@ pub struct Kernel<P = ()> {
 struct Bindings {
     /// The session's, when the storages were last found alive.
     generation: u64,
-    by_fields: FxHashMap<SmallVec<[Given; 4]>, (Vec<StorageId>, Steps)>,
+    by_fields: FxHashMap<SmallVec<[Given; 4]>, Rc<Bound>>,
+}
+
+struct Bound {
+    storages: Vec<StorageId>,
+    steps: Steps,
+    /// The writes that folding has removed.
+    folded: Components,
 }
 
 impl Runtime {
@@ -88,18 +97,19 @@ impl<P> Kernel<P> {
             Supplied { scalars: SmallVec::from_slice(&key), fields: SmallVec::new(), at };
         arguments.supply(&mut supplied)?;
         let session = &mut *self.runtime.session();
-        let steps = self.steps(session, &supplied.fields, at)?;
-        session.launch(&steps, &supplied.scalars)
+        let bound = self.steps(session, &supplied.fields, at)?;
+        session.recording.iter_mut().for_each(|recording| recording.note_folded(&bound.folded));
+        session.launch(&bound.steps, &supplied.scalars)
     }
 
-    fn steps(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Steps> {
+    fn steps(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Rc<Bound>> {
         let Bindings { generation, by_fields } = &mut *self.bindings.borrow_mut();
         if std::mem::replace(generation, session.generation) != session.generation {
             let is_live = |&storage: &StorageId| session.engine.registry.is_live(storage);
-            by_fields.retain(|_, (storages, _)| storages.iter().all(is_live));
+            by_fields.retain(|_, bound| bound.storages.iter().all(is_live));
         }
-        if let Some((_, steps)) = by_fields.get(given) {
-            return Ok(steps.clone());
+        if let Some(bound) = by_fields.get(given) {
+            return Ok(bound.clone());
         }
         let mut binder = Binder {
             session,
@@ -109,9 +119,22 @@ impl<P> Kernel<P> {
         };
         binder.bind(&self.draft, given, at).map_err(|error| error.in_kernel(&self.name))?;
         let Binder { task, storages, .. } = binder;
+        let mut folded = Components::default();
+        task.body.walk(&mut |stmt| {
+            if let Some(written) = stmt.op.written() {
+                folded.entry(storages[written.slot]).or_default().insert(written.index);
+            }
+        });
         let steps: Steps = Step::split(&mut session.engine, &self.name, task, &storages)?.into();
-        by_fields.insert(given.into(), (storages, steps.clone()));
-        Ok(steps)
+        for (storage, &writes) in
+            steps.iter().flat_map(|step| step.storages.iter().zip(&step.writes))
+        {
+            folded.entry(*storage).and_modify(|set| *set = set.without(writes));
+        }
+        folded.retain(|_, set| *set != ComponentSet::EMPTY);
+        let bound = Rc::new(Bound { storages, steps, folded });
+        by_fields.insert(given.into(), bound.clone());
+        Ok(bound)
     }
 }
 

@@ -4,7 +4,9 @@ mod builtin;
 mod cells;
 mod derivative;
 mod device;
+mod implicit;
 mod kernel;
+mod leftovers;
 mod record;
 mod rule;
 mod seed;
@@ -12,6 +14,7 @@ mod session;
 mod snode;
 mod sparse;
 mod sweeps;
+mod tangent;
 mod tape;
 mod transfer;
 

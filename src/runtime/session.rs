@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{builtin::Builtin, rule::Leftovers};
+use super::{builtin::Builtin, leftovers::Leftovers, tangent::Tangent};
 use crate::{
     dsl::{AnyField, KEY_ARGUMENTS},
     engine::{Engine, State},
@@ -96,6 +96,10 @@ pub struct Session {
     /// Launches are held constant for derivatives while this is set.
     pub is_detached: bool,
     pub leftovers: Leftovers,
+    /// Present while the tangent of a rule for launches is being recorded.
+    pub tangent: Option<Tangent>,
+    /// While this is present, actions are set aside in it for a solver.
+    pub captured: Option<Vec<Action>>,
     /// The trees to free when the recording ends.
     pub discarded: Vec<StorageId>,
     mirrors: FxHashMap<(StorageId, Mirror), StorageId>,
@@ -113,6 +117,8 @@ impl Session {
             generation: 0,
             is_detached: false,
             leftovers: Leftovers::default(),
+            tangent: None,
+            captured: None,
             discarded: Vec::new(),
             mirrors: FxHashMap::default(),
             random_state: 0,
@@ -150,19 +156,35 @@ impl Session {
     }
 
     pub fn perform(&mut self, action: Action) -> Result<()> {
-        match &mut self.recording {
-            Some(recording) => {
+        match (&mut self.captured, &mut self.recording) {
+            (Some(captured), _) => captured.push(action),
+            (None, Some(recording)) => {
                 self.leftovers.follow(&action, self.is_detached, &self.engine.registry)?;
+                self.tangent.iter_mut().for_each(|tangent| tangent.follow(&action));
                 recording.push(action);
             }
-            None => action.perform(&mut self.engine, &mut self.state)?,
+            (None, None) => action.perform(&mut self.engine, &mut self.state)?,
         }
         Ok(())
     }
 
+    /// Whether the actions performed now may be differentiated.
+    pub fn is_differentiable(&self) -> bool {
+        self.recording.is_some() || self.captured.is_some()
+    }
+
+    pub fn refuse_in_operator(&self, what: &str, at: Source) -> Result<()> {
+        self.captured.as_ref().map_or(Ok(()), |_| {
+            Err(Error::InvalidArgument(format!(
+                "{at}: {what} cannot be part of a solver's operator, which is a fixed sequence of \
+                 launches"
+            )))
+        })
+    }
+
     pub fn launch(&mut self, steps: &[Rc<Step>], arguments: &[u64]) -> Result<()> {
         steps.iter().try_for_each(|step| {
-            let step = if self.is_detached && self.recording.is_some() {
+            let step = if self.is_detached && self.is_differentiable() {
                 step.detached(&mut self.engine)
             } else {
                 step.clone()
@@ -185,6 +207,8 @@ impl Session {
 
     /// Synchronises, and refuses a field whose derivative would be lost on the host.
     pub fn release_to_host(&mut self, field: &Located) -> Result<()> {
+        self.refuse_in_operator("a read on the host", field.at)?;
+        self.tangent.iter().try_for_each(|tangent| tangent.refuse_read(field, self.name(field)))?;
         self.synchronise()?;
         self.refuse_cut(field.storage(), field.component_set(), field.at)
     }

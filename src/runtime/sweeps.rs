@@ -3,6 +3,7 @@
 use super::{
     Derivative, Seed, Snapshot, Tape,
     builtin::Operation,
+    record::components,
     session::{Located, Session},
 };
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     error::{Error, Result},
     fields::{Part, StorageKey},
     ir::{ComponentSet, Source},
-    tape::{Action, Arguments, Mode, Rollout, Sweep},
+    tape::{Action, Arguments, Mode, Rollout, Sweep, to_second_order},
 };
 
 const NO_PARAMETER: &str = "it is not among the parameters of the recording";
@@ -41,6 +42,7 @@ impl Tape {
         for output in weighted.as_deref().unwrap_or(request.results) {
             let registry = &session.engine.registry;
             self.leftovers.refuse(output.storage(), output.component_set(), registry)?;
+            self.require_recorded(session, output)?;
         }
 
         let (adjoints, tangents) = (request.weights.is_some(), request.direction.is_some());
@@ -63,6 +65,20 @@ impl Tape {
             }
         }
         Ok(self.derivative(session, results))
+    }
+
+    /// A loss that is computed after the recording would silently get a derivative of zero.
+    fn require_recorded(&self, session: &Session, output: &Located) -> Result<()> {
+        let (rollout, parameters) = (self.rollout.borrow(), components(&self.parameters));
+        let is_named = [&rollout.folded, &parameters].iter().any(|components| {
+            components
+                .get(&output.storage())
+                .is_some_and(|set| set.intersects(output.component_set()))
+        });
+        if is_named || self.was_written(session, output) || output.shape().contains(&0) {
+            return Ok(());
+        }
+        Err(session.invalid(output, "the recording never writes it; compute it inside `record`"))
     }
 
     /// Whether the rollout changed the field's values, or which of its cells are active.
@@ -95,6 +111,8 @@ impl Tape {
 
     fn sweep(&self, session: &mut Session, request: &Request, mode: Mode) -> Result<Snapshot> {
         let Rollout { entries, sweep: recorded, .. } = &mut *self.rollout.borrow_mut();
+        let second_order = (mode.adjoints && mode.tangents).then(|| to_second_order(entries));
+        let entries = second_order.as_ref().unwrap_or(entries);
         let (mut state, mut own) = (State::default(), None);
         if mode != Mode::REVERSE {
             state = recorded.initial().clone();

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use ndarray::{Array2, ArrayD};
 
-use super::{Derivative, Runtime, Seed, rule::Leftovers, session::Located, sweeps::Request};
+use super::{Derivative, Runtime, Seed, leftovers::Leftovers, session::Located, sweeps::Request};
 use crate::{
     dsl::{AnyField, Element, Field, Real},
     engine::State,
@@ -50,7 +50,7 @@ impl Tape {
     }
 
     /// The gradient of `loss`, a field of one element, for every parameter. It is that of the value
-    /// at the end of the recording, so the loss has to be computed inside it.
+    /// at the end of the recording, so a loss that is not computed inside it is refused.
     #[track_caller]
     pub fn gradient<T: Real>(&self, loss: Field<T>) -> Result<Derivative> {
         self.vjp(&self.unit_weight(loss)?)

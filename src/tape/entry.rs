@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{
-    Arguments, Mode,
+    Arguments, Equation, Mode,
     kept::Kept,
     passes::{Advance, Derived},
     recipe::Recipes,
@@ -14,9 +14,27 @@ use crate::{
     fields::StorageId,
 };
 
+/// An [`Action`](super::Action), once it is known what is active.
+#[derive(Clone)]
 pub enum Entry {
     Launch(Rc<Derived>, Arguments),
     Assign(StorageId, Option<Version>),
+    Solve(Rc<Equation>),
+    Invert(Rc<Equation>),
+    Again(usize),
+}
+
+/// The entries that a second derivative sweeps.
+pub fn to_second_order(entries: &[Entry]) -> Vec<Entry> {
+    let (mut all, mut starts) = (Vec::new(), Vec::new());
+    for (position, entry) in entries.iter().enumerate() {
+        starts.push(all.len());
+        match entry {
+            Entry::Again(count) => all.extend_from_within(starts[position - count]..),
+            _ => all.push(entry.clone()),
+        }
+    }
+    all
 }
 
 /// Why a run ended early.
@@ -57,31 +75,77 @@ impl Run<'_> {
         mode: Mode,
         recipes: Option<&mut Recipes>,
     ) -> Result<Option<Kept>, Stop> {
-        let (derived, arguments) = match &self.entries[position] {
-            Entry::Launch(derived, arguments) => (derived, arguments),
+        let is_replay = position < self.replayed_below;
+        let (storage, kept) = match &self.entries[position] {
+            Entry::Launch(derived, arguments) => {
+                let call = Call { is_replay, ..Call::new(arguments) };
+                let kept = loop {
+                    let growths = self.engine.growths;
+                    match derived.advance(
+                        self.engine,
+                        self.state,
+                        mode,
+                        call,
+                        recipes.as_deref(),
+                    )? {
+                        // A task that states the demand for a pool can be run twice.
+                        _ if self.engine.growths > growths && !is_replay => {
+                            return Err(Stop::LogGrew(position));
+                        }
+                        Advance::Done(kept) => break kept,
+                        Advance::LogGrew if !is_replay => return Err(Stop::LogGrew(position)),
+                        Advance::LogGrew => {}
+                    }
+                };
+                return Ok(recipes.map(|recipes| {
+                    recipes.note(&kept.passes, arguments, self.state);
+                    Kept::Launch(kept)
+                }));
+            }
             Entry::Assign(storage, version) => {
                 self.state.set(storage.primal(), version.clone());
                 self.state.remove_derivatives(*storage);
-                recipes.into_iter().for_each(|recipes| recipes.forget(storage.primal()));
-                return Ok(None);
+                (*storage, None)
             }
-        };
-        let call = Call { is_replay: position < self.replayed_below, ..Call::new(arguments) };
-        let kept = loop {
-            let growths = self.engine.growths;
-            match derived.advance(self.engine, self.state, mode, call, recipes.as_deref())? {
-                // A task that states the demand for a pool can be run twice.
-                _ if self.engine.growths > growths && !call.is_replay => {
-                    return Err(Stop::LogGrew(position));
-                }
-                Advance::Done(kept) => break kept,
-                Advance::LogGrew if !call.is_replay => return Err(Stop::LogGrew(position)),
-                Advance::LogGrew => {}
+            Entry::Solve(equation) => {
+                equation.solve(self.engine, self.state, is_replay)?;
+                self.state.remove_derivatives(equation.unknown);
+                (equation.unknown, None)
             }
+            Entry::Invert(equation) => {
+                let kept = equation.keep(self.state);
+                self.state.set(equation.residual.primal(), None);
+                equation.invert(self.engine, &kept, self.state, false)?;
+                (equation.residual, Some(Kept::Coefficients(kept)))
+            }
+            Entry::Again(_) => return Ok(None),
         };
-        Ok(recipes.map(|recipes| {
-            recipes.note(&kept.passes, arguments, self.state);
+        Ok(recipes.and_then(|recipes| {
+            recipes.forget(storage.primal());
             kept
         }))
+    }
+}
+
+impl Entry {
+    /// Takes `adjoints` from after the entry to before it.
+    pub fn retreat(
+        &self,
+        engine: &mut Engine,
+        kept: Option<&Kept>,
+        adjoints: &mut State,
+    ) -> Result<()> {
+        match (self, kept) {
+            (Self::Launch(_, arguments), Some(Kept::Launch(kept))) => {
+                kept.retreat(engine, adjoints, arguments)?
+            }
+            (Self::Invert(equation), Some(Kept::Coefficients(kept))) => {
+                equation.invert(engine, kept, adjoints, true)?
+            }
+            (&Self::Assign(storage, _), _) => adjoints.remove_derivatives(storage),
+            (Self::Solve(equation), _) => adjoints.remove_derivatives(equation.unknown),
+            _ => {}
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What the adjoint of one launch reads, from the forward sweep until the reverse one.
+//! What the adjoint of one entry reads, from the forward sweep until the reverse one.
 
 use std::rc::Rc;
 
@@ -36,13 +36,18 @@ impl Held {
     }
 }
 
-pub struct Kept {
+pub enum Kept {
+    Launch(KeptLaunch),
+    Coefficients(State),
+}
+
+pub struct KeptLaunch {
     pub passes: Rc<Passes>,
     /// For each primal operand of the backward pass.
     pub held: SmallVec<[Held; 4]>,
 }
 
-impl Kept {
+impl KeptLaunch {
     /// Queues the backward pass, unless all the adjoints that it would read are zero.
     pub fn retreat(
         &self,

@@ -44,6 +44,14 @@ impl Ledger {
         self.largest = self.largest.max(cost);
     }
 
+    /// Adds an entry that holds on to the present versions of `storages`.
+    pub fn add_holder(&mut self, storages: impl Iterator<Item = StorageId>) {
+        for storage in storages {
+            self.storages.entry(storage.primal()).or_default().is_held = true;
+        }
+        self.add(None);
+    }
+
     fn cost_of(&mut self, passes: &Passes, arguments: &[u64]) -> usize {
         let mut cost = 0;
         for operand in passes.backward.iter().flat_map(Program::primal_operands) {

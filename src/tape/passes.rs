@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{
     Step,
-    kept::{Held, Kept},
+    kept::{Held, KeptLaunch},
     recipe::{Recipes, is_cheap, recomputable_output},
     step::refused,
 };
@@ -67,7 +67,7 @@ struct Log {
 }
 
 pub enum Advance {
-    Done(Kept),
+    Done(KeptLaunch),
     /// The launch has been undone, and must be made again with its larger log.
     LogGrew,
 }
@@ -174,7 +174,7 @@ impl Derived {
         }
         let Some(log) = &passes.log else {
             engine.run(state, &passes.forward, call)?;
-            return Ok(Advance::Done(Kept { passes: passes.clone(), held }));
+            return Ok(Advance::Done(KeptLaunch { passes: passes.clone(), held }));
         };
 
         // Each launch starts a log of its own, whose size may differ from that of the last.
@@ -197,7 +197,7 @@ impl Derived {
                 held.insert(position, Held::of(operand, engine, state, recipes)?);
             }
         }
-        Ok(Advance::Done(Kept { passes, held }))
+        Ok(Advance::Done(KeptLaunch { passes, held }))
     }
 
     /// Whether the launch found its log too small; the next passes then have a larger one.

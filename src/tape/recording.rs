@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Action, Mode, Step, Sweep, entry::Entry};
+use super::{Action, Mode, Step, Sweep, action::Use, entry::Entry};
 use crate::{
     engine::{Engine, State},
     error::{Error, Result},
@@ -24,6 +24,8 @@ pub struct Rollout {
     pub entries: Vec<Entry>,
     pub sweep: Sweep,
     pub written: Components,
+    /// What its kernels write as the user wrote them, but no longer once they are folded.
+    pub folded: Components,
     /// The line of a custom rule for a group of launches, if there is one.
     pub first_rule: Option<Source>,
 }
@@ -61,6 +63,7 @@ impl Recording {
             entries: Vec::new(),
             sweep,
             written: Components::default(),
+            folded: Components::default(),
             first_rule: None,
         };
         Self {
@@ -73,24 +76,31 @@ impl Recording {
         }
     }
 
+    /// The entries that `actions` would have on a tape with these parameters.
+    pub(super) fn entries_of(actions: &[Action], parameters: Components) -> Result<Vec<Entry>> {
+        let mut recording = Self::new(parameters, State::default(), None);
+        recording.waiting = actions.to_vec();
+        recording.enter_waiting().map(|()| recording.rollout.entries)
+    }
+
     pub fn push(&mut self, action: Action) {
-        if let (Some(rule), Action::Launch(step, _)) = (&mut self.rule, &action) {
-            for (slot, &storage) in step.storages.iter().enumerate() {
+        if let Some(rule) = &mut self.rule {
+            for Use { storage, reads, writes } in action.uses() {
                 let allowed = rule.allowed.entry(storage).or_default();
-                let components = step.reads[slot].without(*allowed);
-                self.undeclared.insert(Undeclared {
-                    kernel: step.kernel.clone(),
-                    at: rule.at,
-                    storage,
-                    components,
-                });
-                *allowed = allowed.union(step.writes[slot]);
+                let (kernel, components) = (action.name(), reads.without(*allowed));
+                self.undeclared.insert(Undeclared { kernel, at: rule.at, storage, components });
+                *allowed = allowed.union(writes);
             }
         }
-        if let (Some(rule), Action::Assign(storage, _)) = (&mut self.rule, &action) {
-            rule.allowed.insert(*storage, ComponentSet::ALL);
-        }
         self.waiting.push(action);
+    }
+
+    /// Notes writes that a kernel has, and its tasks do not.
+    pub fn note_folded(&mut self, writes: &Components) {
+        for (&storage, &components) in writes {
+            let all = self.rollout.folded.entry(storage).or_default();
+            *all = all.union(components);
+        }
     }
 
     /// The launches until `close_rule` may depend on the parameters through `inputs` only.
@@ -191,6 +201,12 @@ impl Recording {
                 written.insert(storage, ComponentSet::ALL);
                 Entry::Assign(storage, version)
             }
+            Action::Solve(equation) => Entry::Solve(equation),
+            Action::Invert(equation) => match self.active.get(&equation.residual) {
+                Some(&active) if active != ComponentSet::EMPTY => Entry::Invert(equation),
+                _ => Entry::Assign(equation.residual, None),
+            },
+            Action::Again(count) => Entry::Again(count),
         }));
         Ok(())
     }

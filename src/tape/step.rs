@@ -20,7 +20,7 @@ pub struct Step {
     pub kernel: Rc<str>,
     /// As the user wrote it. Optimising adds loads, which `detached` must not take for theirs.
     /// `None` if it keeps up the structure of a field, and so passes on no derivative.
-    written: Option<BoundTask>,
+    pub written: Option<BoundTask>,
     task: Task,
     /// By slot.
     pub storages: Vec<StorageId>,

@@ -140,7 +140,8 @@ impl Sweep {
                 Entry::Launch(derived, arguments) => {
                     self.ledger.add(Some((&*derived.passes(run.engine, self.mode)?, arguments)));
                 }
-                Entry::Assign(..) => self.ledger.add(None),
+                Entry::Invert(equation) => self.ledger.add_holder(equation.kept()),
+                Entry::Assign(..) | Entry::Solve(_) | Entry::Again(_) => self.ledger.add(None),
             }
         }
         let new = start..run.entries.len();
@@ -189,13 +190,7 @@ impl Sweep {
         let (mut end, mut comparer) = (entries.len(), Comparer::default());
         loop {
             for (entry, kept) in entries[self.kept_from..end].iter().zip(&self.kept).rev() {
-                match (entry, kept) {
-                    (Entry::Launch(_, arguments), Some(kept)) => {
-                        kept.retreat(engine, adjoints, arguments)?
-                    }
-                    (Entry::Launch(..), None) => {}
-                    (&Entry::Assign(storage, _), _) => adjoints.remove_derivatives(storage),
-                }
+                entry.retreat(engine, kept.as_ref(), adjoints)?;
             }
             end = self.kept_from;
             if end == 0 {

@@ -47,6 +47,24 @@ conformance! {
         Ok(())
     }
 
+    fn a_loss_from_after_the_recording_is_refused(rt: &Runtime) -> Result<()> {
+        let x = scalar_of(rt, "x", 1.0f32)?;
+        let [late, folded] = rt.tree(|root| {
+            let cell = root.dense([]);
+            ["late", "folded"].map(|name| cell.place::<f32>(name))
+        })?;
+        let never = rt.kernel("never", || when(false.into(), || folded.add((), x.at(()))))?;
+        let tape = rt.record(&[&x], || never.launch(()))?;
+        rt.copy(x, late)?;
+        let one = costate::ndarray::arr0(1.0);
+        let (along, both) = (Seed::new(x, &one), Seed::new(x, &one).and(late, &one));
+        for outcome in [tape.gradient(late), tape.vjp(&both), tape.jvp(&along, &[&late])] {
+            assert_refused(outcome, &["`late`", "inside `record`"]);
+        }
+        assert_slopes(&tape, folded, x, &[0.0])?;
+        assert_slopes(&tape, x, x, &[1.0])
+    }
+
     fn two_optimisers_keep_each_others_steps(rt: &Runtime) -> Result<()> {
         let (v, k) = (scalar_of(rt, "v", 2.0f32)?, scalar_of(rt, "k", 3.0f32)?);
         let scale = rt.kernel("scale", || v.set((), v.at(()) * k.at(())))?;

@@ -1,8 +1,9 @@
 //! The conformance suite: every test runs on every back end.
 //!
 //! Names single out what a device may lack, for `--skip`. Tests in `f64` have `f64` in their names,
-//! or are in `gradient_cases`, `rules`, `tapes` or `rollouts`. Those that need sums to repeat bit for
-//! bit are `budgets` and `repeated_runs_agree`, and the one very long loop is `a_million_passes`.
+//! or are in `gradient_cases`, `rules`, `solvers`, `tapes` or `rollouts`. Those that need sums to
+//! repeat bit for bit are `budgets` and `repeated_runs_agree`, and the one very long loop is
+//! `a_million_passes`.
 
 #[macro_use]
 mod harness;
@@ -30,6 +31,7 @@ mod rollouts;
 mod rules;
 mod scatter;
 mod singular_points;
+mod solvers;
 mod support;
 mod tapes;
 mod trees;

@@ -167,7 +167,7 @@ conformance! {
         let (x, y) = (field_of(rt, "x", &[1.0f32, 2.0])?, rt.field::<f32>("y", [2])?);
         let (loss, count) = (rt.field::<f32>("loss", [])?, rt.field::<i32>("count", [])?);
         let ones = costate::ndarray::array![1.0, 1.0];
-        let tape = rt.record(&[&x], || rt.copy(x, y))?;
+        let tape = rt.record(&[&x], || rt.copy(x, y).and_then(|()| rt.fill(loss, 1.0)))?;
         assert_refused(rt.record(&[&count], || Ok(())), &["`count`", "only floats"]);
         assert_refused(tape.gradient(y), &["`y`", "`vjp`"]);
         assert_refused(tape.gradient(loss)?.read(y), &["`y`", "among the parameters"]);

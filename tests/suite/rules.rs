@@ -184,6 +184,48 @@ conformance! {
         })
     }
 
+    fn a_tangent_of_launches_must_be_linear(rt: &Runtime) -> Result<()> {
+        let [x, y, scratch] = ["x", "y", "scratch"].map(|name| field_of(rt, name, &[2.0, 3.0]).unwrap());
+        type Body<'a> = &'a dyn Fn(Field<f64>, Field<f64>);
+        let record = |before: &dyn Fn(Field<f64>) -> Result<()>, body: Body| {
+            let tangent = rt.kernel("tangent", body)?;
+            rt.record(&[&x], || {
+                rt.custom_rule(&[&x], &[&y], || rt.copy(x, y), |changes| {
+                    before(changes.of_input(x)?)?;
+                    tangent.launch((changes.of_input(x)?, changes.of_output(y)?))
+                })
+            })
+        };
+        let wrong: [Body; 7] = [
+            &|dx, dy| dy.set(0, dx.at(0).clamp(-1.0, 1.0)),
+            &|dx, dy| dy.set(0, dx.at(0) * dx.at(1)),
+            &|dx, dy| dy.set(0, dx.at(0) + x.at(0)),
+            &|dx, dy| dy.set(0, stop_gradient(dx.at(0))),
+            &|dx, dy| dy.atomic_max(0, dx.at(0)),
+            &|dx, dy| when(dx.at(0).ne(0.0), || dy.set(1, dx.at(1))),
+            &|dx, dy| {
+                let residual = || dx.at(0) - dy.at(0);
+                repeat_while(|| residual().abs().gt(1e-9), || dy.add(0, 0.5 * residual()));
+            },
+        ];
+        for body in wrong {
+            assert_refused(record(&|_| Ok(()), body), &["`y` linear", "rules.rs"]);
+        }
+
+        let by_scratch: Body = &|dx, dy| {
+            scratch.set(0, dx.at(1) * x.at(0));
+            parallel(2, |i| dy.set(i, scratch.at(i) + dx.at(i)));
+        };
+        assert_refused(record(&|_| Ok(()), by_scratch), &["`fill` that with zero"]);
+        let tape = record(&|_| rt.fill(scratch, 0.0), by_scratch)?;
+        assert_close(&tape.jacobian(y, x)?, &[1.0, 2.0, 0.0, 1.0], 0.0);
+        assert_refused(tape.vjp(&Seed::new(scratch, &array![1.0, 1.0])), &["`scratch`", "its outputs"]);
+
+        let peek = |dx| rt.copy(dx, scratch).and_then(|()| rt.detached(|| rt.get(scratch, 0))).map(drop);
+        assert_refused(record(&peek, by_scratch), &["`scratch`", "on the host"]);
+        assert_usable(rt)
+    }
+
     fn stop_gradient_holds_a_value_constant_to_every_order(rt: &Runtime) -> Result<()> {
         let (x, loss) = (field_of(rt, "x", &[2.0, -3.0])?, rt.field::<f64>("loss", [])?);
         let measure = sum_into(rt, loss, 2, |i| x.at(i).squared() * stop_gradient(x.at(i)))?;

@@ -164,7 +164,8 @@ conformance! {
 
     fn a_loss_that_no_parameter_reaches_has_a_gradient_of_zeros(rt: &Runtime) -> Result<()> {
         let (x, loss) = (field_of(rt, "x", &[1.0, 2.0])?, rt.field::<f64>("loss", [])?);
-        assert_slopes(&rt.record(&[&x], || Ok(()))?, loss, x, &[0.0; 2])?;
+        let add_nothing = rt.kernel("add nothing", || loss.add((), 0.0 * x.at(0)))?;
+        assert_slopes(&rt.record(&[&x], || add_nothing.launch(()))?, loss, x, &[0.0; 2])?;
         assert_slopes(&rt.record(&[&x], || rt.fill(loss, 1.0))?, loss, x, &[0.0; 2])
     }
 

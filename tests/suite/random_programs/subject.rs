@@ -85,6 +85,8 @@ struct Subject<'a, T> {
     handles: Vec<Handle<T>>,
     journal: Field<T>,
     kernels: Vec<Kernel<Parameters<T>>>,
+    /// It writes nothing. A tape refuses an output that none of its kernels speaks of.
+    mention_outputs: Kernel,
     sine: Kernel<[Field<T>; 2]>,
     product: Kernel<[Field<T>; 3]>,
 }
@@ -120,13 +122,19 @@ impl<'a, T: Real> Subject<'a, T> {
         let kernels = (0..program.kernels.len())
             .map(|number| translate::kernel(rt, (program, number), &handles, journal))
             .collect::<Result<_>>()?;
+        let mention_outputs = rt.kernel("mention", || {
+            for &output in program.outputs.iter().chain([&program.loss]) {
+                let field = handles[output].float();
+                parallel_over(field, |cell| when(false.into(), || field.set(cell, 0.0)));
+            }
+        })?;
         let sine = rt.kernel("sine", |[x, y]: [Field<T>; 2]| {
             parallel_over(x, |cell| y.set(cell, x.at(cell).sin()));
         })?;
         let product = rt.kernel("product", |[x, dx, dy]: [Field<T>; 3]| {
             parallel_over(x, |cell| dy.set(cell, x.at(cell) * dx.at(cell)));
         })?;
-        Ok(Self { rt, program, handles, journal, kernels, sine, product })
+        Ok(Self { rt, program, handles, journal, kernels, mention_outputs, sine, product })
     }
 
     fn float(&self, field: usize) -> Field<T> {
@@ -149,6 +157,7 @@ impl<'a, T: Real> Subject<'a, T> {
 
     fn record(&self) -> Result<Tape> {
         self.rt.record(&self.any(&self.program.parameters), || {
+            self.mention_outputs.launch(())?;
             self.program.rollout.iter().try_for_each(|action| self.perform(action))
         })
     }

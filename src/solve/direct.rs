@@ -1,0 +1,155 @@
+//! Sparse LU factors, made by faer on the host, in `f64`.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    rc::Rc,
+};
+
+use faer::{
+    MatMut,
+    linalg::solvers::Solve,
+    sparse::{
+        FaerError, SparseColMatRef, SymbolicSparseColMat,
+        linalg::{
+            LuError,
+            solvers::{Lu, SymbolicLu},
+        },
+    },
+};
+
+use super::{
+    sparse::Pattern,
+    system::{Correction, NOT_FINITE, System},
+    workspace::Array,
+};
+use crate::{
+    error::{Error, Result},
+    tape::{Contents, Work},
+};
+
+const SINGULAR: &str = "the matrix is singular; fix an unknown, or declare its null space";
+
+/// What a matrix keeps of its factors, for all its solves.
+#[derive(Clone)]
+pub struct Direct {
+    values: Array,
+    /// The scalars in a row of a block.
+    width: usize,
+    factors: Rc<Factors>,
+}
+
+struct Factors {
+    blocks: Pattern,
+    analysis: OnceCell<Analysis>,
+    /// With the values that they were made from.
+    last: RefCell<Option<(Vec<f64>, Lu<usize, f64>)>>,
+}
+
+/// faer takes columns and we have rows, so all of this is of the transpose.
+struct Analysis {
+    scalars: SymbolicSparseColMat<usize>,
+    /// For each entry, its place among the scalars of the blocks.
+    sources: Vec<usize>,
+    symbolic: SymbolicLu<usize>,
+}
+
+impl Direct {
+    pub fn new(blocks: Pattern, width: usize, values: Array) -> Self {
+        let (analysis, last) = Default::default();
+        Self { values, width, factors: Rc::new(Factors { blocks, analysis, last }) }
+    }
+
+    pub fn correct(
+        &self,
+        work: &mut Work,
+        system: &System,
+        residual: Contents,
+        is_transposed: bool,
+    ) -> Result<Correction> {
+        let explain = |error| match error {
+            LuError::SymbolicSingular { .. } => system.failure("solve", 1.0, SINGULAR),
+            LuError::Generic(error) => Error::InvalidArgument(format!(
+                "{}: the host cannot hold the factors of the matrix for field `{}` ({error}); use an \
+                 iterative solver",
+                system.at, system.name
+            )),
+        };
+        let (analysis, vectors) =
+            (self.analysis().map_err(|e| explain(e.into()))?, &system.space.result);
+        let blocks = self.values.read(work.engine, &work.get(self.values.storage))?;
+        let mut values: Vec<f64> = analysis.sources.iter().map(|&source| blocks[source]).collect();
+        if !values.iter().all(|value| value.is_finite()) {
+            return Err(system.failure("solve", f64::NAN, NOT_FINITE));
+        }
+        let null_space = system.null_space.iter().map(|&n| vectors.read(work.engine, &work.get(n)));
+        analysis.pin(&mut values, null_space.collect::<Result<_>>()?);
+
+        let mut last = self.factors.last.borrow_mut();
+        let (_, lu) = match last.take().filter(|(known, _)| *known == values) {
+            Some(known) => last.insert(known),
+            None => {
+                let matrix = SparseColMatRef::new(analysis.scalars.as_ref(), &values);
+                let lu = Lu::try_new_with_symbolic(analysis.symbolic.clone(), matrix)
+                    .map_err(explain)?;
+                last.insert((values, lu))
+            }
+        };
+        let mut step = vectors.read(work.engine, &residual)?;
+        let column = MatMut::from_column_major_slice_mut(&mut step, analysis.scalars.nrows(), 1);
+        if is_transposed {
+            lu.solve_in_place(column)
+        } else {
+            lu.solve_transpose_in_place(column)
+        }
+        if !step.iter().all(|scalar| scalar.is_finite()) {
+            return Err(system.failure("solve", 1.0, SINGULAR));
+        }
+        let step = vectors.upload(work.engine, &step)?;
+        Ok(Correction { step, iterations: 1, has_converged: true })
+    }
+
+    fn analysis(&self) -> Result<&Analysis, FaerError> {
+        let (Factors { blocks, analysis, .. }, width) = (&*self.factors, self.width);
+        if let Some(analysis) = analysis.get() {
+            return Ok(analysis);
+        }
+        let (mut starts, mut columns, mut sources) = (vec![0], Vec::new(), Vec::new());
+        for (ends, row) in
+            blocks.starts.windows(2).flat_map(|ends| (0..width).map(move |k| (ends, k)))
+        {
+            for block in ends[0]..ends[1] {
+                columns.extend((0..width).map(|k| blocks.columns[block] * width + k));
+                sources.extend((0..width).map(|k| (block * width + row) * width + k));
+            }
+            starts.push(columns.len());
+        }
+        let size = starts.len() - 1;
+        let scalars = SymbolicSparseColMat::new_checked(size, size, starts, None, columns);
+        let symbolic = SymbolicLu::try_new(scalars.as_ref())?;
+        Ok(analysis.get_or_init(|| Analysis { scalars, sources, symbolic }))
+    }
+}
+
+impl Analysis {
+    /// Makes a singular matrix regular, by tying one unknown to zero for each vector of its null
+    /// space. A system that has solutions keeps one of them.
+    fn pin(&self, values: &mut [f64], mut null_space: Vec<Vec<f64>>) {
+        let largest = |vector: &[f64]| {
+            (0..vector.len())
+                .max_by(|&a, &b| vector[a].abs().total_cmp(&vector[b].abs()))
+                .unwrap_or(0)
+        };
+        while let Some(vector) = null_space.pop() {
+            let pivot = largest(&vector);
+            for other in &mut null_space {
+                let factor = other[pivot] / vector[pivot];
+                other.iter_mut().zip(&vector).for_each(|(x, y)| *x -= factor * y);
+            }
+            let size = values[largest(values)].abs().max(f64::MIN_POSITIVE);
+            let entries = self.scalars.col_range(pivot);
+            for entry in entries.filter(|&entry| self.scalars.row_idx()[entry] == pivot) {
+                values[entry] += size.copysign(values[entry]);
+            }
+        }
+    }
+}
