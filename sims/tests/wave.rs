@@ -49,7 +49,7 @@ fn a_pulse_spreads_as_the_analytic_wave() {
     let scene = "
         world = { cells = [80, 80], spacing = 5, time_step = 0.0005, steps = 800, border = 40 }
         speed = { bounds = [1000, 3000], guess = { background = 2000 }, truth = { background = 2000 } }
-        survey = { frequency = 20, sources = [[152.5, 152.5]], receivers = [[302.5, 152.5], [242.5, 272.5]] }
+        survey = { frequency = 20, sources = [[150, 151]], receivers = [[300, 151], [240, 271]] }
         observations = {}
         training.optimiser = 'l-bfgs'";
     let exact = |time: f64| {
@@ -70,7 +70,7 @@ fn a_pulse_spreads_as_the_analytic_wave() {
         Ok(())
     };
     simulation.rollout(&mut watch).unwrap();
-    println!("peak {peak}, errors {} and {}", direct / peak, echo / peak);
+    println!("errors of {} and {} of the peak", direct / peak, echo / peak);
     assert!(direct < 0.01 * peak && echo < 0.05 * peak, "{direct} and {echo} of {peak}");
 }
 

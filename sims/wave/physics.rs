@@ -12,8 +12,9 @@ pub const MAX_COURANT: f64 = 0.612;
 const STENCIL: [f64; 3] = [-2.5, 4.0 / 3.0, -1.0 / 12.0];
 /// The cells at the grid's edge, which stay at rest.
 const RIM: usize = STENCIL.len() - 1;
-/// The fastest wave shrinks by e to this power as it crosses the border and comes back.
-const ABSORPTION: f64 = 4.0;
+/// The fastest wave shrinks by e to this power as it crosses the border and comes back. More
+/// drag would reflect more than it absorbs.
+const ABSORPTION: f64 = 2.0;
 
 impl World {
     /// The cells between the grid's edge and the map.
@@ -100,7 +101,7 @@ impl<T: Real> Medium<T> {
                 other.set((s, i, j), coasting + gain.at((i, j)) * laplacian);
             });
             parallel(shots, |s| {
-                for ([i, j], weight) in corners(sources.at(s), world) {
+                for ([i, j], weight) in around(sources.at(s), world) {
                     other.add((s, i, j), weight * gain.at((i, j)) * pulse);
                 }
             });
@@ -108,8 +109,13 @@ impl<T: Real> Medium<T> {
 
         let listen = rt.kernel("listen", |u: Field<T>| {
             parallel([shots, listeners], |[s, r]| {
-                let terms = corners(receivers.at(r), world).map(|([i, j], w)| w * u.at((s, i, j)));
-                traces.set((s, r), terms[0] + terms[1] + terms[2] + terms[3]);
+                let hear = |sum, ([i, j], weight): ([Expr<i32>; 2], Expr<T>)| {
+                    sum + weight * u.at((s, i, j))
+                };
+                traces.set(
+                    (s, r),
+                    around(receivers.at(r), world).into_iter().fold(Expr::<T>::zero(), hear),
+                );
             });
         })?;
 
@@ -118,20 +124,19 @@ impl<T: Real> Medium<T> {
     }
 }
 
-/// The four cells around a place, with their bilinear weights. None is in the rim.
-fn corners<T: Real>(place: Vector<T, 2>, world: &World) -> [([Expr<i32>; 2], Expr<T>); 4] {
-    let [(i, x), (j, y)] = [0, 1].map(|axis| {
-        let last = (world.padded()[axis] - RIM - 1) as f64;
-        let inside = place.entries()[axis].clamp(RIM as f64, last);
-        let below = inside.floor().min(last - 1.0);
-        (below.cast::<i32>(), inside - below)
+/// The 4 by 4 cells around a place, none in the rim, with their cubic weights. Linear ones would
+/// muffle the shorter waves, and an inversion would bend the map to make up for that.
+fn around<T: Real>(place: Vector<T, 2>, world: &World) -> Vec<([Expr<i32>; 2], Expr<T>)> {
+    let [across, up] = [0, 1].map(|axis| {
+        let (x, last) = (place.entries()[axis], world.padded()[axis] - RIM - 4);
+        let first = (x.floor() - 1.0).clamp(RIM as f64, last as f64);
+        [0, 1, 2, 3].map(|k: i32| {
+            let factor = |other: i32| (x - first - f64::from(other)) / f64::from(k - other);
+            let [a, b, c] = [1, 2, 3].map(|shift| factor((k + shift) % 4));
+            (first.cast::<i32>() + k, a * b * c)
+        })
     });
-    [
-        ([i, j], (1.0 - x) * (1.0 - y)),
-        ([i + 1, j], x * (1.0 - y)),
-        ([i, j + 1], (1.0 - x) * y),
-        ([i + 1, j + 1], x * y),
-    ]
+    across.iter().flat_map(|&(i, x)| up.map(|(j, y)| ([i, j], x * y))).collect()
 }
 
 /// The share of its rate of change that each cell keeps in a step. The border's drag grows with the
