@@ -118,6 +118,9 @@ pub enum Error {
     )]
     ReplayDiverged { field: String },
 
+    #[error("rank {rank} has left the job")]
+    RankLeft { rank: usize },
+
     #[error("the device has no room for {bytes} more bytes")]
     OutOfMemory { bytes: usize },
 

@@ -62,6 +62,8 @@ pub mod for_macros {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/gradients.md")]
+#[doc = include_str!("../docs/optimisers.md")]
+#[doc = include_str!("../docs/ranks.md")]
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/kernels.md")]

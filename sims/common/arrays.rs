@@ -1,9 +1,7 @@
 //! Named arrays, and NumPy's `.npz` files that hold them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufReader, Cursor};
-use std::path::Path;
+use std::io::{Cursor, Read, Seek};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{ArrayD, Dimension};
@@ -12,14 +10,12 @@ use ndarray_npy::{NpzReader, NpzWriter, ReadNpyError, ReadNpzError};
 /// A controller's weights, or an optimiser's memory of them.
 pub type Arrays = BTreeMap<String, ArrayD<f32>>;
 
-pub type Reader = NpzReader<BufReader<File>>;
-
-pub fn open(path: &Path) -> Result<Reader> {
-    NpzReader::new(BufReader::new(File::open(path)?)).context("it is not a .npz file")
+pub fn open<R: Read + Seek>(file: R) -> Result<NpzReader<R>> {
+    NpzReader::new(file).context("it is not a .npz file")
 }
 
 /// The arrays whose names start with `prefix`, in single precision or NumPy's default double.
-pub fn read(file: &mut Reader, prefix: &str) -> Result<Arrays> {
+pub fn read(file: &mut NpzReader<impl Read + Seek>, prefix: &str) -> Result<Arrays> {
     let mut arrays = Arrays::new();
     for path in file.names()? {
         let Some(name) = path.strip_prefix(prefix) else { continue };

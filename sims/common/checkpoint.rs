@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -37,11 +39,12 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(path).with_context(|| format!("cannot resume from {}", path.display()))
+        let read = || Self::read(BufReader::new(File::open(path)?));
+        read().with_context(|| format!("cannot resume from {}", path.display()))
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let mut file = arrays::open(path)?;
+    pub fn read(npz: impl Read + Seek) -> Result<Self> {
+        let mut file = arrays::open(npz)?;
         let format: Array0<u64> = file.by_name("format")?;
         ensure!(format[()] == FORMAT, "a later version of costate wrote it");
         let (scene, seed): (Array1<u8>, Array0<u64>) =

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use ndarray::{arr0, aview_mut1};
 
 use super::arrays::{self, Arrays};
 use super::checkpoint::{Checkpoint, Iteration};
@@ -20,7 +21,8 @@ const FRAMES: usize = 60;
 
 pub struct Run {
     pub trainer: Trainer,
-    pub folder: Folder,
+    /// Of several ranks, only the first has one.
+    pub folder: Option<Folder>,
     pub state: Checkpoint,
 }
 
@@ -31,14 +33,18 @@ impl Run {
         let done = self.state.history.len();
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")?;
         let bar = ProgressBar::new(iterations as u64).with_style(style).with_position(done as u64);
+        if self.folder.is_none() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         bar.reset_eta();
         bar.tick();
 
         let mut best = self.state.losses().fold(f32::INFINITY, f32::min);
         let mut save_at = Instant::now();
         let mut outcome = Ok(());
-        for number in (done + 1..=iterations).take_while(|_| !stop.load(Ordering::Relaxed)) {
-            match self.iterate(&mut best) {
+        for number in done + 1..=iterations {
+            let best_before = best;
+            match self.iterate(&mut best, stop) {
                 Ok(Some(loss)) => {
                     let [loss, best] = [loss, best].map(|loss| figure(loss.into()));
                     bar.set_message(format!("loss {loss}, best {best}"));
@@ -50,7 +56,9 @@ impl Run {
                 }
             }
             bar.inc(1);
-            if Instant::now() >= save_at {
+            // When a rank is killed, the launcher gives the others no time to save.
+            let is_at_risk = best < best_before && self.trainer.ranks.count() > 1;
+            if Instant::now() >= save_at || is_at_risk {
                 self.save()?;
                 save_at = Instant::now() + SAVE_EVERY;
             }
@@ -63,7 +71,13 @@ impl Run {
         outcome
     }
 
-    fn iterate(&mut self, best: &mut f32) -> Result<Option<f32>> {
+    fn iterate(&mut self, best: &mut f32, stop: &AtomicBool) -> Result<Option<f32>> {
+        let mut votes = arr0(f32::from(stop.load(Ordering::Relaxed)));
+        self.trainer.ranks.sum(&mut votes)?;
+        if votes[()] > 0.0 {
+            stop.store(true, Ordering::Relaxed);
+            return Ok(None);
+        }
         let start = Instant::now();
         let Some((loss, tried)) = self.trainer.iterate(self.state.history.len())? else {
             return Ok(None);
@@ -79,7 +93,7 @@ impl Run {
 
     /// The checkpoint goes first: the other files can be made again from it.
     fn save(&self) -> Result<()> {
-        let Self { folder, state, .. } = self;
+        let Self { folder: Some(folder), state, .. } = self else { return Ok(()) };
         folder.replace(CHECKPOINT, state.to_npz()?)?;
         folder.replace(WEIGHTS, arrays::npz(|file| arrays::write(file, "", &state.best))?)?;
         folder.replace(HISTORY, state.history_csv()?)?;
@@ -98,11 +112,13 @@ impl Run {
         for ((_, weights), loss) in takes.iter().zip(&mut losses) {
             *loss = self.frames(weights, |_, shapes| bounds.include(&shapes))?;
         }
+        self.trainer.ranks.sum(&mut aview_mut1(&mut losses))?;
+        let Some(folder) = &self.folder else { return Ok([losses[0], losses[1]]) };
         let mut animation = Animation::new(self.trainer.simulation.stage(), bounds);
         for (label, weights) in takes {
             self.frames(weights, |frame, shapes| animation.draw(frame, label, shapes))?;
         }
-        self.folder.replace(ANIMATION, animation.to_gif()?)?;
+        folder.replace(ANIMATION, animation.to_gif()?)?;
         Ok([losses[0], losses[1]])
     }
 

@@ -22,6 +22,12 @@ pub trait Scene: PartialEq + Sized {
     /// Reads and checks a scene, with all the files that it names.
     fn parse(source: &Source) -> anyhow::Result<(Self, Training)>;
 
+    /// The part of a `batch` that one rank builds: the copies from `first` on, whose loss is their
+    /// share of the whole batch's. Only a scene that [`BATCHES`](Self::BATCHES) has several ranks.
+    fn part(self, _first: usize, _batch: usize) -> Self {
+        self
+    }
+
     /// Makes the scene's fields and kernels. `copies` is 1 unless the scene [`BATCHES`](Self::BATCHES).
     fn build<T: Real>(
         &self,

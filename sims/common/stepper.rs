@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use costate::optim::{
-    self, Adam, GradientDescent, Minimiser, Objective, Optimiser, Schedule, Visit,
+    self, Adam, GradientDescent, Minimiser, Objective, Optimiser, Ranks, Schedule, Visit,
 };
 use costate::{AnyField, Field, Runtime};
 use ndarray::{Array1, Axis, arr0};
@@ -18,6 +18,7 @@ const VISITS: [&str; 3] = ["points", "gradients", "losses"];
 
 pub struct Stepper {
     rt: Runtime,
+    ranks: Ranks,
     simulation: Rc<dyn Simulation<f32>>,
     parameters: Vec<Parameter<f32>>,
     schedule: Schedule,
@@ -33,6 +34,7 @@ enum Kind {
 impl Stepper {
     pub fn new(
         rt: &Runtime,
+        ranks: &Ranks,
         simulation: Rc<dyn Simulation<f32>>,
         training: Training,
     ) -> costate::Result<Self> {
@@ -46,8 +48,8 @@ impl Stepper {
         let mut kind = match training.method {
             Method::Adam => Kind::Adam(Adam::new(rt, &fields, 0.0)?),
             Method::GradientDescent => Kind::Descent(GradientDescent::new(rt, &fields, 0.0)?),
-            Method::LBfgs => Kind::Search(Minimiser::lbfgs(objective()?)),
-            Method::NewtonCg => Kind::Search(Minimiser::newton_cg(objective()?)),
+            Method::LBfgs => Kind::Search(Minimiser::lbfgs(objective()?.across(ranks))),
+            Method::NewtonCg => Kind::Search(Minimiser::newton_cg(objective()?.across(ranks))),
         };
         for Parameter { field, bounds, .. } in &parameters {
             match &mut kind {
@@ -61,7 +63,7 @@ impl Stepper {
             Kind::Descent(descent) => descent.clip = training.clip,
             Kind::Search(minimiser) => minimiser.first_step = training.first_step,
         }
-        Ok(Self { rt: rt.clone(), simulation, parameters, schedule, kind })
+        Ok(Self { rt: rt.clone(), ranks: ranks.clone(), simulation, parameters, schedule, kind })
     }
 
     /// Whether an iteration's loss is that of the weights after it, rather than before it.
@@ -83,8 +85,13 @@ impl Stepper {
         let fields: Vec<_> = self.parameters.iter().map(|p| &p.field as &dyn AnyField).collect();
         let tape = self.rt.record(&fields, || self.simulation.rollout(&mut |_| Ok(())))?;
         optimiser.set_rate(self.schedule.rate(done));
-        optimiser.step(&tape.gradient(self.simulation.loss())?)?;
-        self.rt.get(self.simulation.loss(), ()).map(Some)
+        let gradient = tape.gradient(self.simulation.loss())?;
+        let fields: Vec<_> =
+            self.parameters.iter().map(|p| &p.field as &dyn optim::Parameter<_>).collect();
+        optimiser.step(&self.ranks.sum_gradient(&self.rt, &fields, gradient)?)?;
+        let mut loss = self.rt.read(self.simulation.loss())?;
+        self.ranks.sum(&mut loss)?;
+        Ok(Some(loss.sum()))
     }
 
     /// What the optimiser remembers of earlier iterations.

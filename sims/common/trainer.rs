@@ -4,13 +4,16 @@ use std::rc::Rc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use costate::Runtime;
+use costate::optim::Ranks;
 
 use super::arrays::{self, Arrays};
+use super::checkpoint::Checkpoint;
 use super::stepper::Stepper;
 use super::{Parameter, Simulation, Training};
 
 pub struct Trainer {
     pub rt: Runtime,
+    pub ranks: Ranks,
     pub simulation: Rc<dyn Simulation<f32>>,
     pub parameters: Vec<Parameter<f32>>,
     pub stepper: Stepper,
@@ -21,12 +24,14 @@ pub struct Trainer {
 impl Trainer {
     pub fn new(
         rt: Runtime,
+        ranks: Ranks,
         simulation: Box<dyn Simulation<f32>>,
         training: Training,
     ) -> Result<Self> {
         let (parameters, simulation) = (simulation.parameters(), Rc::from(simulation));
-        let stepper = Stepper::new(&rt, Rc::clone(&simulation), training)?;
-        let trainer = Self { rt, simulation, parameters, stepper, iterations: training.iterations };
+        let stepper = Stepper::new(&rt, &ranks, Rc::clone(&simulation), training)?;
+        let trainer =
+            Self { rt, ranks, simulation, parameters, stepper, iterations: training.iterations };
         if let Some(observed) = trainer.simulation.observed() {
             (observed.fill(&trainer.rt, &*trainer.simulation))
                 .map_err(|error| trainer.explain(error))
@@ -46,7 +51,7 @@ impl Trainer {
         Ok(Some((loss, if self.stepper.searches() { self.weights()? } else { before })))
     }
 
-    /// Runs a rollout with these weights, and gives its loss.
+    /// Runs a rollout with these weights, and gives this rank's share of its loss.
     pub fn play(
         &self,
         weights: &Arrays,
@@ -101,6 +106,12 @@ impl Trainer {
     pub fn set_weights(&self, weights: &Arrays) -> Result<()> {
         arrays::check(weights, &self.weights()?)?;
         Ok(self.parameters.iter().try_for_each(|p| self.rt.write(p.field, &weights[&p.name]))?)
+    }
+
+    /// Takes up the weights and the optimiser's memory where a checkpoint left them.
+    pub fn restore(&mut self, state: &Checkpoint) -> Result<()> {
+        self.set_weights(&state.next)?;
+        self.stepper.set_memory(&state.optimiser)
     }
 
     fn names(&self) -> impl Iterator<Item = String> {

@@ -30,6 +30,10 @@ impl Scene for Robot {
         scene::parse(source)
     }
 
+    fn part(self, first: usize, batch: usize) -> Self {
+        Self { part: Some((first, batch)), ..self }
+    }
+
     fn build<T: Real>(
         &self,
         rt: &Runtime,
@@ -89,7 +93,7 @@ impl<T: Real> Simulation<T> for Walk<T> {
 
     fn describe(&self, loss: f64) -> String {
         let start = self.robot.masses[self.robot.leader][0];
-        let average = if self.body.copies > 1 { " on average" } else { "" };
+        let average = if self.robot.batch(self.body.copies) > 1 { " on average" } else { "" };
         format!("the leader goes from x = {start:.4} to x = {:.4}{average}", -loss)
     }
 

@@ -78,9 +78,10 @@ impl<T: Real> Body<T> {
             });
         })?;
 
+        let batch = robot.batch(copies);
         let measure = rt.kernel("measure", || {
             loss.set((), 0.0);
-            parallel(copies, |copy| loss.add((), -x.at((copy, robot.leader)).x() / copies));
+            parallel(copies, |copy| loss.add((), -x.at((copy, robot.leader)).x() / batch));
         })?;
 
         Ok(Self { copies, x, v, activation, loss, reset, advance, measure })

@@ -30,16 +30,26 @@ pub struct Robot {
     /// The mass whose final x is the reward.
     pub(super) leader: usize,
     pub(super) pitch: f64,
+    /// The first copy of this rank, and the size of the batch over all ranks.
+    pub(super) part: Option<(usize, usize)>,
 }
 
 impl Robot {
+    /// The copies on all ranks, where this one has `copies`.
+    pub(super) fn batch(&self, copies: usize) -> usize {
+        self.part.map_or(copies, |(_, batch)| batch)
+    }
+
     /// Where each copy's masses start: as drawn in the first, and shifted at random in the others.
     pub(super) fn starts(&self, copies: usize) -> Array3<f64> {
         let shortest = self.springs.iter().map(|spring| spring.length).fold(f64::MAX, f64::min);
         let mut random = Pcg64::seed_from_u64(0);
+        let first = self.part.map_or(0, |(first, _)| first);
+        random.advance((first * self.masses.len() * 2) as u128);
         Array3::from_shape_fn((copies, self.masses.len(), 2), |(copy, mass, axis)| {
             let draw: f64 = StandardUniform.sample(&mut random);
-            let shift = if copy == 0 { 0.0 } else { JITTER * shortest * (2.0 * draw - 1.0) };
+            let shift =
+                if first + copy == 0 { 0.0 } else { JITTER * shortest * (2.0 * draw - 1.0) };
             let start = self.masses[mass][axis] + shift;
             if axis == 1 { start.max(self.world.ground.0) } else { start }
         })
@@ -129,7 +139,7 @@ pub fn parse(source: &Source) -> Result<(Robot, Training)> {
     let mut workshop = Workshop {
         source,
         drawing: &drawing,
-        robot: Robot { world, controller, masses, springs, leader: 0, pitch },
+        robot: Robot { world, controller, masses, springs, leader: 0, pitch, part: None },
         mass_at: HashMap::new(),
         spring_between: HashMap::new(),
     };

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, ArrayRef1, Zip};
 
-use super::{Objective, Visit};
+use super::{Objective, Visit, objective::is_blow_up};
 use crate::prelude::*;
 
 /// Wolfe's conditions: the share of the promised fall that a step must deliver, and the share of
@@ -105,16 +105,4 @@ fn attempt<T: Real>(objective: &Objective<T>, point: Array1<T>, ceiling: f64) ->
         loss => Ok(Trial::Low(Visit { gradient: evaluation.gradient()?, point, loss })),
     });
     trial.or_else(|error| if is_blow_up(&error) { Ok(Trial::BlownUp) } else { Err(error) })
-}
-
-/// Whether the values of the parameters may be to blame, rather than the program or the device.
-fn is_blow_up(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::AssertionFailed { .. }
-            | Error::OutOfBounds { .. }
-            | Error::DivisionByZero { .. }
-            | Error::NotFinite { .. }
-            | Error::NotConverged { .. }
-    )
 }

@@ -2,7 +2,7 @@
 //!
 //! [`Adam`] and [`GradientDescent`] step on the device, in a loop of your own or in
 //! [`Objective::descend`]. A [`Minimiser`] runs L-BFGS or Newton-CG on an [`Objective`], which is a
-//! rollout seen as a plain function of an array.
+//! rollout seen as a plain function of an array. [`Ranks`] shares either among the processes of a job.
 
 mod check;
 mod descent;
@@ -11,6 +11,7 @@ mod line_search;
 mod minimiser;
 mod objective;
 mod parameters;
+mod ranks;
 mod schedule;
 
 pub use argmin;
@@ -19,6 +20,7 @@ pub use descent::{Adam, GradientDescent, Optimiser};
 pub use minimiser::{Minimiser, Visit};
 pub use objective::{Objective, Progress};
 pub use parameters::Parameter;
+pub use ranks::Ranks;
 pub use schedule::Schedule;
 
 use crate::{Error, Result};

@@ -8,7 +8,7 @@ use std::{
 use argmin::core::{CostFunction, Gradient};
 use ndarray::{Array1, ArrayD, ArrayRef1, Slice};
 
-use super::{Optimiser, Parameter, Schedule, parameters::Parameters};
+use super::{Optimiser, Parameter, Ranks, Schedule, parameters::Parameters};
 use crate::prelude::*;
 
 /// A rollout as a function of one array, its *point*: the parameters' arrays in row-major order,
@@ -37,6 +37,7 @@ pub struct Objective<'a, T: Real> {
     loss: Field<T>,
     rollout: Box<dyn Fn() -> Result<()> + 'a>,
     rollouts: Cell<usize>,
+    ranks: Option<Ranks>,
 }
 
 /// How far an optimisation has come.
@@ -80,7 +81,22 @@ impl<'a, T: Real> Objective<'a, T> {
             size = end;
         }
         let (parameters, rollout) = (Parameters::new(parameters)?, Box::new(rollout));
-        Ok(Self { rt: rt.clone(), parameters, places, size, loss, rollout, rollouts: Cell::new(0) })
+        Ok(Self {
+            rt: rt.clone(),
+            parameters,
+            places,
+            size,
+            loss,
+            rollout,
+            rollouts: Cell::new(0),
+            ranks: None,
+        })
+    }
+
+    /// The sum of this objective over all ranks, each of which computes its share of the loss. All
+    /// must then evaluate it together, at the same points. If it blows up on one rank, it fails on all.
+    pub fn across(self, ranks: &Ranks) -> Self {
+        Self { ranks: Some(ranks.clone()).filter(|ranks| ranks.count() > 1), ..self }
     }
 
     /// The point that the parameters hold now.
@@ -97,8 +113,7 @@ impl<'a, T: Real> Objective<'a, T> {
     pub fn value(&self, point: &ArrayRef1<T>) -> Result<T> {
         self.undone(|| {
             self.set_point(point)?;
-            self.run()?;
-            self.read_loss()
+            Ok(self.with_loss(self.run())?.1)
         })
     }
 
@@ -125,13 +140,17 @@ impl<'a, T: Real> Objective<'a, T> {
         mut each: impl FnMut(Progress) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         for done in 0..iterations {
-            let tape = self.record()?;
-            let (loss, gradient) = (self.read_loss(), tape.gradient(self.loss));
+            let (tape, loss) = self.with_loss(self.record())?;
             tape.rewind_fields()?;
+            let mut gradient = tape.gradient(self.loss)?;
+            if let Some(ranks) = &self.ranks {
+                let fields = self.parameters.fields.iter().map(|field| field as &dyn Parameter<T>);
+                gradient = ranks.sum_gradient(&self.rt, &fields.collect::<Vec<_>>(), gradient)?;
+            }
             optimiser.set_rate(schedule.rate(done));
-            optimiser.step(&gradient?)?;
+            optimiser.step(&gradient)?;
             drop(tape);
-            if each(self.progress(done + 1, loss?))?.is_break() {
+            if each(self.progress(done + 1, loss))?.is_break() {
                 break;
             }
         }
@@ -141,8 +160,8 @@ impl<'a, T: Real> Objective<'a, T> {
     pub(super) fn evaluate(&self, point: &ArrayRef1<T>) -> Result<Evaluation<'_, T>> {
         self.undone(|| {
             self.set_point(point)?;
-            let tape = self.record()?;
-            Ok(Evaluation { objective: self, tape, value: self.read_loss()? })
+            let (tape, value) = self.with_loss(self.record())?;
+            Ok(Evaluation { objective: self, tape, value })
         })
     }
 
@@ -186,8 +205,34 @@ impl<'a, T: Real> Objective<'a, T> {
         self.rt.record(&fields.collect::<Vec<_>>(), || self.run())
     }
 
-    fn read_loss(&self) -> Result<T> {
-        Ok(self.rt.read(self.loss)?.sum())
+    /// What a rollout has given, with the loss that it has left.
+    fn with_loss<R>(&self, outcome: Result<R>) -> Result<(R, T)> {
+        let own = outcome.as_ref().map_err(Error::clone).and_then(|_| self.rt.read(self.loss));
+        let loss = self.summed(1, own.map(|loss| Array1::from_elem(1, loss.sum())))?[0];
+        Ok((outcome?, loss))
+    }
+
+    /// The sum over any ranks. One that has blown up still takes part, so that all step back together.
+    fn summed(&self, size: usize, own: Result<Array1<T>>) -> Result<Array1<T>> {
+        let Some(ranks) = &self.ranks else { return own };
+        let mut sum = match &own {
+            Ok(own) => own.clone(),
+            Err(error) if is_blow_up(error) => Array1::from_elem(size, T::nan()),
+            Err(_) => return own,
+        };
+        ranks.sum(&mut sum)?;
+        own?;
+        match sum.iter().all(|value| value.is_finite()) {
+            true => Ok(sum),
+            false => {
+                Err(Error::NotFinite { field: "loss, on one of the ranks".into(), origin: None })
+            }
+        }
+    }
+
+    /// The result of a sweep, in the order of a point.
+    fn collect(&self, sweep: Result<Derivative>) -> Result<Array1<T>> {
+        self.summed(self.size, sweep.and_then(|slopes| self.gather(|field| slopes.read(field))))
     }
 
     /// Does some work, and puts the fields and the random numbers back, also if it fails.
@@ -217,16 +262,26 @@ impl<'a, T: Real> Objective<'a, T> {
 
 impl<T: Real> Evaluation<'_, T> {
     pub fn gradient(&self) -> Result<Array1<T>> {
-        let gradient = self.tape.gradient(self.objective.loss)?;
-        self.objective.gather(|field| gradient.read(field))
+        self.objective.collect(self.tape.gradient(self.objective.loss))
     }
 
     pub fn hvp(&self, direction: &ArrayRef1<T>) -> Result<Array1<T>> {
         let parts = self.objective.scatter(direction)?;
         let seed = parts.fold(Seed::default(), |seed, (field, part)| seed.and(field, &part));
-        let product = self.tape.hvp(self.objective.loss, &seed)?;
-        self.objective.gather(|field| product.read(field))
+        self.objective.collect(self.tape.hvp(self.objective.loss, &seed))
     }
+}
+
+/// Whether the values of the parameters may be to blame, rather than the program or the device.
+pub(super) fn is_blow_up(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::AssertionFailed { .. }
+            | Error::OutOfBounds { .. }
+            | Error::DivisionByZero { .. }
+            | Error::NotFinite { .. }
+            | Error::NotConverged { .. }
+    )
 }
 
 /// For argmin's other solvers. Its arithmetic takes a `Vec` whatever the version of ndarray.

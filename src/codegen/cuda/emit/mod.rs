@@ -169,8 +169,17 @@ fn begin_kernel<'a, 'ctx>(
     function.set_call_conventions(PTX_KERNEL);
     for (key, value) in [("nvvm.maxntid", Some(bounds.threads)), ("nvvm.minctasm", bounds.blocks)] {
         let Some(value) = value else { continue };
-        let attribute = context.create_string_attribute(key, &value.to_string());
-        function.add_attribute(AttributeLoc::Function, attribute);
+        // LLVM 19 reads these from the module's metadata, and counts threads along each axis.
+        if cfg!(feature = "llvm-19") {
+            let key = context.metadata_string(&key.replace("nvvm.", "").replace("ntid", "ntidx"));
+            let kernel = function.as_global_value().as_pointer_value();
+            let value = context.i32_type().const_int(value as u64, false);
+            let note = context.metadata_node(&[kernel.into(), key.into(), value.into()]);
+            module.add_global_metadata("nvvm.annotations", &note).expect("the note is a node");
+        } else {
+            let attribute = context.create_string_attribute(key, &value.to_string());
+            function.add_attribute(AttributeLoc::Function, attribute);
+        }
     }
     Gpu::new(Emitter::new(context, module, function), target)
 }

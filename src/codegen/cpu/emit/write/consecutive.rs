@@ -164,11 +164,12 @@ impl<'ctx> Function<'_, 'ctx> {
                 let wanted = mask.map_or(wanted, |mask| {
                     e.op(And, wanted, e.shuffle(mask, mask, scalars.map(|k| k / stride)))
                 });
-                e.call(
-                    "llvm.masked.store",
-                    &[vector.get_type(), e.pointer_type()],
-                    &[vector, address, wanted],
-                );
+                let mut arguments = vec![vector, address, wanted];
+                // Later versions take the alignment as an attribute, and without it assume none.
+                if cfg!(feature = "llvm-19") {
+                    arguments.insert(2, e.int(Type::I32, 1));
+                }
+                e.call("llvm.masked.store", &[vector.get_type(), e.pointer_type()], &arguments);
             }
         };
         let Some(mask) = mask.filter(|_| stride > 1 || !self.target.has_cheap_masks) else {

@@ -1,0 +1,154 @@
+//! The processes of an MPI job, which share a batch and sum their gradients.
+
+#[cfg(feature = "mpi")]
+mod job;
+
+use std::{fmt, ops::Range, rc::Rc};
+
+use ndarray::{ArrayRef, Dimension};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use super::{Parameter, require};
+use crate::prelude::*;
+
+/// The processes that `mpirun` has started, each of which is a *rank*. A clone is another handle to
+/// them.
+///
+/// Without the feature `mpi`, or outside `mpirun`, there is one rank and a sum changes nothing. One
+/// program therefore serves a laptop and a cluster.
+///
+/// All ranks must make the same calls of `sum`, `sum_gradient` and `broadcast`, in the same order. A
+/// rank that drops its last handle, as an error or a panic makes it, leaves the job: those calls then
+/// give the others [`Error::RankLeft`], and none waits for ever.
+///
+/// ```
+/// use costate::{ndarray::arr0, optim::Ranks};
+///
+/// let ranks = Ranks::join()?;
+/// let mut total = arr0(ranks.share(100).sum::<usize>() as f64);
+/// ranks.sum(&mut total)?;
+/// assert_eq!(total, arr0(4950.0));
+/// # Ok::<(), costate::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Ranks {
+    all: Place,
+    on_this_machine: Place,
+    link: Option<Rc<dyn Link>>,
+}
+
+/// Which of how many.
+#[derive(Clone, Copy)]
+struct Place {
+    rank: usize,
+    count: usize,
+}
+
+/// The way to the other ranks.
+trait Link {
+    fn sum(&self, values: &mut [f64]) -> Result<()>;
+    fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>>;
+}
+
+impl Ranks {
+    /// Joins the job that this process belongs to. A process can join only once, and MPI must not
+    /// have been started in another way.
+    pub fn join() -> Result<Self> {
+        #[cfg(feature = "mpi")]
+        if job::is_launched() {
+            return job::join();
+        }
+        let only = Place { rank: 0, count: 1 };
+        Ok(Self { all: only, on_this_machine: only, link: None })
+    }
+
+    /// The number of this rank, from zero.
+    pub fn rank(&self) -> usize {
+        self.all.rank
+    }
+
+    /// How many ranks there are.
+    pub fn count(&self) -> usize {
+        self.all.count
+    }
+
+    /// This rank's part of `0..items`. The parts differ in length by one at most.
+    pub fn share(&self, items: usize) -> Range<usize> {
+        let Place { rank, count } = self.all;
+        let start = |rank: usize| items / count * rank + rank.min(items % count);
+        start(rank)..start(rank + 1)
+    }
+
+    /// This rank's own device, of the kind of `first`. The ranks of a machine take its GPUs in turn,
+    /// from `first` on, or divide the cores of [`Device::cpu`].
+    pub fn device(&self, first: Device) -> Device {
+        let Place { rank, count } = self.on_this_machine;
+        if count == 1 {
+            return first;
+        }
+        if first == Device::cpu() {
+            let processors = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+            let even = System::new_with_specifics(processors).cpus().len() / count;
+            // The launcher may have bound each rank to fewer.
+            let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+            return Device::cpu_with(Some(even.clamp(1, allowed)), None);
+        }
+        let devices = Device::list();
+        let Some(start) = devices.iter().position(|info| info.device == first) else {
+            return first;
+        };
+        let kind = |number: usize| {
+            let name = devices[number].device.to_string();
+            (devices[number].kind, name.split(':').next().map(String::from))
+        };
+        let alike = (start..devices.len()).filter(|&number| kind(number) == kind(start));
+        alike.cycle().nth(rank).map_or(first, |number| devices[number].device)
+    }
+
+    /// Replaces an array by its sum over all ranks. Each gets the same bits.
+    pub fn sum<T: Real>(&self, array: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
+        let Some(link) = &self.link else { return Ok(()) };
+        let mut values: Vec<f64> = array.iter().map(|value| value.as_f64()).collect();
+        require(i32::try_from(values.len()).is_ok(), "ranks can sum 2³¹ − 1 numbers at once")?;
+        link.sum(&mut values)?;
+        array.iter_mut().zip(values).for_each(|(entry, sum)| *entry = T::of(sum));
+        Ok(())
+    }
+
+    /// The sum over all ranks of the gradient of `parameters`, for an [`Optimiser`] to step by.
+    /// Parameters that are the same on all ranks stay so.
+    pub fn sum_gradient<T: Real>(
+        &self,
+        rt: &Runtime,
+        parameters: &[&dyn Parameter<T>],
+        gradient: Derivative,
+    ) -> Result<Derivative> {
+        if self.count() == 1 {
+            return Ok(gradient);
+        }
+        let mut sums = Seed::default();
+        for field in parameters.iter().flat_map(|parameter| parameter.components()) {
+            let mut slopes = gradient.read(field)?;
+            self.sum(&mut slopes)?;
+            sums = sums.and(field, &slopes);
+            gradient.rewind(&field)?;
+        }
+        // A rollout that does nothing gives its weights back as its gradient.
+        let fields: Vec<_> = parameters.iter().map(|&field| field as &dyn AnyField).collect();
+        rt.record(&fields, || Ok(()))?.vjp(&sums)
+    }
+
+    /// The bytes that rank 0 gives, on every rank: for starting weights, say, that only it can read.
+    pub fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        match &self.link {
+            Some(link) => link.broadcast(bytes),
+            None => Ok(bytes),
+        }
+    }
+}
+
+impl fmt::Debug for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} of {}", self.rank(), self.count())
+    }
+}
