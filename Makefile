@@ -1,10 +1,16 @@
 # The project's commands. Each installs what it needs first, and says so.
 
-CARGO := scripts/with-toolchain cargo
+# WITH_MPI=1 adds the feature `mpi` to the tests and the lints. One build then serves all tests.
+TOOLCHAIN := scripts/with-toolchain $(if $(WITH_MPI),--mpi)
+ALL := --workspace --features direct $(if $(WITH_MPI),--features mpi)
+CARGO := $(TOOLCHAIN) cargo
+PYTHON := scripts/with-toolchain --python python3
 LINTERS := target/linters
 NVIDIA := target/nvidia
+PTXAS := $(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas
+FEATURES := cpu cuda vulkan dynamic-llvm llvm-19 mpi direct
 
-.PHONY: demo test test-cuda test-ptx lint compare
+.PHONY: demo test test-cuda test-ptx test-llvm-19 test-install check-features lint compare
 
 # Trains the soft walker, into a new folder under runs/.
 demo:
@@ -13,22 +19,36 @@ demo:
 # The Vulkan tests run under the validation layer. Without its optimiser, lavapipe compiles their
 # kernels six times as fast.
 test:
-	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt scripts/with-toolchain --vulkan cargo test --workspace --features direct
+	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt $(TOOLCHAIN) --vulkan cargo test $(ALL)
 
 # The tests that need an NVIDIA GPU.
 test-cuda:
-	$(CARGO) test --workspace --test suite -- --ignored ::cuda
+	$(CARGO) test $(ALL) --test suite -- --ignored ::cuda
 
 # Assembles the PTX of every kernel of the suite, which needs no GPU.
 test-ptx: $(NVIDIA)/installed
-	PTXAS=$(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas \
-		$(CARGO) test --workspace --test suite -- --ignored ::ptx
+	PTXAS=$(PTXAS) $(CARGO) test $(ALL) --test suite -- --ignored ::ptx
+
+test-llvm-19: $(NVIDIA)/installed
+	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 \
+		cargo test --no-default-features --features llvm-19 --test suite -- --include-ignored ::cpu ::ptx
+
+# Packages both crates, and installs and runs them outside the checkout.
+test-install:
+	scripts/with-toolchain scripts/check-install
+
+# The library with no feature, and with each alone.
+check-features:
+	for feature in '' $(FEATURES); do \
+		scripts/with-toolchain --llvm-19 --mpi \
+			cargo check --no-default-features --features "$$feature" || exit; \
+	done
 
 lint: $(LINTERS)/installed
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --features direct --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --workspace --no-deps
+	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc $(ALL) --no-deps
 	$(LINTERS)/bin/ruff format --check benches/peers
 	$(LINTERS)/bin/ruff check benches/peers
 	cd benches/peers && ../../$(LINTERS)/bin/mypy .
@@ -38,11 +58,11 @@ compare:
 	scripts/with-toolchain python3 benches/peers/compare.py $(ARGS)
 
 $(LINTERS)/installed: scripts/linters.txt
-	python3 -m venv $(LINTERS)
+	$(PYTHON) -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet --requirement $<
 	touch $@
 
 $(NVIDIA)/installed:
-	python3 -m venv $(NVIDIA)/venv
+	$(PYTHON) -m venv $(NVIDIA)/venv
 	$(NVIDIA)/venv/bin/pip install --quiet --upgrade --target $(NVIDIA) nvidia-cuda-nvcc-cu12==12.9.86
 	touch $@

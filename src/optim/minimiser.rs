@@ -27,7 +27,7 @@ pub struct Visit<T> {
 /// the parameters hold at its first step, and after each step they hold the lowest point so far.
 ///
 /// A trial step is shortened if the rollout blows up there: if an `assert` fails, an index leaves
-/// its field, or the loss or its gradient is not finite.
+/// its field, a solve does not converge, or the loss or its gradient is not finite.
 ///
 /// ```
 /// use std::ops::ControlFlow;
