@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::math::{decode, encode};
 use crate::{
     ir::{
-        Binary, Block, Builder, Component, Constant, Format, Op, Packing, Place, Reduction, Rows,
-        Source, Stmt, Task, Type, Unary, Value, ValueMap, Values,
+        Binary, Block, Builder, Component, ComponentSet, Constant, Format, Op, Packing, Place,
+        Reduction, Rows, Source, Stmt, Task, Type, Unary, Value, ValueMap, Values,
     },
     opt::Accesses,
 };
@@ -35,6 +35,7 @@ pub fn lower_to_units(task: &mut Task) {
     for (number, slot) in task.slots.iter_mut().enumerate() {
         if let Some(units) = slot.layout.packing().map(|packing| packing.units.clone()) {
             (slot.layout, slot.is_race_free) = (units, !racy.contains(&number));
+            slot.sole_stores = ComponentSet::EMPTY;
         }
     }
 }

@@ -134,9 +134,10 @@ impl Accesses {
         pairs.map(move |(&x, &y)| self.forms.difference([x, y], [&a.window, &b.window], shared))
     }
 
-    /// `None` if two different iterations cannot meet through these accesses to a component.
+    /// `None` if two different iterations cannot meet at a cell through these accesses to a slot.
     pub fn reach(&self, a: &Access, b: &Access) -> Option<Reach> {
-        if a.is_sole || b.is_sole || self.lie_apart(a, b) {
+        // A sole store keeps others off its element, but not off the rest of its cell.
+        if (a.is_sole || b.is_sole) && a.component == b.component || self.lie_apart(a, b) {
             return None;
         }
         let differences: SmallVec<[_; 4]> = self.differences(a, b, Variance::Never).collect();

@@ -131,6 +131,20 @@ conformance! {
         Ok(())
     }
 
+    fn neighbours_in_a_word_of_a_sparse_cell_lose_no_write(rt: &Runtime) -> Result<()> {
+        let [a, b] = rt.tree(|root| {
+            let node = root.pointer([64]).dense([64]);
+            ["a", "b"].map(|name| node.place_as::<i32>(name, Format::uint(13)))
+        })?;
+        let write = |i| {
+            a.set(i, i);
+            b.set(4095 - i, i);
+        };
+        rt.kernel("write", || parallel(4096, write))?.launch(())?;
+        assert!(rt.read(a)?.into_iter().eq(0..4096) && rt.read(b)?.into_iter().eq((0..4096).rev()));
+        Ok(())
+    }
+
     fn iterations_may_set_one_element_to_one_constant(rt: &Runtime) -> Result<()> {
         let marks = compact::<i32>(rt, &[7, 9], Format::uint(3))?;
         rt.fill(marks, 6)?;
