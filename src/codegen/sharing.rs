@@ -43,6 +43,16 @@ fn classify(
     if matches!(access.touch, Touch::Load | Touch::Store) {
         return Some(Sharing::Exclusive);
     }
+    // In a slot that has no races, nobody else adds to an element that this iteration reads.
+    let claims = |other: &Access| {
+        other.touch == Touch::Load
+            && other.indices == access.indices
+            && access.path.starts_with(other.block())
+    };
+    let is_add = access.touch == Touch::Accumulate(Reduction::Add);
+    if is_add && task.slots[access.component.slot].is_race_free && group.iter().any(claims) {
+        return Some(Sharing::Exclusive);
+    }
     let is_seen =
         |other: &Access| other.touch != access.touch && accesses.can_coincide(access, other);
     let can_wait = !group.iter().any(is_seen);
@@ -61,6 +71,5 @@ fn classify(
         }
         sharing = Sharing::Near(furthest);
     }
-    let is_add = access.touch == Touch::Accumulate(Reduction::Add);
     (can_wait || !is_add || sharing == Sharing::Exclusive).then_some(sharing)
 }

@@ -6,6 +6,7 @@ mod pool;
 mod profile;
 mod program;
 mod queue;
+mod rehearsal;
 mod slab;
 mod state;
 mod tiles;
@@ -77,6 +78,7 @@ impl Engine {
     pub fn run(&mut self, state: &mut State, program: &Program, call: Call) -> Result<()> {
         let successor = self.successor(program)?;
         let program = successor.as_deref().unwrap_or(program);
+        self.rehearse(state, program, call)?;
         let mut kept = call.kept.map(<[Version]>::iter);
         let (mut buffers, mut replaced) = (SmallVec::<[_; 12]>::new(), SmallVec::<[_; 4]>::new());
         for operand in &program.operands {
@@ -96,6 +98,7 @@ impl Engine {
         }
         let launch = |queue: &mut Queue, buffers: &[_]| queue.launch(program, buffers, call);
         Widened::around(&program.widened, &mut self.queue, &mut buffers, call, launch)?;
+        program.ledgers().for_each(|ledger| state.set(ledger.key, None));
         program.demand.as_ref().map_or(Ok(()), |(number, capacity)| {
             self.meet_demand(state, &program.operands[*number], capacity)
         })

@@ -74,6 +74,7 @@ pub struct Program {
     pub id: ProgramId,
     pub tag: usize,
     pub operands: Vec<Operand>,
+    pub(super) rehearsals: Vec<Program>,
     pub(super) widened: Vec<Widened>,
     pub(super) blueprint: Option<Box<Blueprint>>,
     /// The operand in which it leaves the demand for a pool, and the size of that.
@@ -105,6 +106,7 @@ impl Engine {
         storages: &[StorageId],
     ) -> Result<Program> {
         let blueprint = self.fit_pools((kernel, phase), &mut task, storages);
+        let rehearsals = self.load_rehearsals((kernel, phase), &mut task, storages)?;
         let mut operands: Vec<Operand> = Vec::new();
         let mut kept = Vec::new();
         for (slot, footprint) in footprints(&task).into_iter().enumerate() {
@@ -148,7 +150,15 @@ impl Engine {
         self.labels.push(Label { kernel: kernel.clone(), phase, id, slots });
         let mut written = operands.iter().enumerate().filter(|(_, o)| o.footprint.writes);
         let demand = written.find_map(|(k, o)| Some((k, self.registry.demanded(o.key.storage)?)));
-        Ok(Program { id, tag: self.labels.len() - 1, operands, widened, blueprint, demand })
+        Ok(Program {
+            id,
+            tag: self.labels.len() - 1,
+            operands,
+            rehearsals,
+            widened,
+            blueprint,
+            demand,
+        })
     }
 }
 

@@ -35,6 +35,11 @@ impl Access {
         self.touch != Touch::Load
     }
 
+    /// The path to its block.
+    pub fn block(&self) -> &[usize] {
+        &self.path[..self.path.len() - 1]
+    }
+
     /// Whether two iterations may do these to one element, in either order.
     pub fn commutes_with(&self, other: &Self) -> bool {
         let as_reduction = |touch| match touch {

@@ -1,59 +1,150 @@
 //! Checks at run time for the races that analysis could not rule out.
 //!
-//! The task runs in order, and each suspect access stamps the element in a ledger of its own with
-//! the first iteration to come by. Stamps grow from launch to launch, so ledgers need no clearing.
+//! Each suspect access has a ledger, in which iterations stamp the elements that they visit.
+//! `rehearse` does that in parallel where it can. Else the task runs in order, and the first
+//! visitor's stamp stays. Those stamps grow from launch to launch, so ledgers need no clearing.
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Access, Accesses, clean_up, remove_variables, serialise, serialise::start_and_len};
+use super::{
+    Access, Accesses, clean_up, rehearse::check_by_rehearsal, remove_variables, serialise,
+    serialise::start_and_len,
+};
 use crate::ir::{
     Arrangement, Binary, Builder, Component, Constant, Extent, Failure, Layout, Op, Source, Stmt,
-    Task, Touch, Type, Value, Variable, prepend, rewrite,
+    Task, Touch, Type, Value, Values, Variable, prepend, rewrite,
 };
 
+/// Leaves a task alone if it is proved free of races.
+pub fn guard_races(task: &mut Task) {
+    let suspects = Suspects::of(task);
+    if suspects.sites.is_empty() {
+        return;
+    }
+    if !check_by_rehearsal(task, &suspects) {
+        check_in_order(task, &suspects);
+    }
+    clean_up(task);
+}
+
 /// Accesses that an error message would not tell apart.
+#[derive(Clone, Copy, PartialEq)]
 struct Site {
     component: Component,
     touch: Touch,
     source: Source,
     constant: Option<Constant>,
-    ledger: Component,
-    rivals: Vec<usize>,
 }
 
-/// Leaves a task alone if it is proved free of races.
-pub fn guard_races(task: &mut Task) {
-    let (mut sites, mut site_of) = (Vec::<Site>::new(), FxHashMap::default());
-    for (a, b) in Accesses::of(task).possible_races() {
-        let pair = [a, b].map(|access| {
-            *site_of.entry(access.number).or_insert_with(|| site_for(access, &mut sites, task))
-        });
-        for (site, rival) in [(pair[0], pair[1]), (pair[1], pair[0])] {
-            if !sites[site].rivals.contains(&rival) {
-                sites[site].rivals.push(rival);
+/// The accesses to check. Sites are numbered.
+#[derive(Default)]
+pub(super) struct Suspects {
+    sites: Vec<Site>,
+    /// By the number of an access.
+    site_of: FxHashMap<usize, usize>,
+    /// The pairs of sites at which two iterations may not meet, each both ways round.
+    rivalries: Vec<[usize; 2]>,
+    /// All that have a possible race.
+    pub slots: FxHashSet<usize>,
+}
+
+impl Suspects {
+    fn of(task: &Task) -> Self {
+        let (accesses, mut suspects) = (Accesses::of(task), Self::default());
+        let mut covered = FxHashSet::default();
+        for (a, b) in accesses.possible_races() {
+            suspects.slots.insert(a.component.slot);
+            // Iterations that meet at one component of a vector meet at all of them.
+            if covered.insert([a, b].map(|access| (&access.indices, access.block()))) {
+                let [a, b] = [a, b].map(|access| suspects.site_for(access));
+                for pair in [[a, b], [b, a]] {
+                    if !suspects.rivalries.contains(&pair) {
+                        suspects.rivalries.push(pair);
+                    }
+                }
             }
         }
-    }
-    if sites.is_empty() {
-        return;
+        suspects
     }
 
-    let (clock, domain) = (add_ledger(task, Vec::new()), task.domain.clone());
+    fn site_for(&mut self, access: &Access) -> usize {
+        let &Access { number, component, touch, source, constant, .. } = access;
+        let (site, count) = (Site { component, touch, source, constant }, self.sites.len());
+        let known = self.sites.iter().position(|known| *known == site);
+        self.sites.extend(known.is_none().then_some(site));
+        *self.site_of.entry(number).or_insert(known.unwrap_or(count))
+    }
+
+    /// Those of the accesses.
+    pub fn numbers(&self) -> impl Iterator<Item = usize> {
+        self.site_of.keys().copied()
+    }
+
+    pub fn rivals(&self, site: usize) -> impl Iterator<Item = usize> {
+        self.rivalries.iter().filter(move |pair| pair[0] == site).map(|pair| pair[1])
+    }
+
+    pub fn failure(&self, site: usize, rival: usize) -> Failure {
+        let (Site { component, touch: this, .. }, rival) = (self.sites[site], &self.sites[rival]);
+        Failure::Race { component, this, other: rival.touch, other_source: rival.source }
+    }
+
+    /// One for each site.
+    pub fn add_ledgers(&self, task: &mut Task, ty: Type) -> Vec<Component> {
+        let add = |&Site { component: Component { slot, .. }, .. }: &Site| {
+            let ledger = add_ledger(task, task.layout(slot).axes().into(), ty);
+            task.slots[ledger.slot].guards = Some(slot);
+            ledger
+        };
+        self.sites.iter().map(add).collect()
+    }
+
+    /// As [`rewrite`], with the site of each statement that has one.
+    pub fn rewrite(
+        &self,
+        task: &mut Task,
+        mut replace: impl FnMut(&mut Builder, Stmt, Option<usize>) -> Values,
+    ) {
+        let mut numbers = 0..;
+        rewrite(task, |builder, stmt| {
+            let site = stmt.op.access().and_then(|_| self.site_of.get(&numbers.next()?));
+            replace(builder, stmt, site.copied())
+        });
+    }
+}
+
+fn add_ledger(task: &mut Task, axes: Vec<Extent>, ty: Type) -> Component {
+    let slot = task.add_slot(Arc::new(Layout::new(axes, vec![ty], Arrangement::Interleaved)));
+    task.slots[slot].bookkeeping = true;
+    Component { slot, index: 0 }
+}
+
+fn check_in_order(task: &mut Task, suspects: &Suspects) {
+    let ledgers = suspects.add_ledgers(task, Type::I64);
+    let (clock, domain) = (add_ledger(task, Vec::new(), Type::I64), task.domain.clone());
     let [launch, me] = [(); 2].map(|()| {
         task.types.push(Type::I64);
         Variable(task.types.len() as u32 - 1)
     });
-    let mut numbers = 0..;
-    rewrite(task, |builder, stmt| {
-        let site = stmt.op.access().and_then(|_| site_of.get(&numbers.next()?));
-        let checked = site.map(|&site| (site, stmt.clone()));
+    suspects.rewrite(task, |b, stmt, site| {
+        let Some(site) = site else { return b.push(stmt) };
         // The access comes first, so that an index out of bounds is reported for its own field.
-        let results = builder.push(stmt);
-        if let Some((site, stmt)) = checked {
-            check(builder, &stmt, &sites[site], &sites, [launch, me]);
+        let results = b.push(stmt.clone());
+        let [launch, me] = [launch, me].map(|variable| b.get(variable));
+        let first_visitor = |b: &mut Builder, site: usize| -> Value {
+            let stamp = b.load(ledgers[site], stmt.indices(), Type::I64);
+            let is_stale = b.binary(Binary::Le, stamp, launch);
+            b.select(is_stale, me, stamp)
+        };
+        for rival in suspects.rivals(site) {
+            let visitor = first_visitor(b, rival);
+            let is_alone = b.binary(Binary::Eq, visitor, me);
+            b.assert(is_alone, suspects.failure(site, rival), stmt.indices());
         }
+        let visitor = first_visitor(b, site);
+        b.write(Op::Store(ledgers[site]), stmt.indices(), visitor);
         results
     });
     prepend(task, |builder| {
@@ -76,46 +167,4 @@ pub fn guard_races(task: &mut Task) {
         builder.set(me, now);
     });
     remove_variables(task);
-    clean_up(task);
-}
-
-fn site_for(access: &Access, sites: &mut Vec<Site>, task: &mut Task) -> usize {
-    let &Access { component, touch, source, constant, .. } = access;
-    let key = (component, touch, source, constant);
-    let known = sites.iter().position(|s| (s.component, s.touch, s.source, s.constant) == key);
-    known.unwrap_or_else(|| {
-        let ledger = add_ledger(task, task.layout(component.slot).axes().to_vec());
-        task.slots[ledger.slot].guards = Some(component.slot);
-        sites.push(Site { component, touch, source, constant, ledger, rivals: Vec::new() });
-        sites.len() - 1
-    })
-}
-
-fn add_ledger(task: &mut Task, axes: Vec<Extent>) -> Component {
-    let slot =
-        task.add_slot(Arc::new(Layout::new(axes, vec![Type::I64], Arrangement::Interleaved)));
-    task.slots[slot].bookkeeping = true;
-    Component { slot, index: 0 }
-}
-
-fn check(builder: &mut Builder, stmt: &Stmt, site: &Site, sites: &[Site], stamps: [Variable; 2]) {
-    let [launch, me] = stamps.map(|variable| builder.get(variable));
-    let first_visitor = |builder: &mut Builder, ledger| -> Value {
-        let stamp = builder.load(ledger, stmt.indices(), Type::I64);
-        let is_stale = builder.binary(Binary::Le, stamp, launch);
-        builder.select(is_stale, me, stamp)
-    };
-    for rival in site.rivals.iter().map(|&rival| &sites[rival]) {
-        let visitor = first_visitor(builder, rival.ledger);
-        let alone = builder.binary(Binary::Eq, visitor, me);
-        let failure = Failure::Race {
-            component: site.component,
-            this: site.touch,
-            other: rival.touch,
-            other_source: rival.source,
-        };
-        builder.assert(alone, failure, stmt.indices());
-    }
-    let visitor = first_visitor(builder, site.ledger);
-    builder.write(Op::Store(site.ledger), stmt.indices(), visitor);
 }

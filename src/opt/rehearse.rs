@@ -1,0 +1,129 @@
+//! Checks for races without giving up parallelism, where the task's own writes have no say in
+//! which elements it visits.
+//!
+//! A *rehearsal* runs the same iterations first, and does nothing but stamp the ledger of each site
+//! with the iteration's number. Of several stamps, any one stays. The task then looks for a stamp
+//! other than its own in the ledger of each rival. That misses nothing: if all the visitors of two
+//! sites find their own stamps in the other's ledger, they are one and the same.
+//!
+//! The stamps stay in the task until it is loaded, so every pass on the way rewrites them too.
+
+use rustc_hash::FxHashSet;
+
+use super::{clean_up, foresight::Foresight, races::Suspects, serialise::start_and_len};
+use crate::ir::{
+    Axis, Binary, Builder, Constant, Extent, Failure, Op, Stmt, Task, Type, Value, Values, rewrite,
+};
+
+/// No iteration has this number.
+const NOBODY: f64 = 0.0;
+
+/// Says whether it could; if not, the task is as it was.
+pub(super) fn check_by_rehearsal(task: &mut Task, suspects: &Suspects) -> bool {
+    let foreseen = Foresight::of(task).accesses;
+    if !suspects.numbers().all(|number| foreseen[number]) {
+        return false;
+    }
+    let is_small = task.domain.len() == 1 || task.known_iterations().is_some_and(|n| n < 1 << 31);
+    let ty = if is_small { Type::I32 } else { Type::I64 };
+    let ledgers = suspects.add_ledgers(task, ty);
+    for slot in ledgers.iter().map(|ledger| ledger.slot).chain(suspects.slots.iter().copied()) {
+        task.slots[slot].is_race_free = true;
+    }
+    let axes: Vec<_> = task.body.params.iter().copied().zip(task.domain.clone()).collect();
+    let slots = task.slots.clone();
+    suspects.rewrite(task, |b, stmt, site| {
+        let Some(site) = site else { return b.push(stmt) };
+        let (at, me) = (stmt.indices(), own_number(b, &axes, ty));
+        // An index out of bounds is left for the access to report, with the name of its field.
+        let is_inside = is_inside(b, at, slots[ledgers[site].slot].layout.axes());
+        b.when(is_inside, |b| {
+            b.write(Op::Store(ledgers[site]), at, me);
+            for rival in suspects.rivals(site) {
+                let visitor = b.load(ledgers[rival], at, ty);
+                let is_own = b.binary(Binary::Eq, visitor, me);
+                let is_none = b.binary_with(Binary::Eq, visitor, NOBODY);
+                let is_alone = b.binary(Binary::Or, is_own, is_none);
+                b.assert(is_alone, suspects.failure(site, rival), at);
+            }
+        });
+        b.push(stmt)
+    });
+    true
+}
+
+/// The tasks to run ahead of this one, from which their work is taken out. The ledgers that they
+/// write may start with arbitrary contents: the first wipes what is read and may not be stamped.
+pub fn take_rehearsals(task: &mut Task) -> Vec<Task> {
+    let is_ledger: Vec<_> = task.slots.iter().map(|s| s.bookkeeping && s.is_race_free).collect();
+    let is_stamp = |stmt: &Stmt| matches!(stmt.op, Op::Store(to) if is_ledger[to.slot]);
+    let is_look = |stmt: &Stmt| matches!(stmt.op, Op::Load(from) if is_ledger[from.slot]);
+    if !task.body.any(is_stamp) || !task.body.any(is_look) {
+        return Vec::new();
+    }
+    let (lost_asserts, stamped) = (Foresight::of(task).lost_asserts, looks_at_own_stamps(task));
+    let rehearsal = |wipes: bool| {
+        let mut rehearsal = task.clone();
+        rewrite(&mut rehearsal, |b, stmt| match stmt.op {
+            Op::Store(_) if is_stamp(&stmt) && !wipes => b.push(stmt),
+            Op::Load(ledger) if is_look(&stmt) && wipes && !stamped.contains(&stmt.result()) => {
+                let nobody = b.number(NOBODY, stmt.result());
+                b.write(Op::Store(ledger), stmt.indices(), nobody);
+                Values::from_slice(&[nobody])
+            }
+            Op::Assert(ref failure) if matches!(**failure, Failure::Race { .. }) => Values::new(),
+            // It may shield a load or a loop.
+            Op::Assert(_) if !lost_asserts.contains(&stmt.operands[0]) => b.push(stmt),
+            _ if stmt.op.has_effect() => stmt.results.iter().map(|_| stmt.value()).collect(),
+            _ => b.push(stmt),
+        });
+        clean_up(&mut rehearsal);
+        rehearsal
+    };
+    let mut rehearsals = vec![rehearsal(true), rehearsal(false)];
+    rehearsals.retain(|rehearsal| !rehearsal.body.written().is_empty());
+    rewrite(task, |b, stmt| if is_stamp(&stmt) { Values::new() } else { b.push(stmt) });
+    rehearsals
+}
+
+/// The loads of elements that their own block stores to.
+fn looks_at_own_stamps(task: &Task) -> FxHashSet<Value> {
+    let (mut blocks, mut found) = (vec![&task.body], FxHashSet::default());
+    task.body.walk(&mut |stmt| blocks.extend(&stmt.blocks));
+    for block in blocks {
+        let mut stored = FxHashSet::default();
+        for stmt in &block.stmts {
+            match stmt.op {
+                Op::Store(to) => _ = stored.insert((to, stmt.indices())),
+                Op::Load(from) if stored.contains(&(from, stmt.indices())) => {
+                    found.insert(stmt.result());
+                }
+                _ => {}
+            }
+        }
+    }
+    found
+}
+
+/// That of the iteration, from one on.
+fn own_number(b: &mut Builder, axes: &[(Value, Axis)], ty: Type) -> Value {
+    let mut number = b.constant(Constant::from_i64(ty, 0));
+    for &(index, axis) in axes {
+        let (start, len) = start_and_len(b, axis);
+        let [position, len] = [b.binary(Binary::Sub, index, start), len].map(|x| b.cast(x, ty));
+        let before = b.binary(Binary::Mul, number, len);
+        number = b.binary(Binary::Add, before, position);
+    }
+    b.binary_with(Binary::Add, number, 1)
+}
+
+fn is_inside(b: &mut Builder, indices: &[Value], axes: &[Extent]) -> Value {
+    let mut is_inside = b.bool(true);
+    for (&index, extent) in indices.iter().zip(axes) {
+        let (start, end) = (b.int(extent.start), b.int(extent.coordinates().end));
+        for holds in [b.binary(Binary::Le, start, index), b.binary(Binary::Lt, index, end)] {
+            is_inside = b.binary(Binary::And, is_inside, holds);
+        }
+    }
+    is_inside
+}
