@@ -18,6 +18,7 @@ mod ir;
 mod opt;
 pub mod optim;
 pub mod physics;
+pub mod primitives;
 mod runtime;
 pub mod solve;
 mod structure;
@@ -70,4 +71,5 @@ pub mod for_macros {
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/solvers.md")]
+#[doc = include_str!("../docs/neighbours.md")]
 struct Manual;

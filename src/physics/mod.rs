@@ -4,6 +4,7 @@ mod contact;
 mod decompositions;
 mod distances;
 mod materials;
+mod neighbours;
 mod network;
 mod quaternion;
 mod sampling;
@@ -15,6 +16,7 @@ pub use decompositions::{
 };
 pub use distances::SignedDistance;
 pub use materials::{Lame, Material};
+pub use neighbours::HashGrid;
 pub use network::{Layer, Network};
 pub use quaternion::Quaternion;
 pub use sampling::{Edge, sample};

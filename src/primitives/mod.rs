@@ -1,0 +1,54 @@
+//! Parallel scan and sort, written as ordinary kernels: they run on every device, give the same
+//! bits each time, and can be recorded.
+
+mod scan;
+mod sort;
+
+pub use scan::Scan;
+pub use sort::Sort;
+
+use crate::{Source, prelude::*};
+
+/// A tree of working fields, which is freed with it. All have one axis.
+#[derive(Debug)]
+pub(crate) struct Workspace<E: Element> {
+    pub rt: Runtime,
+    /// Of the fields that the owner is given.
+    pub len: usize,
+    member: Field<E>,
+}
+
+impl<E: Element> Workspace<E> {
+    pub fn new(rt: &Runtime, len: usize, member: Field<E>) -> Self {
+        Self { rt: rt.clone(), len, member }
+    }
+
+    #[track_caller]
+    fn check(&self, field: &dyn AnyField) -> Result<()> {
+        let (expected, found) = (vec![self.len], self.rt.shape(field)?);
+        if found == expected {
+            return Ok(());
+        }
+        let field = field.untyped(Source::caller())?.name.to_string();
+        Err(Error::ShapeMismatch { field, expected, found })
+    }
+}
+
+impl<E: Element> Drop for Workspace<E> {
+    fn drop(&mut self) {
+        self.rt.discard(&self.member);
+    }
+}
+
+/// The coordinate of the element at `position`, counted from zero.
+fn nth<E: Element>(field: Field<E>, position: Expr<i32>) -> Expr<i32> {
+    field.range(0).start + position
+}
+
+/// Gives each iteration a block of up to `size` positions: its number, its first and their count.
+fn parallel_blocks(len: usize, size: usize, body: impl Fn(Expr<i32>, Expr<i32>, Expr<i32>)) {
+    parallel(len.div_ceil(size), |block| {
+        let first = block * size as i32;
+        body(block, first, (len as i32 - first).min(size as i32));
+    });
+}
