@@ -1,6 +1,6 @@
 //! Everything that can go wrong, each with its cause and, where there is one, the way out.
 
-use std::ops::Range;
+use std::{ops::Range, path::PathBuf};
 
 use crate::ir::Source;
 
@@ -120,6 +120,9 @@ pub enum Error {
 
     #[error("rank {rank} has left the job")]
     RankLeft { rank: usize },
+
+    #[error("graph file {}: {reason}", .path.display())]
+    GraphFile { path: PathBuf, reason: String },
 
     #[error("the device has no room for {bytes} more bytes")]
     OutOfMemory { bytes: usize },

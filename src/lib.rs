@@ -29,7 +29,7 @@ pub use engine::{Listing, Phase, Profile, ProfileRow};
 pub use ir::Source;
 pub use ndarray;
 pub use prelude::*;
-pub use runtime::{Changes, DeviceInfo, DeviceKind, SNode, Snapshot};
+pub use runtime::{Changes, DeviceInfo, DeviceKind, Graph, Inputs, Interface, SNode, Snapshot};
 pub use tape::TapeStats;
 
 /// All that a simulation usually needs: `use costate::prelude::*`.
@@ -67,6 +67,7 @@ pub mod for_macros {
 #[doc = include_str!("../docs/ranks.md")]
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/physics.md")]
+#[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]

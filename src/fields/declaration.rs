@@ -12,6 +12,8 @@ use crate::{
 const MAX_COORDINATE: usize = 1 << 30;
 /// No device holds more, and below it sizes can be added without a thought of overflow.
 const MAX_BYTES: usize = 1 << 44;
+const MAX_NODES: usize = 1024;
+const MAX_DEPTH: usize = 32;
 /// What the pools under a pointer node take at first. Each growth compiles their kernels again.
 const FIRST_POOL_BYTES: usize = 64 << 10;
 
@@ -43,7 +45,10 @@ impl Declaration {
         order.sort_unstable();
         let is_nested = self.kind != Kind::Dense || self.parent.is_some_and(|parent| parent > 0);
         let is_mixed = self.types.iter().any(|&ty| ty != self.types[0]);
-        Some(if rank > MAX_RANK {
+        let depth = std::iter::successors(self.parent, |&above| all[above].parent).count();
+        Some(if all.len() > MAX_NODES || depth > MAX_DEPTH {
+            format!("a tree has at most {MAX_NODES} nodes, and {MAX_DEPTH} on one path")
+        } else if rank > MAX_RANK {
             format!("it has {rank} axes, and the most is {MAX_RANK}")
         } else if let Some(offset) = self.offset.as_ref().filter(|offset| offset.len() != rank) {
             format!("its offset has {} axes, and its shape {rank}", offset.len())
@@ -101,6 +106,7 @@ impl Registry {
             defined.map_err(|reason| self.refuse_node(&declared[number..], reason))?;
         }
         root.subtree().iter().for_each(|node| self.size_pool(node));
+        self.entry(declared[0].storage).declared = declared.into();
         Ok(root)
     }
 

@@ -8,6 +8,7 @@ mod tree;
 
 use std::{
     cell::RefCell,
+    ops::Range,
     rc::Rc,
     sync::{
         Arc,
@@ -18,12 +19,13 @@ use std::{
 use rustc_hash::FxHashMap;
 
 pub use declaration::Declaration;
+pub use names::kept_text;
 pub use placement::{Digit, Placement, TALLY_RADIX};
 pub use tree::{Capacity, HIGH, Kind, MARKED, Node, NodeData, Part, VACANT};
 
 use crate::{
     error::{Error, Result},
-    ir::{ComponentSet, Layout, Source},
+    ir::{ComponentSet, Layout, Source, Type},
 };
 use names::Name;
 
@@ -54,6 +56,13 @@ pub struct FieldRef {
     pub first: usize,
 }
 
+impl FieldRef {
+    /// The components of the same storage from another one on.
+    pub fn moved_to(self, first: usize) -> Self {
+        Self { first, ..self }
+    }
+}
+
 #[derive(Clone)]
 struct Storage {
     /// `None` once freed, and for the storages that only tasks know of.
@@ -63,6 +72,8 @@ struct Storage {
     /// The first component and the name of each field.
     fields: Vec<(usize, Name)>,
     home: Option<(Node, Part)>,
+    /// In the first storage of a tree: how that was declared.
+    declared: Rc<[Declaration]>,
 }
 
 /// A claim on a storage that only tasks know of. Its contents go when the last clone does.
@@ -103,8 +114,8 @@ impl Registry {
     /// A storage without a layout yet, in `tree` or else in a tree of its own.
     pub fn reserve(&mut self, tree: Option<StorageId>) -> StorageId {
         let id = StorageId(self.storages.len() as u32);
-        let (layout, fields, home) = Default::default();
-        self.storages.push(Storage { layout, tree: tree.unwrap_or(id), fields, home });
+        let (layout, fields, home, declared) = Default::default();
+        self.storages.push(Storage { layout, tree: tree.unwrap_or(id), fields, home, declared });
         id
     }
 
@@ -183,6 +194,36 @@ impl Registry {
 
     pub fn is_live(&self, storage: StorageId) -> bool {
         self.storages[storage.0 as usize].layout.is_some()
+    }
+
+    /// How the tree of a storage was declared.
+    pub fn declaration(&self, storage: StorageId) -> Rc<[Declaration]> {
+        self.storages[self.storages[storage.0 as usize].tree.0 as usize].declared.clone()
+    }
+
+    /// The name and the components of each field that has any.
+    pub fn fields_of(&self, storage: StorageId) -> impl Iterator<Item = (String, Range<usize>)> {
+        let Storage { fields, layout, .. } = &self.storages[storage.0 as usize];
+        let last = layout.as_ref().map_or(0, |layout| layout.types().len());
+        let ends = fields.iter().skip(1).map(|&(first, _)| first).chain([last]);
+        let fields =
+            fields.iter().zip(ends).map(|(&(first, name), end)| (name.to_string(), first..end));
+        fields.filter(|(_, components)| !components.is_empty())
+    }
+
+    /// A handle to `count` components from `first` on, and their type, if one field has them all.
+    pub fn scalars(
+        &self,
+        storage: StorageId,
+        first: usize,
+        count: usize,
+    ) -> Option<(FieldRef, Type)> {
+        let holds = |(_, own): &(_, Range<usize>)| {
+            own.contains(&first) && (1..=own.end - first).contains(&count)
+        };
+        let name = Name::new(&self.fields_of(storage).find(holds)?.0);
+        let ty = self.logical_layout(storage).types()[first];
+        Some((FieldRef { runtime: self.runtime, name, storage, first }, ty))
     }
 
     /// The name of the field that holds a component.

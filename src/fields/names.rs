@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{LazyLock, Mutex, PoisonError},
 };
 
 use rustc_hash::FxHashMap;
@@ -13,8 +13,8 @@ pub struct Name(u32);
 
 #[derive(Default)]
 struct Names {
-    texts: Vec<Arc<str>>,
-    numbers: FxHashMap<Arc<str>, Name>,
+    texts: Vec<&'static str>,
+    numbers: FxHashMap<&'static str, Name>,
 }
 
 static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
@@ -22,15 +22,26 @@ static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
 impl Name {
     pub fn new(text: &str) -> Self {
         let Names { texts, numbers } = &mut *NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-        *numbers.entry(text.into()).or_insert_with_key(|text| {
-            texts.push(text.clone());
-            Self(texts.len() as u32 - 1)
+        numbers.get(text).copied().unwrap_or_else(|| {
+            let (name, text) = (Self(texts.len() as u32), &*String::leak(text.into()));
+            texts.push(text);
+            numbers.insert(text, name);
+            name
         })
     }
+
+    fn text(self) -> &'static str {
+        NAMES.lock().unwrap_or_else(PoisonError::into_inner).texts[self.0 as usize]
+    }
+}
+
+/// The one copy of `text` that lasts as long as the process.
+pub fn kept_text(text: &str) -> &'static str {
+    Name::new(text).text()
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&NAMES.lock().unwrap_or_else(PoisonError::into_inner).texts[self.0 as usize])
+        f.write_str(self.text())
     }
 }

@@ -4,6 +4,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use super::{Constant, Type};
 
@@ -18,14 +19,14 @@ use super::{Constant, Type};
 /// assert_eq!(rt.get(x, 7)?, 1.25); // The nearest multiple of 4 / 2⁵.
 /// # Ok::<(), costate::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Format {
     pub(crate) kind: Kind,
     pub(crate) bits: u32,
     pub(crate) is_signed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
     Half,
     BrainFloat,
@@ -89,6 +90,9 @@ impl Format {
         };
         match self.kind {
             _ if !(1..=32).contains(&self.bits) => Some(format!("{self} must have 1 to 32 bits")),
+            Kind::Half | Kind::BrainFloat if ![Self::F16, Self::BF16].contains(&self) => {
+                Some(format!("{self} has 16 bits"))
+            }
             Kind::Fixed(range) if !(1e-20..=1e20).contains(&f32::from_bits(range)) => {
                 Some(format!("the range of {self} must be between 1e-20 and 1e20"))
             }

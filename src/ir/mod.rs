@@ -1,6 +1,7 @@
 //! The intermediate representation: scalar SSA values in nested, structured blocks.
 
 mod builder;
+mod draft;
 pub mod eval;
 mod format;
 mod layout;
@@ -12,6 +13,7 @@ mod types;
 mod verify;
 
 pub use builder::{Builder, ValueMap, append, prepend, rewrite};
+pub use draft::verify_draft;
 pub use format::{Format, Kind, Steps};
 pub use layout::{Arrangement, ComponentSet, Extent, Layout, MAX_COMPONENTS, MAX_RANK};
 pub use op::{Binary, Component, Failure, Op, Reduction, Scratch, Touch, Unary, Variable, Verb};

@@ -1,6 +1,10 @@
 //! The operations, each with the operands, blocks and results that it takes.
+//!
+//! Saved graphs spell what derives `Serialize`, here and in the types, by its name.
 
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Constant, Extent, Format, Source, Type};
 
@@ -22,7 +26,7 @@ pub struct Scratch {
     pub len: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Unary {
     Neg,
     Not,
@@ -45,7 +49,7 @@ pub enum Unary {
     StopGradient,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Binary {
     Add,
     Sub,
@@ -78,13 +82,15 @@ impl Binary {
 }
 
 /// How `Op::Accumulate` combines a value with memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reduction {
     Add,
     Min,
     Max,
     /// Of the bits of 32-bit integers, as is `Or`.
+    #[serde(skip)]
     And,
+    #[serde(skip)]
     Or,
 }
 
@@ -151,7 +157,7 @@ pub enum Touch {
 }
 
 /// What `Op::Structure` does at its cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Verb {
     /// It opens the body of a parallel loop that is to run for the active cells only.
     Visit,

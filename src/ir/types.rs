@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The type of a value. Vectors and matrices exist only in the builder API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[doc(hidden)]
 pub enum Type {
     Bool,
@@ -13,7 +15,9 @@ pub enum Type {
     F32,
     F64,
     /// These two are units of compact storage, which are only loaded, stored and cast.
+    #[serde(skip)]
     U8,
+    #[serde(skip)]
     U16,
 }
 
@@ -83,6 +87,12 @@ impl Constant {
             Type::F64 => value.to_bits(),
         };
         Self { ty, bits }
+    }
+
+    /// Whether its bits are those of a value of its type.
+    pub fn is_valid(self) -> bool {
+        let width = if self.ty == Type::Bool { 1 } else { 8 * self.ty.size() as u32 };
+        self.bits.checked_shr(width).is_none_or(|rest| rest == 0)
     }
 
     pub fn is_true(self) -> bool {

@@ -4,7 +4,12 @@ use super::{Binary, Block, Op, Stmt, Task, Type, Unary, Value};
 
 /// Says what is wrong with `task`, if anything is.
 pub fn verify(task: &Task) -> Result<(), String> {
-    let mut verifier = Verifier { task, scopes: vec![Scope::Undefined; task.types.len()] };
+    verify_with_slots(task, None)
+}
+
+/// A task that is not bound yet has no slots: `unbound` gives the type of each.
+pub(super) fn verify_with_slots(task: &Task, unbound: Option<&[Type]>) -> Result<(), String> {
+    let mut verifier = Verifier { task, unbound, scopes: vec![Scope::Undefined; task.types.len()] };
     verifier.block(&task.body)?;
     let indices = verifier.types(&task.body.params);
     if indices != vec![Type::I32; task.domain.len()] {
@@ -22,6 +27,7 @@ enum Scope {
 
 struct Verifier<'a> {
     task: &'a Task,
+    unbound: Option<&'a [Type]>,
     scopes: Vec<Scope>,
 }
 
@@ -79,10 +85,19 @@ impl Verifier<'_> {
             return self.blocks_fit(stmt, &operands, &results);
         }
         if let Some((component, _)) = stmt.op.access() {
-            let Some(slot) = self.task.slots.get(component.slot) else { return false };
-            let Some(&ty) = slot.layout.types().get(component.index) else { return false };
-            let mut expected = vec![Type::I32; slot.layout.axes().len()];
-            expected.extend((!matches!(stmt.op, Op::Load(_))).then_some(ty));
+            let has_value = !matches!(stmt.op, Op::Load(_));
+            let (ty, rank) = match (self.unbound, self.task.slots.get(component.slot)) {
+                (Some(types), _) => {
+                    (types.get(component.slot), operands.len().saturating_sub(has_value.into()))
+                }
+                (None, Some(slot)) => {
+                    (slot.layout.types().get(component.index), slot.layout.axes().len())
+                }
+                (None, None) => return false,
+            };
+            let Some(&ty) = ty else { return false };
+            let mut expected = vec![Type::I32; rank];
+            expected.extend(has_value.then_some(ty));
             let gives = !matches!(stmt.op, Op::Store(_) | Op::Accumulate(..));
             return operands == expected && results == Vec::from_iter(gives.then_some(ty));
         }
@@ -100,6 +115,7 @@ impl Verifier<'_> {
             (Op::Cast, [_], [_]) => true,
             (Op::Quantise(format), &[a], &[ty]) => a == ty && format.objection(ty).is_none(),
             (Op::Bitcast, &[a], &[ty]) => a.size() == ty.size() && ![a, ty].contains(&Type::Bool),
+            (Op::Edge { .. }, [], [Type::I32]) => true,
             (Op::Structure(..), indices, [] | [_]) => indices.iter().all(|&ty| ty == Type::I32),
             (Op::Stash(_), [Type::I32, _], []) | (Op::Recall(_), [Type::I32], [_]) => true,
             (Op::Assert(_), [Type::Bool, ..], []) | (Op::Print(_), _, []) => true,

@@ -79,6 +79,9 @@ impl Session {
         arguments: &[u64],
     ) -> Result<()> {
         refuse_host_call(target.at)?;
+        if self.graph.is_some() {
+            return self.capture_builtin(operation, target, arguments);
+        }
         let steps = self.builtin_steps(operation, target)?;
         self.launch(&steps, arguments)
     }

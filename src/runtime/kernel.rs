@@ -10,7 +10,7 @@ use super::{
     session::{Session, Steps},
 };
 use crate::{
-    dsl::{self, Argument, Draft, Given, KernelBody, SlotSource, Supplied},
+    dsl::{self, Argument, Draft, Given, KEY_ARGUMENTS, KernelBody, SlotSource, Supplied},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
     ir::{
@@ -24,10 +24,15 @@ use crate::{
 /// tuple for several.
 pub struct Kernel<P = ()> {
     runtime: Runtime,
-    name: Rc<str>,
-    draft: Draft,
-    bindings: RefCell<Bindings>,
+    recorded: Rc<Recorded>,
     parameters: PhantomData<fn(P)>,
+}
+
+/// A kernel without the types of its parameters.
+pub struct Recorded {
+    pub name: Rc<str>,
+    pub draft: Draft,
+    bindings: RefCell<Bindings>,
 }
 
 #[derive(Default)]
@@ -37,7 +42,7 @@ struct Bindings {
     by_fields: FxHashMap<SmallVec<[Given; 4]>, Rc<Bound>>,
 }
 
-struct Bound {
+pub struct Bound {
     storages: Vec<StorageId>,
     steps: Steps,
     /// The writes that folding has removed.
@@ -67,22 +72,12 @@ impl Runtime {
     ) -> Result<Kernel<Body::Parameters>> {
         let mut draft = dsl::record(name, || body.record())?;
         remove_variables(&mut draft.task);
-        if let Some(at) = dsl::first_nonlinear_rule(&draft.task) {
-            let reason = "the tangent of a custom rule must be linear in the change of the input: \
-                          a sum of such changes, each times a factor that depends on none";
-            return Err(Error::InvalidKernel { kernel: name.into(), at, reason: reason.into() });
+        let recorded = Rc::new(Recorded::new(name, draft)?);
+        if recorded.draft.slots.iter().all(|(source, _)| matches!(source, SlotSource::Captured(_)))
+        {
+            recorded.bind(&mut self.session(), &[], Source::caller())?;
         }
-        let kernel = Kernel {
-            runtime: self.clone(),
-            name: name.into(),
-            draft,
-            bindings: RefCell::default(),
-            parameters: PhantomData,
-        };
-        if kernel.draft.slots.iter().all(|(source, _)| matches!(source, SlotSource::Captured(_))) {
-            kernel.steps(&mut self.session(), &[], Source::caller())?;
-        }
-        Ok(kernel)
+        Ok(Kernel { runtime: self.clone(), recorded, parameters: PhantomData })
     }
 }
 
@@ -92,17 +87,35 @@ impl<P> Kernel<P> {
     pub fn launch(&self, arguments: impl Argument<P>) -> Result<()> {
         let at = Source::caller();
         dsl::refuse_host_call(at)?;
-        let key = self.runtime.session().next_key();
-        let mut supplied =
-            Supplied { scalars: SmallVec::from_slice(&key), fields: SmallVec::new(), at };
+        let scalars = SmallVec::from_slice(&[0; KEY_ARGUMENTS]);
+        let mut supplied = Supplied { scalars, fields: SmallVec::new(), at };
         arguments.supply(&mut supplied)?;
-        let session = &mut *self.runtime.session();
-        let bound = self.steps(session, &supplied.fields, at)?;
+        self.recorded.launch(&mut self.runtime.session(), supplied)
+    }
+}
+
+impl Recorded {
+    pub fn new(name: &str, draft: Draft) -> Result<Self> {
+        if let Some(at) = dsl::first_nonlinear_rule(&draft.task) {
+            let reason = "the tangent of a custom rule must be linear in the change of the input: \
+                          a sum of such changes, each times a factor that depends on none";
+            return Err(Error::InvalidKernel { kernel: name.into(), at, reason: reason.into() });
+        }
+        Ok(Self { name: name.into(), draft, bindings: RefCell::default() })
+    }
+
+    /// The scalars start with room for the key of the random numbers.
+    pub fn launch(self: &Rc<Self>, session: &mut Session, mut supplied: Supplied) -> Result<()> {
+        let bound = self.bind(session, &supplied.fields, supplied.at)?;
+        if session.graph.is_some() {
+            return session.capture_launch(self, supplied);
+        }
+        supplied.scalars[..KEY_ARGUMENTS].copy_from_slice(&session.next_key());
         session.recording.iter_mut().for_each(|recording| recording.note_folded(&bound.folded));
         session.launch(&bound.steps, &supplied.scalars)
     }
 
-    fn steps(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Rc<Bound>> {
+    pub fn bind(&self, session: &mut Session, given: &[Given], at: Source) -> Result<Rc<Bound>> {
         let Bindings { generation, by_fields } = &mut *self.bindings.borrow_mut();
         if std::mem::replace(generation, session.generation) != session.generation {
             let is_live = |&storage: &StorageId| session.engine.registry.is_live(storage);
@@ -140,7 +153,7 @@ impl<P> Kernel<P> {
 
 impl<P> std::fmt::Debug for Kernel<P> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Kernel").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Kernel").field("name", &self.recorded.name).finish_non_exhaustive()
     }
 }
 

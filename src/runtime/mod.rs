@@ -4,6 +4,7 @@ mod builtin;
 mod cells;
 mod derivative;
 mod device;
+mod graph;
 mod implicit;
 mod kernel;
 mod leftovers;
@@ -25,6 +26,7 @@ use std::{
 
 pub use derivative::Derivative;
 pub use device::{Device, DeviceInfo, DeviceKind};
+pub use graph::{Graph, Inputs, Interface};
 pub use kernel::Kernel;
 pub use rule::Changes;
 pub use seed::Seed;

@@ -84,6 +84,7 @@ impl Session {
 
     pub(super) fn refuse_in_recording(&self, what: &str, at: Source) -> Result<()> {
         self.refuse_in_operator(what, at)?;
+        self.refuse_in_graph(what)?;
         self.recording.as_ref().map_or(Ok(()), |_| {
             Err(Error::InvalidArgument(format!(
                 "{at}: {what} cannot be part of a recording; for second derivatives use `Tape::hvp`, \

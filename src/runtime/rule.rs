@@ -34,6 +34,7 @@ impl Runtime {
     ) -> Result<()> {
         let at = Source::caller();
         let mut session = self.session();
+        session.refuse_in_graph("a custom rule for launches")?;
         let (inputs, outputs) =
             (session.locate_floats(inputs, at)?, session.locate_floats(outputs, at)?);
         session.refuse_in_operator("a custom rule for launches", at)?;

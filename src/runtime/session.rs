@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{builtin::Builtin, leftovers::Leftovers, tangent::Tangent};
+use super::{builtin::Builtin, graph::Capture, leftovers::Leftovers, tangent::Tangent};
 use crate::{
     dsl::{AnyField, KEY_ARGUMENTS},
     engine::{Engine, State},
@@ -89,6 +89,8 @@ pub struct Session {
     pub engine: Engine,
     pub state: State,
     pub recording: Option<Recording>,
+    /// While this is present, calls are noted in it, and nothing runs.
+    pub graph: Option<Capture>,
     pub budget: Option<usize>,
     pub builtins: FxHashMap<Builtin, Steps>,
     /// Counts the trees freed, so that kernels know when to check their fields again.
@@ -112,6 +114,7 @@ impl Session {
             engine,
             state: State::default(),
             recording: None,
+            graph: None,
             budget: None,
             builtins: FxHashMap::default(),
             generation: 0,
@@ -156,6 +159,7 @@ impl Session {
     }
 
     pub fn perform(&mut self, action: Action) -> Result<()> {
+        self.refuse_in_graph("this call")?;
         match (&mut self.captured, &mut self.recording) {
             (Some(captured), _) => captured.push(action),
             (None, Some(recording)) => {
@@ -194,6 +198,7 @@ impl Session {
     }
 
     pub fn synchronise(&mut self) -> Result<()> {
+        self.refuse_in_graph("a read, or a wait,")?;
         self.engine
             .registry
             .take_expired()

@@ -6,8 +6,8 @@ use super::{Runtime, session::Session};
 use crate::{
     dsl::{AnyField, Element, Field, Scalar},
     error::Result,
-    fields::{Declaration, Kind, Part, StorageId},
-    ir::{Format, Source},
+    fields::{Declaration, FieldRef, Kind, Part, StorageId},
+    ir::{Format, Source, Type},
 };
 
 struct Tree<'a> {
@@ -86,12 +86,29 @@ impl<'a> SNode<'a> {
     }
 
     fn place_in<E: Element>(self, name: &str, format: Option<Format>) -> Field<E> {
+        Field::placed(self.place_scalars(
+            name,
+            (E::Scalar::TYPE, E::SHAPE.iter().product()),
+            format,
+        ))
+    }
+
+    pub(super) fn place_scalars(
+        self,
+        name: &str,
+        (ty, count): (Type, usize),
+        format: Option<Format>,
+    ) -> FieldRef {
         let node = &mut *self.declaration();
         let registry = &mut self.tree.runtime.session().engine.registry;
         let field = registry.add_field(node.storage, node.types.len(), name);
-        node.types.extend(std::iter::repeat_n(E::Scalar::TYPE, E::SHAPE.iter().product()));
+        node.types.extend(std::iter::repeat_n(ty, count));
         node.formats.resize(node.types.len(), format);
-        Field::placed(field)
+        field
+    }
+
+    pub(super) fn storage(self) -> StorageId {
+        self.declaration().storage
     }
 
     fn declaration(self) -> RefMut<'a, Declaration> {

@@ -1,12 +1,16 @@
 //! What the host can do with the structure of a sparse field.
 
-use ndarray::{Array2, ArrayD};
+use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef2, Dimension};
 
-use super::{Runtime, builtin::Operation, transfer::scalars_of};
+use super::{
+    Runtime,
+    builtin::Operation,
+    session::{Located, Session},
+    transfer::scalars_of,
+};
 use crate::{
-    dsl::{AnyField, Element, Field, Indices, IntoValue, Scalar},
-    engine::State,
-    error::Result,
+    dsl::{AnyField, Element, Field, Indices, IntoValue, Scalar, parallel},
+    error::{Error, Result},
     fields::Part,
     ir::{Source, Verb},
 };
@@ -64,7 +68,7 @@ impl Runtime {
     pub fn deactivate_all(&self, field: &dyn AnyField) -> Result<()> {
         let session = &mut *self.session();
         let field = session.locate(field, Source::caller())?;
-        session.restore(&field, &State::default())
+        session.clear(&field)
     }
 
     /// Whether the cell at `coordinates` is active.
@@ -113,30 +117,95 @@ impl Runtime {
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
         session.release_to_host(&field)?;
-        let (state, axes) = (session.excerpt(&session.state, &field), field.layout.axes());
+        let (cells, scalars) = session.read_active(&field)?;
+        let elements = ArrayD::from_shape_vec([&[cells.nrows()], E::SHAPE].concat(), scalars);
+        Ok((cells, elements.expect("each cell has an element")))
+    }
+
+    /// Sets the cells at distinct `coordinates` to `elements`, given as
+    /// [`read_active`](Self::read_active) gives them. Other cells stay as they are.
+    #[track_caller]
+    pub fn write_active<E: Element>(
+        &self,
+        field: Field<E>,
+        coordinates: &ArrayRef2<i32>,
+        elements: &ArrayRef<E::Scalar, impl Dimension>,
+    ) -> Result<()> {
+        let field = self.session().locate(&field, Source::caller())?;
+        let (count, rank) = (coordinates.nrows(), field.layout.axes().len());
+        let shapes = [
+            (vec![count, rank], coordinates.shape()),
+            ([&[count], E::SHAPE].concat(), elements.shape()),
+        ];
+        if let Some((expected, found)) =
+            shapes.into_iter().find(|(expected, found)| expected != found)
+        {
+            return Err(Error::ShapeMismatch {
+                field: self.session().name(&field),
+                expected,
+                found: found.into(),
+            });
+        }
+        let scalars = elements.to_shape((count, field.components().len()));
+        self.write_cells(&field, coordinates, &scalars.expect("the shapes have been compared"))
+    }
+
+    /// Both arrays have a row for each cell.
+    pub(super) fn write_cells<T: Scalar>(
+        &self,
+        field: &Located,
+        coordinates: &ArrayRef2<i32>,
+        scalars: &ArrayRef2<T>,
+    ) -> Result<()> {
+        let (cells, elements) = self.tree(|root| {
+            let cells = root.dense(coordinates.shape()).place::<i32>("coordinates");
+            (cells, root.dense(scalars.shape()).place::<T>("elements"))
+        })?;
+        let scatter = || {
+            parallel(scalars.nrows(), |row| {
+                let cell =
+                    Vec::from_iter((0..coordinates.ncols()).map(|axis| cells.at((row, axis))));
+                for (k, first) in field.components().enumerate() {
+                    Field::<T>::placed(field.field.moved_to(first))
+                        .set(&cell[..], elements.at((row, k)));
+                }
+            });
+        };
+        let outcome = (self.write(cells, coordinates))
+            .and_then(|()| self.write(elements, scalars))
+            .and_then(|()| self.kernel("write_active", scatter)?.launch(()));
+        self.discard(&cells);
+        outcome
+    }
+}
+
+impl Session {
+    /// The coordinates of the active cells in row-major order, and the scalars of each.
+    pub(super) fn read_active<T: Scalar>(
+        &mut self,
+        field: &Located,
+    ) -> Result<(Array2<i32>, Vec<T>)> {
+        let (state, axes) = (self.excerpt(&self.state, field), field.layout.axes());
         let mut cells: Vec<(Vec<usize>, usize)> = Vec::new();
-        match session.engine.registry.node(field.storage()) {
+        match self.engine.registry.node(field.storage()) {
             Some(node) => {
                 let mut note = |position: &[usize], cell| cells.push((position.into(), cell));
-                session.for_each_active(&state, &node, &field, &mut note)?;
+                self.for_each_active(&state, &node, field, &mut note)?;
                 cells.sort_unstable();
             }
             None => {
                 let positions = ndarray::indices(&field.shape()[..axes.len()]).into_iter();
-                cells.extend(positions.map(|at| ndarray::Dimension::slice(&at).to_vec()).zip(0..));
+                cells.extend(positions.map(|at| at.slice().to_vec()).zip(0..));
             }
         }
         let coordinate = |(row, axis): (usize, usize)| axes[axis].start + cells[row].0[axis] as i32;
-        let image = session.image(&state, field.storage(), &field.layout)?;
-        let mut scalars =
-            cells.iter().flat_map(|&(_, cell)| field.components().map(move |k| (k, cell)));
-        let mut next =
-            || scalars.next().map(|(k, cell)| E::Scalar::from_constant(image.scalar(k, cell)));
+        let image = &self.image(&state, field.storage(), &field.layout)?;
+        let element = |&(_, cell): &(_, usize)| {
+            field.components().map(move |k| T::from_constant(image.scalar(k, cell)))
+        };
         Ok((
             Array2::from_shape_fn((cells.len(), axes.len()), coordinate),
-            ArrayD::from_shape_simple_fn([&[cells.len()], E::SHAPE].concat(), || {
-                next().unwrap_or_default()
-            }),
+            cells.iter().flat_map(element).collect(),
         ))
     }
 }

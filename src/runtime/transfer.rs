@@ -65,22 +65,7 @@ impl Runtime {
         let session = &mut *self.session();
         let field = session.locate(&field, Source::caller())?;
         session.check_shape(&field, values.shape())?;
-        let is_fixed =
-            field.components().any(|k| field.layout.format(k).and_then(Format::steps).is_some());
-        if is_fixed && values.iter().any(|value| value.constant().to_f64().is_nan()) {
-            return Err(session.invalid(&field, "it is fixed-point, and the array holds a NaN"));
-        }
-        session.check_size(&field)?;
-        let is_sparse = session.engine.registry.branch(field.storage()).is_some();
-        let target = if is_sparse { session.mirror(&field, Mirror::Array) } else { field.clone() };
-        let (values, mut image) = (values.as_standard_layout(), session.blank(&target));
-        let values = values.as_slice().expect("a standard layout is one slice");
-        session.pack(&State::default(), &target, |k| values[k].constant(), &mut image)?;
-        let version = Some(Version::new(session.engine.queue.upload(image.bytes)?));
-        match is_sparse {
-            true => session.pass_through(&target, version, Operation::Spread, &field),
-            false => session.assign(&field, version),
-        }
+        session.write(&field, values.as_standard_layout().as_slice().expect("that is one slice"))
     }
 
     /// Replaces one element.
@@ -115,19 +100,7 @@ impl Runtime {
     pub fn copy<E: Element>(&self, from: Field<E>, to: Field<E>) -> Result<()> {
         let (session, at) = (&mut *self.session(), Source::caller());
         let (from, to) = (session.locate(&from, at)?, session.locate(&to, at)?);
-        if from.layout.axes() != to.layout.axes() {
-            let reason = format!(
-                "its coordinates are not those of `{}`, to be copied to it",
-                session.name(&from)
-            );
-            return Err(session.invalid(&to, reason));
-        }
-        let switch = |field: &Located| session.engine.registry.node(field.storage())?.switch();
-        if switch(&to).is_none() || switch(&to) == switch(&from) {
-            return session.launch_builtin(Operation::Copy(from.field), &to, &[]);
-        }
-        session.launch_builtin(Operation::Fill, &to, &vec![0; to.components().len()])?;
-        session.launch_builtin(Operation::Spread(from.field), &to, &[])
+        session.copy(&from, &to)
     }
 
     /// Saves the contents of fields, to [`restore`](Self::restore) them later. With a sparse field
@@ -160,6 +133,51 @@ impl Runtime {
 }
 
 impl Session {
+    /// `values` has every scalar of the field's array.
+    pub(super) fn write<T: Scalar>(&mut self, field: &Located, values: &[T]) -> Result<()> {
+        let is_fixed =
+            field.components().any(|k| field.layout.format(k).and_then(Format::steps).is_some());
+        if is_fixed && values.iter().any(|value| value.constant().to_f64().is_nan()) {
+            return Err(self.invalid(field, "it is fixed-point, and the array holds a NaN"));
+        }
+        self.check_size(field)?;
+        let is_sparse = self.engine.registry.branch(field.storage()).is_some();
+        let target = if is_sparse { self.mirror(field, Mirror::Array) } else { field.clone() };
+        let mut image = self.blank(&target);
+        self.pack(&State::default(), &target, |k| values[k].constant(), &mut image)?;
+        let version = Some(Version::new(self.engine.queue.upload(image.bytes)?));
+        match is_sparse {
+            true => self.pass_through(&target, version, Operation::Spread, field),
+            false => self.assign(field, version),
+        }
+    }
+
+    pub(super) fn copy(&mut self, from: &Located, to: &Located) -> Result<()> {
+        if from.layout.axes() != to.layout.axes() {
+            let reason = format!(
+                "its coordinates are not those of `{}`, to be copied to it",
+                self.name(from)
+            );
+            return Err(self.invalid(to, reason));
+        }
+        if self.graph.is_some() {
+            return self.capture_copy(from, to);
+        }
+        let switch = |field: &Located| self.engine.registry.node(field.storage())?.switch();
+        if switch(to).is_none() || switch(to) == switch(from) {
+            return self.launch_builtin(Operation::Copy(from.field), to, &[]);
+        }
+        self.launch_builtin(Operation::Fill, to, &vec![0; to.components().len()])?;
+        self.launch_builtin(Operation::Spread(from.field), to, &[])
+    }
+
+    pub(super) fn clear(&mut self, field: &Located) -> Result<()> {
+        match self.graph {
+            Some(_) => self.capture_clear(field),
+            None => self.restore(field, &State::default()),
+        }
+    }
+
     /// Gives a field its components of `version`, which has the layout of the field's storage.
     pub(super) fn assign(&mut self, field: &Located, version: Option<Version>) -> Result<()> {
         refuse_host_call(field.at)?;

@@ -16,6 +16,7 @@ mod decompositions;
 mod devices;
 mod fields;
 mod gradient_cases;
+mod graphs;
 mod launches;
 mod limits;
 mod listings;
