@@ -69,6 +69,7 @@ pub mod for_macros {
 #[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/solvers.md")]
