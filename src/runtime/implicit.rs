@@ -15,6 +15,7 @@ impl Runtime {
     /// The actions of `launches`, which are not performed.
     pub(crate) fn capture(&self, launches: impl FnOnce() -> Result<()>) -> Result<Procedure> {
         let mut session = self.session();
+        session.refuse_in_graph("a solve")?;
         let mut enclosing = session.captured.replace(Vec::new());
         let was_detached = std::mem::take(&mut session.is_detached);
         drop(session);

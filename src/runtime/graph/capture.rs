@@ -145,7 +145,10 @@ impl Capture {
             Some(Name { name: other, .. }) => Err(Error::InvalidArgument(format!(
                 "`{name}` repeats the name or the field of the graph's `{other}`"
             ))),
-            None => Ok(self.plan.names.push(Name { name: name.into(), field, shape, default })),
+            None => {
+                self.plan.names.push(Name { name: name.into(), field, shape, default });
+                Ok(())
+            }
         }
     }
 }
