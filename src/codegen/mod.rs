@@ -23,6 +23,8 @@ mod lower;
 mod math;
 #[cfg(feature = "compiler")]
 mod sharing;
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+mod survey;
 #[cfg(feature = "compiler")]
 mod units;
 

@@ -101,6 +101,35 @@ conformance! {
         check(rt, |[i, _], k| [[(i + k) % 3, k], [(i + k) % 3 + 1, k + 1]])
     }
 
+    // As particles in their order: runs of one to three in a cell, and now and then a jump.
+    fn overlapping_rows(rt: &Runtime) -> Result<()> {
+        check(rt, |[i, j], k| {
+            let (row, first) = (i + k.lt(2).cast::<i32>(), (j + k % 2) / 2);
+            [0, 1, 2, 3, 5].map(|step| [row, first + step])
+        })
+    }
+
+    fn weights_shared_by_a_batch(rt: &Runtime) -> Result<()> {
+        let (batch, inputs, units) = (1031, 5, 47);
+        let (x, y) = (rt.field::<f32>("x", [batch, inputs])?, rt.field::<f32>("y", [batch, units])?);
+        let weights = rt.field::<f32>("weights", [inputs, units])?;
+        let layer = rt.kernel("layer", || {
+            parallel([batch, units], |[row, unit]| {
+                let sum = var::<f32>(0.0);
+                repeat(inputs, |k| sum.add(weights.at((k, unit)) * x.at((row, k))));
+                y.set((row, unit), sum.get());
+            });
+        })?;
+        let small = |shape| Array::from_shape_fn(shape, |(i, j)| ((i * 3 + j * j) % 5) as f32 - 1.0);
+        let [xs, ws, seed] = [(batch, inputs), (inputs, units), (batch, units)].map(small);
+        rt.write(x, &xs)?;
+        rt.write(weights, &ws)?;
+        let gradient = rt.record(&[&x, &weights], || layer.launch(()))?.vjp(&Seed::new(y, &seed))?;
+        assert_eq!(gradient.read(weights)?, xs.t().dot(&seed).into_dyn());
+        assert_eq!(gradient.read(x)?, seed.dot(&ws.t()).into_dyn());
+        Ok(())
+    }
+
     fn fixed_address(rt: &Runtime) -> Result<()> {
         check(rt, |_, _| [[1.into(), 2.into()]])
     }

@@ -5,31 +5,19 @@ use std::{
     ops::Range,
 };
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::{
     codegen::{
         lower::{lower, make_plain},
-        sharing::{Sharing, sharing_of},
+        sharing::Sharing,
+        survey::{Survey, serialise_if_ordered},
     },
-    ir::{
-        Axis, Block, Bound, Component, Constant, Op, Reduction, Source, Stmt, Task, Touch, Type,
-        Value,
-    },
-    opt::serialise,
+    ir::{Axis, Bound, Component, Op, Source, Stmt, Task, Touch, Type, Value},
 };
 
-/// The most statements that a loop may become.
-const MAX_UNROLLED: usize = 2048;
 /// With more fixed sums than this, the registers are better spent otherwise.
 const MAX_TOTALS: usize = 32;
-/// For a block's own copies of slots.
-const MAX_SHARED_BYTES: usize = 32 << 10;
-/// A slot is summed in each block first if its scalars get this many terms each, and all of them
-/// together the second number.
-const CROWDED: [usize; 2] = [1 << 10, 1 << 14];
-/// The passes that a loop of unknown length is taken to make.
-const TYPICAL_PASSES: usize = 16;
 /// A row of this many iterations is worth padding.
 const LONG_ROW: i32 = 200;
 /// Up to this many iterations, one block does a command sooner than a launch would.
@@ -78,19 +66,13 @@ pub struct Plan {
 impl Plan {
     pub fn new(mut task: Task) -> Self {
         make_plain(&mut task);
-        // A replay must hand out the same tickets as the first run, or adjoints would go astray.
-        let fetches = task.body.any(|stmt| matches!(stmt.op, Op::FetchAdd(_)));
-        let sharing = sharing_of(&task).filter(|_| !fetches).unwrap_or_else(|| {
-            serialise(&mut task);
-            Vec::new()
-        });
+        let sharing = serialise_if_ordered(&mut task);
         let routes = routes(&task, &sharing);
         lower(&mut task);
 
         let (mut writes, mut loads) = (vec![false; task.slots.len()], BTreeSet::new());
-        let (mut sites, mut constants) = (Vec::new(), FxHashMap::default());
+        let mut sites = Vec::new();
         task.body.walk(&mut |stmt| match stmt.op {
-            Op::Const(constant) => _ = constants.insert(stmt.result(), constant),
             Op::Load(component) => _ = loads.insert(component),
             Op::Assert(_) | Op::Print(_) => {
                 let types = reported(stmt).iter().map(|&value| task.ty(value)).collect();
@@ -98,10 +80,10 @@ impl Plan {
             }
             _ => stmt.op.written().into_iter().for_each(|written| writes[written.slot] = true),
         });
-        let mut survey =
-            Survey { constants, terms: vec![0; task.slots.len()], ..Survey::default() };
-        let size = survey.block(&task.body, task.known_iterations().unwrap_or(1 << 20));
-        let shared_slots = shared_slots(&task, &routes, &survey);
+        let survey = Survey::of(&task);
+        let shared_slots = survey.slots_to_copy(&task, usize::MAX, |slot| {
+            routes.iter().all(|(component, &route)| component.slot != slot || route != Route::Plain)
+        });
         let padded = padded(&task);
         let iterations = task.known_iterations().map(|count| {
             let len = task.domain.last().and_then(|axis| axis.known_len()).unwrap_or(1);
@@ -116,7 +98,7 @@ impl Plan {
             writes,
             loads,
             unrolled: survey.unrolled,
-            size,
+            size: survey.size,
             sites,
         }
     }
@@ -169,57 +151,4 @@ fn routes(task: &Task, sharing: &[Sharing]) -> BTreeMap<Component, Route> {
         }
     });
     routes
-}
-
-fn shared_slots(task: &Task, routes: &BTreeMap<Component, Route>, survey: &Survey) -> Vec<usize> {
-    let mut room = MAX_SHARED_BYTES;
-    let is_shared = |&slot: &usize| {
-        let (layout, terms) = (task.layout(slot), survey.terms[slot]);
-        let mut own = routes.iter().filter(|(component, _)| component.slot == slot);
-        let is_wanted = layout.bytes() <= room
-            && terms >= CROWDED[1].max(CROWDED[0] * layout.cells() * layout.types().len())
-            && !survey.not_only_summed.contains(&slot)
-            && task.bound_cells().all(|cell| cell.slot != slot)
-            && layout.types().iter().all(|&ty| ty == layout.types()[0])
-            && own.all(|(_, &route)| route != Route::Plain);
-        room -= if is_wanted { layout.bytes() } else { 0 };
-        is_wanted
-    };
-    (0..task.slots.len()).filter(is_shared).collect()
-}
-
-#[derive(Default)]
-struct Survey {
-    constants: FxHashMap<Value, Constant>,
-    unrolled: FxHashMap<Value, usize>,
-    /// By slot: roughly, the terms that a launch adds to it.
-    terms: Vec<usize>,
-    not_only_summed: FxHashSet<usize>,
-}
-
-impl Survey {
-    /// Takes a block that runs `times` times, and gives the statements that it becomes.
-    fn block(&mut self, block: &Block, times: usize) -> usize {
-        block.stmts.iter().map(|stmt| self.stmt(stmt, times)).sum()
-    }
-
-    fn stmt(&mut self, stmt: &Stmt, times: usize) -> usize {
-        match stmt.op.access() {
-            Some((Component { slot, .. }, Touch::Accumulate(Reduction::Add))) => {
-                self.terms[slot] = self.terms[slot].saturating_add(times);
-            }
-            Some((component, _)) => _ = self.not_only_summed.insert(component.slot),
-            None => {}
-        }
-        let (Op::Loop, [body]) = (&stmt.op, &stmt.blocks[..]) else {
-            return 1 + stmt.blocks.iter().map(|block| self.block(block, times)).sum::<usize>();
-        };
-        let never_breaks = self.constants.get(&body.yields[0]).is_some_and(|c| c.is_true());
-        let limit = self.constants.get(&stmt.operands[0]).filter(|_| never_breaks);
-        let passes = limit.map(|limit| limit.to_i64().max(0) as usize);
-        let size = 1 + self.block(body, times.saturating_mul(passes.unwrap_or(TYPICAL_PASSES)));
-        let passes = passes.filter(|passes| passes.saturating_mul(size) <= MAX_UNROLLED);
-        self.unrolled.extend(passes.map(|passes| (body.params[0], passes)));
-        size * passes.unwrap_or(1)
-    }
 }

@@ -15,6 +15,10 @@ pub struct Abilities {
     /// The size of a subgroup, if all are full and their lanes can shuffle, vote and sum.
     pub lanes: Option<u32>,
     pub max_groups: u32,
+    /// A power of two.
+    pub max_group_size: u32,
+    /// The memory of a workgroup.
+    pub shared_bytes: usize,
     /// The driver is lavapipe, which silently cuts loops short and drops deep branches.
     pub caps_control_flow: bool,
 }
@@ -22,6 +26,8 @@ pub struct Abilities {
 #[derive(Clone, Copy, Debug)]
 pub struct Floats {
     pub adds_atomically: bool,
+    /// The same in the memory of a workgroup.
+    pub adds_in_workgroup: bool,
     /// The modes that a shader may ask for.
     pub keeps_subnormals: bool,
     pub rounds_to_even: bool,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{
     driver::{Buffer, Gpu, Place},
     interface::{LogKind, entry},
-    plan::MAX_SHOWN,
     programs::Programs,
+    routes::MAX_SHOWN,
 };
 use crate::{
     codegen::{Fault, ProgramId, Report, fill_in},

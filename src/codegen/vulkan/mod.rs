@@ -9,6 +9,7 @@ mod plan;
 mod probe;
 mod programs;
 mod rounding;
+mod routes;
 mod segment;
 mod spirv;
 mod stream;

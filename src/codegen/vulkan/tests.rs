@@ -16,14 +16,18 @@ fn device_with(change: impl FnOnce(&mut Abilities)) -> Vulkan {
     Vulkan::with(&gpu, abilities).unwrap()
 }
 
-/// Iteration `(i, j)` adds `j` to a cell that `j` picks, to that of its row, and to the last.
-fn scatter(ty: Type) -> Task {
+/// Iteration `(i, j)` adds `j` to a cell that `j` picks, to that of its row, and to the last. With
+/// enough `columns`, each workgroup has a copy of the cells.
+fn scatter(ty: Type, columns: i32) -> Task {
     let axes = vec![Extent { start: 0, len: 8 }];
     let layout = Arc::new(Layout::new(axes, vec![ty; 6], Arrangement::Interleaved));
-    let domain = [7, 45].map(|len| Axis { start: Bound::Const(0), end: Bound::Const(len) }).into();
+    let domain =
+        [7, columns].map(|len| Axis { start: Bound::Const(0), end: Bound::Const(len) }).into();
     let (mut task, mut b) = (Task { domain, ..Task::default() }, Builder::new(Vec::new()));
     let (slot, [i, j]) = (task.add_slot(layout), [(); 2].map(|()| b.fresh(Type::I32)));
-    let (picked, last, term) = (b.binary_with(Binary::Div, j, 7), b.int(7), b.cast(j, ty));
+    let j_in_row = b.binary_with(Binary::Rem, j, 45);
+    let (picked, last, term) =
+        (b.binary_with(Binary::Div, j_in_row, 7), b.int(7), b.cast(j_in_row, ty));
     for (index, cell) in [picked, picked, picked, i, last, picked].into_iter().enumerate() {
         b.write(Op::Accumulate(Component { slot, index }, Reduction::Add), &[cell], term);
     }
@@ -43,27 +47,34 @@ fn run(backend: &mut impl Backend, task: &Task) -> Result<Vec<u8>> {
 }
 
 #[test]
-fn scatters_need_neither_float_atomics_nor_subgroups_nor_many_groups() -> Result<()> {
-    let changes: [fn(&mut Abilities); 4] = [
+fn scatters_need_neither_float_atomics_nor_shared_memory_nor_subgroups_nor_many_groups()
+-> Result<()> {
+    let changes: [fn(&mut Abilities); 6] = [
         |_| (),
         |poorer| poorer.f32.adds_atomically = false,
+        |poorer| poorer.f32.adds_in_workgroup = false,
+        |poorer| poorer.shared_bytes = 0,
         |poorer| poorer.lanes = None,
         |poorer| poorer.max_groups = 2,
     ];
     for (change, ty) in changes.into_iter().flat_map(|f| [(f, Type::F32), (f, Type::I32)]) {
-        let task = scatter(ty);
-        assert_eq!(run(&mut device_with(change), &task)?, run(&mut Interpreter::default(), &task)?);
+        for task in [45, 1301].map(|columns| scatter(ty, columns)) {
+            assert_eq!(
+                run(&mut device_with(change), &task)?,
+                run(&mut Interpreter::default(), &task)?
+            );
+        }
     }
     Ok(())
 }
 
 #[test]
 fn what_the_device_lacks_is_refused() {
-    let refusal = |change: fn(&mut Abilities), ty| match run(&mut device_with(change), &scatter(ty))
-    {
-        Err(Error::InvalidKernel { reason, .. }) => reason,
-        other => panic!("{other:?}"),
-    };
+    let refusal =
+        |change: fn(&mut Abilities), ty| match run(&mut device_with(change), &scatter(ty, 45)) {
+            Err(Error::InvalidKernel { reason, .. }) => reason,
+            other => panic!("{other:?}"),
+        };
     assert!(refusal(|poorer| poorer.f64 = None, Type::F64).contains("has no `f64`"));
     let reason = refusal(|poorer| poorer.has_64_bit_atomics = false, Type::I64);
     assert!(reason.contains("has no 64-bit atomics"));

@@ -99,6 +99,9 @@ impl Adapter {
         let [f32, f64] = floats(&features, &v12);
         let has_f64 = features.core.shader_float64 != 0
             && v12.shader_signed_zero_inf_nan_preserve_float64 != 0;
+        let limits = &properties.limits;
+        let widest =
+            limits.max_compute_work_group_size[0].min(limits.max_compute_work_group_invocations);
         let abilities = Abilities {
             name: name.into(),
             is_software: properties.device_type == vk::PhysicalDeviceType::CPU,
@@ -108,7 +111,9 @@ impl Adapter {
             has_narrow_storage: features.v11.storage_buffer16_bit_access != 0
                 && features.v12.storage_buffer8_bit_access != 0,
             lanes: lanes(&features, &v11),
-            max_groups: properties.limits.max_compute_work_group_count[0],
+            max_groups: limits.max_compute_work_group_count[0],
+            max_group_size: 1 << widest.ilog2(),
+            shared_bytes: limits.max_compute_shared_memory_size as usize,
             caps_control_flow: v12.driver_id == vk::DriverId::MESA_LLVMPIPE,
         };
         Ok(Self {
@@ -153,6 +158,9 @@ impl Adapter {
         used.atomics.shader_buffer_float32_atomic_add = abilities.f32.adds_atomically.into();
         used.atomics.shader_buffer_float64_atomic_add =
             abilities.f64.is_some_and(|floats| floats.adds_atomically).into();
+        used.atomics.shader_shared_float32_atomic_add = abilities.f32.adds_in_workgroup.into();
+        used.atomics.shader_shared_float64_atomic_add =
+            abilities.f64.is_some_and(|floats| floats.adds_in_workgroup).into();
         used.subgroups.compute_full_subgroups = abilities.lanes.is_some().into();
 
         let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family);
@@ -187,8 +195,11 @@ fn floats(features: &Features, v12: &vk::PhysicalDeviceVulkan12Properties) -> [F
     );
     let atomics = &features.atomics;
     let adds = [atomics.shader_buffer_float32_atomic_add, atomics.shader_buffer_float64_atomic_add];
+    let shared =
+        [atomics.shader_shared_float32_atomic_add, atomics.shader_shared_float64_atomic_add];
     [0, 1].map(|width| Floats {
         adds_atomically: adds[width] != 0,
+        adds_in_workgroup: shared[width] != 0,
         keeps_subnormals: subnormals[width],
         rounds_to_even: to_even[width],
         rounding: Rounding::CORRECT,

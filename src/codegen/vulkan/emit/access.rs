@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use super::Shader;
 use crate::{
     codegen::{
-        groups::{CellWrite, StencilWrite},
+        groups::{CellWrite, Place, StencilWrite},
         vulkan::{
-            plan::Route,
+            routes::Route,
             spirv::{Pointer, Val},
         },
     },
@@ -21,24 +21,22 @@ use crate::{
 #[derive(Default)]
 pub struct Loads {
     wanted: FxHashMap<(usize, Values), ComponentSet>,
+    /// The least and the greatest distance of those whose indices have the same bases.
+    spans: FxHashMap<(usize, Values), [i64; 2]>,
     /// The components that came along with another.
     fetched: FxHashMap<usize, FxHashMap<(Values, usize), Val>>,
 }
 
 impl Loads {
-    pub fn of(block: &Block) -> Self {
-        let mut loads = Self::default();
-        for stmt in &block.stmts {
-            if let Op::Load(Component { slot, index }) = stmt.op {
-                loads.wanted.entry((slot, stmt.operands.clone())).or_default().insert(index);
-            }
-        }
-        loads
-    }
-
     pub fn forget(&mut self, slot: usize) {
         self.fetched.remove(&slot);
     }
+}
+
+/// The cells that the constant parts of the indices add.
+pub fn distance_of(place: &Place, layout: &Layout) -> i64 {
+    let cells = |(axis, &offset)| i64::from(offset) * layout.cells_per_step(axis) as i64;
+    place.offsets.iter().enumerate().map(cells).sum()
 }
 
 /// The first component and the length of the widest aligned vector that holds `component`, and
@@ -63,12 +61,30 @@ fn vector_around(
 }
 
 impl Shader<'_> {
+    pub(super) fn loads_of(&self, block: &Block) -> Loads {
+        let mut loads = Loads::default();
+        for stmt in &block.stmts {
+            let Op::Load(Component { slot, index }) = stmt.op else { continue };
+            loads.wanted.entry((slot, stmt.operands.clone())).or_default().insert(index);
+            let place = self.offsets.place(stmt.indices());
+            let distance = distance_of(&place, self.plan.task.layout(slot));
+            let span = loads.spans.entry((slot, place.bases)).or_insert([distance; 2]);
+            *span = [span[0].min(distance), span[1].max(distance)];
+        }
+        loads
+    }
+
     /// The row-major number of a cell.
     pub(super) fn cell(&self, slot: usize, indices: &[Value]) -> Val {
+        self.cell_past(slot, indices, 0)
+    }
+
+    /// The same, plus `distance`.
+    fn cell_past(&self, slot: usize, indices: &[Value], distance: i64) -> Val {
         let (w, layout) = (self.w, self.plan.task.layout(slot));
         let ty = if i32::try_from(layout.cells()).is_ok() { Type::U32 } else { Type::I64 };
         // The constant parts are added last, so that the cells of a stencil share the rest.
-        let (mut sum, mut constant) = (None, 0i64);
+        let (mut sum, mut constant) = (None, distance);
         for (axis, (&index, extent)) in indices.iter().zip(layout.axes()).enumerate() {
             let (base, offset) = match ty {
                 Type::U32 => self.offsets.split(index),
@@ -80,7 +96,7 @@ impl Shader<'_> {
             let distance = i64::from(offset) - i64::from(extent.start);
             constant = constant.wrapping_add(distance.wrapping_mul(step));
         }
-        sum.map_or_else(|| w.int(ty, 0), |sum| w.binary_with(Binary::Add, sum, constant))
+        sum.map_or_else(|| w.int(ty, constant), |sum| w.binary_with(Binary::Add, sum, constant))
     }
 
     pub(super) fn address(&self, Component { slot, index }: Component, cell: Val) -> Pointer {
@@ -89,14 +105,28 @@ impl Shader<'_> {
         cell.plus(layout.offset(index) as i64)
     }
 
-    /// A cell that is safe to load from, even for an invocation that is off.
-    fn readable_cell(&self, slot: usize, indices: &[Value]) -> Val {
-        let (w, cell) = (self.w, self.cell(slot, indices));
-        let mut axes = indices.iter().zip(self.plan.task.layout(slot).axes());
+    /// An address that is safe to load from, even for an invocation that is off. The cells of a
+    /// stencil, whose distances lie in `span`, get one that differs only by a constant.
+    fn readable(&self, component: Component, indices: &[Value], span: Option<[i64; 2]>) -> Pointer {
+        let (w, layout) = (self.w, self.plan.task.layout(component.slot));
+        let (stride, place) = (layout.stride(component.index), self.offsets.place(indices));
+        let mut axes = indices.iter().zip(layout.axes());
         if axes.all(|(&index, &extent)| self.ranges.is_within(index, extent)) {
-            return cell;
+            // Axis by axis, so that the counter of an unrolled loop becomes a constant too.
+            let start = self.slots[component.slot].plus(layout.offset(component.index) as i64);
+            return (0..indices.len()).fold(start, |pointer, axis| {
+                let step = layout.cells_per_step(axis) * stride;
+                let steps = i64::from(place.offsets[axis]) - i64::from(layout.axes()[axis].start);
+                w.advance(pointer, self.get(place.bases[axis]), step).plus(steps * step as i64)
+            });
         }
-        w.select(self.is_on(), cell, w.int(cell.ty, 0))
+        let span = span.filter(|[least, greatest]| greatest - least < layout.cells() as i64);
+        let ahead = span.map_or(0, |[least, _]| distance_of(&place, layout) - least);
+        let first = self.cell_past(component.slot, indices, -ahead);
+        // It may be negative, if only the cell that is wanted has been checked.
+        let first = if first.ty == Type::U32 { w.cast(first, Type::I32) } else { first };
+        let first = w.select(self.is_on(), first, w.int(first.ty, 0));
+        self.address(component, first).plus(ahead * stride as i64)
     }
 
     pub(super) fn load(&self, component: Component, indices: &[Value], loads: &mut Loads) -> Val {
@@ -109,8 +139,8 @@ impl Shader<'_> {
         let (first, len) = vector_around(layout, index, |members| {
             2 * members.clone().filter(|&member| wanted.contains(member)).count() > members.len()
         });
-        let from =
-            self.address(Component { slot, index: first }, self.readable_cell(slot, indices));
+        let span = loads.spans[&(slot, self.offsets.place(indices).bases)];
+        let from = self.readable(Component { slot, index: first }, indices, Some(span));
         let values = self.w.load_vector(from, layout.types()[index], len);
         fetched.extend((first..).zip(&values).map(|(at, &value)| ((key.clone(), at), value)));
         values[index - first]
@@ -119,7 +149,7 @@ impl Shader<'_> {
     /// Only serial tasks have these.
     pub(super) fn fetch_add(&self, component: Component, stmt: &Stmt) -> Val {
         let (w, term) = (self.w, self.get(stmt.value()));
-        let at = self.address(component, self.readable_cell(component.slot, stmt.indices()));
+        let at = self.readable(component, stmt.indices(), None);
         let old = w.load(at, term.ty);
         w.when(self.is_on(), || w.store(at, &[w.add(old, term)]));
         old
@@ -135,10 +165,9 @@ impl Shader<'_> {
             (Route::Total, Touch::Accumulate(how)) => {
                 self.add_to_totals(how, indices, number, &terms)
             }
-            (Route::Runs, _) => self.add_in_runs(number, &terms),
-            (Route::Quads, _) if terms.len() > 1 => self.add_in_quads(number, &terms),
+            (Route::AlongAxis, _) => self.add_along_axis(number, &terms),
             (_, Touch::Accumulate(how)) => {
-                w.when(self.is_on(), || self.accumulate(how, number, &terms))
+                w.when(self.is_on(), || self.accumulate(how, number, 0, &terms))
             }
             _ => unreachable!("stores take the plain route"),
         }

@@ -2,9 +2,12 @@
 
 use rspirv::spirv::BuiltIn;
 
-use super::Shader;
+use super::{
+    Shader,
+    runs::{NO_CELL, Runs},
+};
 use crate::{
-    codegen::vulkan::{interface::record, spirv::Val},
+    codegen::vulkan::{interface::record, routes::Route, spirv::Val},
     ir::{Binary, Bound, Type},
 };
 
@@ -38,7 +41,14 @@ impl Shader<'_> {
             let own = w.add(w.get(tile), w.cast(w.coordinate(BuiltIn::LocalInvocationId), ty));
             w.set(self.reporter.is_on, w.binary(Binary::Lt, own, end));
             w.set(self.reporter.iteration, w.cast(own, Type::U32));
-            self.set_indices(w.binary(Binary::Min, own, w.binary_with(Binary::Sub, end, 1)), &axes);
+            let number = w.binary(Binary::Min, own, w.binary_with(Binary::Sub, end, 1));
+            self.set_indices(number, &axes);
+            if plan.routes.contains(&Route::AlongAxis) {
+                let row = w.cast(w.binary(Binary::Div, number, axes[axes.len() - 1].1), Type::U32);
+                let row = w.binary_with(Binary::And, row, NO_CELL - 1);
+                let key = w.select(self.is_on(), row, w.int(Type::U32, NO_CELL));
+                self.along_axis = Some(Runs::new(w, key, true));
+            }
             body(self);
         };
         if plan.most_groups.is_none() {

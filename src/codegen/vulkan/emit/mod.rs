@@ -5,19 +5,26 @@
 
 mod access;
 mod domain;
+mod held;
 mod report;
+mod runs;
 mod scatter;
 mod scratch;
+mod sums;
+mod transpose;
+
+use std::collections::BTreeMap;
 
 use rspirv::spirv::LoopControl;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::report::Site;
-use self::{access::Loads, report::Reporter, scatter::Total};
+use self::{access::Loads, held::Held, report::Reporter, runs::Runs, scatter::Row, sums::Total};
 use super::{
     abilities::Abilities,
     interface::{PUSHED, record},
-    plan::{Plan, Route},
+    plan::Plan,
+    routes::Route,
     spirv::{Local, Pointer, Val, Writer},
 };
 use crate::{
@@ -25,9 +32,6 @@ use crate::{
     ir::{Binary, Block, Op, Stmt, Type, Value},
     opt::Ranges,
 };
-
-/// The most statements that a loop may become. Unrolled, its loads wait for memory together.
-const MAX_UNROLLED: i128 = 2048;
 
 pub struct Module {
     pub words: Vec<u32>,
@@ -37,13 +41,13 @@ pub struct Module {
 pub fn emit(plan: &Plan, abilities: &Abilities) -> Module {
     let w = Writer::new(abilities, &plan.names.kernel);
     let mut shader = Shader::new(&w, plan);
-    shader.declare_totals();
+    shader.begin_sums();
     shader.for_each_iteration(|shader| {
         shader.reporter.begin_iteration();
         shader.block(&plan.task.body);
         shader.reporter.end_iteration();
     });
-    shader.write_totals();
+    shader.finish_sums();
     let sites = shader.reporter.finish();
     Module { words: w.finish(plan.group_size), sites }
 }
@@ -57,8 +61,15 @@ struct Shader<'a> {
     slots: Vec<Pointer>,
     arguments: Vec<Option<Val>>,
     values: Vec<Option<Val>>,
+    constants: FxHashSet<Value>,
     arrays: FxHashMap<u32, Local>,
     totals: Vec<Total>,
+    /// The workgroup's copy of each slot that has one.
+    copies: BTreeMap<usize, Local>,
+    /// The arrays through which invocations exchange values, by type and length.
+    exchanges: FxHashMap<(Type, u32), Local>,
+    /// The lanes that are in one row of the domain.
+    along_axis: Option<Runs<'a>>,
     reporter: Reporter<'a>,
     /// The accesses that the blocks so far have had.
     accesses: usize,
@@ -89,8 +100,12 @@ impl<'a> Shader<'a> {
             slots: plan.is_written.iter().enumerate().map(slot).collect(),
             arguments: places.zip(&plan.arguments).map(argument).collect(),
             values: vec![None; plan.task.types.len()],
+            constants: FxHashSet::default(),
             arrays: FxHashMap::default(),
             totals: Vec::new(),
+            copies: BTreeMap::new(),
+            exchanges: FxHashMap::default(),
+            along_axis: None,
             reporter: Reporter::new(w, pushed),
             accesses: 0,
         }
@@ -113,6 +128,19 @@ impl<'a> Shader<'a> {
         self.w.get(self.reporter.is_on)
     }
 
+    /// `None` if the workgroup's memory has no room for it.
+    fn exchange_array(&mut self, ty: Type, len: u32) -> Option<Local> {
+        let copies = self.copies.keys().map(|&slot| self.plan.task.layout(slot).bytes());
+        let others = self.exchanges.keys().filter(|&&other| other != (ty, len));
+        let arrays =
+            others.chain([&(ty, len)]).map(|&(ty, len)| ty.size() * len as usize).sum::<usize>();
+        // The driver may pad each array to align the next.
+        let padding = 8 * (self.copies.len() + self.exchanges.len());
+        (copies.sum::<usize>() + arrays + padding <= self.w.abilities.shared_bytes).then(|| {
+            *self.exchanges.entry((ty, len)).or_insert_with(|| self.w.shared_array(ty, len))
+        })
+    }
+
     fn block(&mut self, block: &'a Block) {
         let (plan, mut next) = (self.plan, self.accesses);
         let route = |stmt: &Stmt| {
@@ -123,33 +151,35 @@ impl<'a> Shader<'a> {
         let routes: Vec<_> = block.stmts.iter().map(route).collect();
         let groups = group_writes(&plan.task, block, &self.offsets, |position| routes[position]);
         let mut due = FxHashMap::default();
-        for group in &groups {
-            due.extend(group.cells.iter().map(|cell| (cell.last, (group, cell))));
+        for (number, group) in groups.iter().enumerate() {
+            let rows = Row::all_of(number, group, plan.task.layout(group.slot));
+            due.extend(rows.into_iter().map(|row| (row.last(), row)));
         }
-        let mut loads = Loads::of(block);
+        let (mut loads, mut held) = (self.loads_of(block), Held::new(block, groups.len()));
 
         for (position, stmt) in block.stmts.iter().enumerate() {
             self.accesses += usize::from(stmt.op.access().is_some());
-            if !matches!(stmt.op, Op::Const(_)) {
-                self.w.at(stmt.source);
+            match stmt.op {
+                Op::Const(_) => _ = self.constants.insert(stmt.result()),
+                _ => self.w.at(stmt.source),
             }
-            match (&stmt.op, due.get(&position)) {
-                (&Op::Load(component), _) => {
-                    let loaded = self.load(component, stmt.indices(), &mut loads);
-                    self.define(stmt.result(), loaded);
-                }
-                (_, Some(&(group, cell))) => self.write(group, cell, stmt.indices()),
-                // It is written with the last of its cell.
-                (Op::Store(_) | Op::Accumulate(..), None) => continue,
-                _ => self.stmt(stmt),
+            if let Some(row) = due.remove(&position) {
+                self.hold(&mut held, row);
+            } else if let Op::Store(_) | Op::Accumulate(..) = stmt.op {
+                // It is written with the last of its row.
+                continue;
+            } else {
+                self.settle(&mut held, stmt);
+                self.stmt(stmt, &mut loads);
             }
             stmt.walk(&mut |inner| {
                 inner.op.written().into_iter().for_each(|to| loads.forget(to.slot))
             });
         }
+        self.release_all(&mut held);
     }
 
-    fn stmt(&mut self, stmt: &'a Stmt) {
+    fn stmt(&mut self, stmt: &'a Stmt, loads: &mut Loads) {
         let (w, operands) = (self.w, self.all(&stmt.operands));
         let ty = || self.plan.task.ty(stmt.result());
         let result = match stmt.op {
@@ -159,6 +189,7 @@ impl<'a> Shader<'a> {
             Op::Stash(array) => return self.stash(array, operands[0], operands[1]),
             Op::Recall(array) => self.recall(array, operands[0], ty()),
             Op::Argument(number) => self.arguments[number].expect("the plan lists each argument"),
+            Op::Load(component) => self.load(component, stmt.indices(), loads),
             Op::FetchAdd(component) => self.fetch_add(component, stmt),
             ref op => w.arithmetic(op, &operands, ty()),
         };
@@ -186,16 +217,16 @@ impl<'a> Shader<'a> {
         self.assign(carried, &stmt.operands[1..]);
         // An invocation that is off leaves the loop, unless other lanes trade with it there, or the
         // loop is short enough for the driver to unroll.
-        let (mut routes, mut trades, mut size) =
-            (self.plan.routes[self.accesses..].iter(), false, 0);
+        let (mut routes, mut trades, mut scatters) =
+            (self.plan.routes[self.accesses..].iter(), false, false);
         body.walk(&mut |inner| {
             let route = inner.op.access().and_then(|_| routes.next());
-            trades |= matches!(route, Some(Route::Runs | Route::Quads));
-            size += 1;
+            trades |= matches!(route, Some(Route::AlongAxis | Route::Lanes));
+            scatters |= trades || route == Some(&Route::Atomic);
         });
-        let passes = self.ranges.get(stmt.operands[0]).single();
-        let is_short = passes.is_some_and(|passes| passes * size <= MAX_UNROLLED);
-        let unrolls = is_short && !w.abilities.is_software;
+        let is_short = self.plan.unrolled.contains_key(&body.params[0]);
+        // The branches of a scatter keep the passes apart, so unrolled they only cost registers.
+        let unrolls = is_short && !scatters && !w.abilities.is_software;
         let hint = if unrolls { LoopControl::UNROLL } else { LoopControl::NONE };
         let is_on = self.reporter.is_on;
         let goes_on = || {

@@ -41,6 +41,11 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    /// The asserts and prints so far.
+    pub fn sites(&self) -> usize {
+        self.sites.len()
+    }
+
     fn add_site(&mut self, stmt: &Stmt, values: &[Val]) -> (Val, Vec<Val>) {
         let types = values.iter().map(|value| value.ty).collect();
         self.sites.push(Site { op: stmt.op.clone(), at: stmt.source, types });

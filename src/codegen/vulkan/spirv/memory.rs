@@ -111,13 +111,23 @@ impl Writer<'_> {
         built(self.build(|b| b.store(to, id, Some(MemoryAccess::ALIGNED), [alignment.into()])));
     }
 
-    /// An atomic instruction that orders no other access.
     fn atomic_op(&self, op: Op, pointer: Pointer, ty: Type, values: &[Val]) -> Val {
+        self.atomic_in(Scope::Device, op, self.typed(pointer, self.scalar_type(ty)), ty, values)
+    }
+
+    /// An atomic instruction that orders no other access.
+    pub(super) fn atomic_in(
+        &self,
+        scope: Scope,
+        op: Op,
+        to: Word,
+        ty: Type,
+        values: &[Val],
+    ) -> Val {
         if ty == Type::I64 {
             self.require(Capability::Int64Atomics);
         }
-        let (scope, relaxed) = (self.word(Scope::Device as u32).id, self.word(0).id);
-        let to = self.typed(pointer, self.scalar_type(ty));
+        let (scope, relaxed) = (self.word(scope as u32).id, self.word(0).id);
         let mut operands = vec![Operand::IdRef(to), Operand::IdScope(scope)];
         let orderings = if op == Op::AtomicCompareExchange { 2 } else { 1 };
         operands.extend(std::iter::repeat_n(Operand::IdMemorySemantics(relaxed), orderings));
@@ -133,8 +143,7 @@ impl Writer<'_> {
     pub fn atomic(&self, how: Reduction, pointer: Pointer, value: Val) -> Val {
         let op = match (how, value.ty) {
             (Reduction::Add, ty) if ty.is_float() && self.abilities.floats(ty).adds_atomically => {
-                self.require_float_add(ty);
-                Op::AtomicFAddEXT
+                self.float_add(ty)
             }
             (_, Type::F32 | Type::F64) => return self.swap_until_done(how, pointer, value),
             (Reduction::Add, _) => Op::AtomicIAdd,
@@ -148,7 +157,8 @@ impl Writer<'_> {
         self.atomic_op(op, pointer, value.ty, &[value])
     }
 
-    fn require_float_add(&self, ty: Type) {
+    /// The instruction, once the module has asked for it.
+    pub(super) fn float_add(&self, ty: Type) -> Op {
         let [own, other] = match ty {
             Type::F32 => [Capability::AtomicFloat32AddEXT, Capability::AtomicFloat64AddEXT],
             _ => [Capability::AtomicFloat64AddEXT, Capability::AtomicFloat32AddEXT],
@@ -156,6 +166,7 @@ impl Writer<'_> {
         if self.require(own) && !self.state.borrow().capabilities.contains(&other) {
             self.build(|b: &mut Builder| b.extension("SPV_EXT_shader_atomic_float_add"));
         }
+        Op::AtomicFAddEXT
     }
 
     /// Compares bits, since a NaN would never equal itself.

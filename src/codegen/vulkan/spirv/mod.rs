@@ -3,6 +3,7 @@
 mod arithmetic;
 mod memory;
 mod subgroup;
+mod workgroup;
 
 use std::cell::RefCell;
 
@@ -27,11 +28,12 @@ pub struct Val {
     pub ty: Type,
 }
 
-/// A mutable scalar of one invocation. The driver turns these into registers.
+/// A mutable scalar of one invocation, which the driver turns into a register, or of a workgroup.
 #[derive(Clone, Copy)]
 pub struct Local {
     id: Word,
     ty: Type,
+    class: StorageClass,
 }
 
 /// Every method takes `&self`, so that calls can nest as formulas do.
@@ -48,8 +50,6 @@ struct State {
     /// Types and constants, each declared once.
     declared: FxHashMap<(Op, Option<Word>, Vec<Operand>), Word>,
     blocks: FxHashMap<(Word, bool), Word>,
-    /// The array of each type in the workgroup's memory.
-    shared: FxHashMap<Word, Word>,
     capabilities: FxHashSet<Capability>,
     inputs: Vec<(BuiltIn, Word)>,
     interface: Vec<Word>,
@@ -274,7 +274,7 @@ impl<'a> Writer<'a> {
 
     /// A local with no value yet.
     pub fn unset(&self, ty: Type) -> Local {
-        Local { id: self.variable(self.scalar_type(ty)), ty }
+        Local { id: self.variable(self.scalar_type(ty)), ty, class: StorageClass::Function }
     }
 
     pub fn local(&self, initial: Val) -> Local {
@@ -286,15 +286,16 @@ impl<'a> Writer<'a> {
     /// An array of `len` locals, to be taken apart with `element`.
     pub fn array(&self, ty: Type, len: u32) -> Local {
         let operands = ids(&[self.scalar_type(ty), self.word(len).id]);
-        Local { id: self.variable(self.declare(Op::TypeArray, None, operands)), ty }
+        let id = self.variable(self.declare(Op::TypeArray, None, operands));
+        Local { id, ty, class: StorageClass::Function }
     }
 
     pub fn element(&self, array: Local, position: Val) -> Local {
-        let ty = self.pointer_type(StorageClass::Function, self.scalar_type(array.ty));
+        let ty = self.pointer_type(array.class, self.scalar_type(array.ty));
         Local { id: self.instruction(Op::AccessChain, ty, ids(&[array.id, position.id])), ..array }
     }
 
-    pub fn get(&self, Local { id, ty }: Local) -> Val {
+    pub fn get(&self, Local { id, ty, .. }: Local) -> Val {
         self.op(Op::Load, ty, &[Val { id, ty }])
     }
 
@@ -363,6 +364,19 @@ impl<'a> Writer<'a> {
         body();
         self.leave(again, again);
         self.leave(header, merge);
+    }
+
+    /// A loop of very few passes, whose `condition` and `body` take the number of the pass.
+    pub fn repeat_briefly(&self, condition: impl FnOnce(Val) -> Val, body: impl FnOnce(Val)) {
+        let pass = self.local(self.word(0));
+        self.repeat_with(
+            LoopControl::DONT_UNROLL,
+            || condition(self.get(pass)),
+            || {
+                body(self.get(pass));
+                self.set(pass, self.add(self.get(pass), self.word(1)));
+            },
+        );
     }
 
     pub fn has_loops(&self) -> bool {

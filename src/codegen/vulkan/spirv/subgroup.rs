@@ -1,12 +1,12 @@
-//! Exchanges between the lanes of a subgroup, and between subgroups. All must arrive together.
+//! Exchanges between the lanes of a subgroup. All must arrive together.
 
 use rspirv::{
     dr::Operand,
-    spirv::{BuiltIn, Capability, GroupOperation, MemorySemantics, Op, Scope, StorageClass, Word},
+    spirv::{BuiltIn, Capability, GroupOperation, Op, Scope, Word},
 };
 
-use super::{Local, Val, Writer, built, ids};
-use crate::ir::{Binary, Type};
+use super::{Val, Writer, ids};
+use crate::ir::Type;
 
 impl Writer<'_> {
     fn among_lanes(&self, capability: Capability, op: Op, ty: Word, rest: Vec<Operand>) -> Word {
@@ -15,24 +15,20 @@ impl Writer<'_> {
         self.instruction(op, ty, [vec![scope], rest].concat())
     }
 
+    pub fn lanes(&self) -> u32 {
+        self.abilities.lanes.expect("lanes trade only on a device where they can")
+    }
+
     pub fn lane(&self) -> Val {
         self.require(Capability::GroupNonUniform);
         Val { id: self.input(BuiltIn::SubgroupLocalInvocationId, 1), ty: Type::U32 }
     }
 
-    fn exchange(&self, op: Op, value: Val, with: Val) -> Val {
-        let (ty, operands) = (self.scalar_type(value.ty), ids(&[value.id, with.id]));
-        Val { id: self.among_lanes(Capability::GroupNonUniformShuffle, op, ty, operands), ..value }
-    }
-
     /// What `lane` has for `value`.
     pub fn shuffle(&self, value: Val, lane: Val) -> Val {
-        self.exchange(Op::GroupNonUniformShuffle, value, lane)
-    }
-
-    /// The value of the lane whose number differs in the bits of `mask`.
-    pub fn shuffle_xor(&self, value: Val, mask: u32) -> Val {
-        self.exchange(Op::GroupNonUniformShuffleXor, value, self.word(mask))
+        let (capability, op) = (Capability::GroupNonUniformShuffle, Op::GroupNonUniformShuffle);
+        let (ty, operands) = (self.scalar_type(value.ty), ids(&[value.id, lane.id]));
+        Val { id: self.among_lanes(capability, op, ty, operands), ..value }
     }
 
     fn reduce(&self, op: Op, value: Val) -> Val {
@@ -50,42 +46,39 @@ impl Writer<'_> {
         self.reduce(Op::GroupNonUniformUMin, word)
     }
 
-    /// Hands each of the first `subgroups` lanes the value of the subgroup with its number, and all
-    /// other lanes `otherwise`.
-    pub fn across_subgroups(&self, value: Val, otherwise: Val, subgroups: u32) -> Val {
-        let (class, scalar) = (StorageClass::Workgroup, self.scalar_type(value.ty));
-        let array = self.declare(Op::TypeArray, None, ids(&[scalar, self.word(subgroups).id]));
-        let known = self.state.borrow().shared.get(&array).copied();
-        let shared = known.unwrap_or_else(|| self.global(class, array));
-        self.state.borrow_mut().shared.insert(array, shared);
-        let place = |number: Val| {
-            let (ty, path) = (self.pointer_type(class, scalar), ids(&[shared, number.id]));
-            Local { id: self.instruction(Op::AccessChain, ty, path), ty: value.ty }
-        };
-        let (lane, own) =
-            (self.lane(), Val { id: self.input(BuiltIn::SubgroupId, 1), ty: Type::U32 });
-        self.when(self.binary_with(Binary::Eq, lane, 0), || self.set(place(own), value));
-        self.barrier();
-        let found = self.get(place(self.binary(Binary::Min, lane, self.word(subgroups - 1))));
-        self.barrier();
-        self.select(self.binary(Binary::Lt, lane, self.word(subgroups)), found, otherwise)
+    pub fn greatest_of_lanes(&self, word: Val) -> Val {
+        self.reduce(Op::GroupNonUniformUMax, word)
     }
 
-    fn barrier(&self) {
-        let ordering = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
-        let (scope, ordering) = (self.word(Scope::Workgroup as u32), self.word(ordering.bits()));
-        built(self.build(|b| b.control_barrier(scope.id, scope.id, ordering.id)));
+    /// A bit for each lane in which `condition` holds.
+    fn ballot(&self, condition: Val) -> Word {
+        let (op, mask) = (Op::GroupNonUniformBallot, self.vector_type(Type::U32, 4));
+        self.among_lanes(Capability::GroupNonUniformBallot, op, mask, ids(&[condition.id]))
+    }
+
+    fn of_ballot(&self, op: Op, operands: Vec<Operand>) -> Val {
+        let (capability, word) = (Capability::GroupNonUniformBallot, self.scalar_type(Type::U32));
+        Val { id: self.among_lanes(capability, op, word, operands), ty: Type::U32 }
+    }
+
+    fn count(&self, which: GroupOperation, condition: Val) -> Val {
+        let operands = vec![which.into(), Operand::IdRef(self.ballot(condition))];
+        self.of_ballot(Op::GroupNonUniformBallotBitCount, operands)
+    }
+
+    /// The number of lanes in which `condition` holds.
+    pub fn lanes_with(&self, condition: Val) -> Val {
+        self.count(GroupOperation::Reduce, condition)
+    }
+
+    pub fn lanes_before_with(&self, condition: Val) -> Val {
+        self.count(GroupOperation::ExclusiveScan, condition)
     }
 
     /// The last lane, up to this one, in which `condition` holds. There must be one.
     pub fn last_lane_with(&self, condition: Val) -> Val {
-        let (capability, mask) =
-            (Capability::GroupNonUniformBallot, self.vector_type(Type::U32, 4));
-        let all =
-            self.among_lanes(capability, Op::GroupNonUniformBallot, mask, ids(&[condition.id]));
-        let so_far = ids(&[all, self.input(BuiltIn::SubgroupLeMask, 4)]);
-        let so_far = ids(&[self.instruction(Op::BitwiseAnd, mask, so_far)]);
-        let (op, word) = (Op::GroupNonUniformBallotFindMSB, self.scalar_type(Type::U32));
-        Val { id: self.among_lanes(capability, op, word, so_far), ty: Type::U32 }
+        let masks = ids(&[self.ballot(condition), self.input(BuiltIn::SubgroupLeMask, 4)]);
+        let so_far = self.instruction(Op::BitwiseAnd, self.vector_type(Type::U32, 4), masks);
+        self.of_ballot(Op::GroupNonUniformBallotFindMSB, ids(&[so_far]))
     }
 }
