@@ -14,6 +14,7 @@ mod dsl;
 mod engine;
 mod error;
 mod fields;
+pub mod interop;
 mod ir;
 mod opt;
 pub mod optim;
@@ -74,4 +75,5 @@ pub mod for_macros {
 #[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/solvers.md")]
 #[doc = include_str!("../docs/neighbours.md")]
+#[doc = include_str!("../docs/interop.md")]
 struct Manual;

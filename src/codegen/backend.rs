@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use super::Foreign;
 use crate::{
     error::Result,
     ir::{Constant, Failure, Source, Task},
@@ -88,7 +89,21 @@ pub trait Backend {
     /// A buffer with arbitrary contents, aligned to `Layout::ALIGNMENT`.
     fn allocate(&mut self, bytes: usize) -> Result<BufferId>;
 
-    /// Frees a buffer, once the batches that were submitted have run.
+    /// A buffer in someone else's memory, for slots whose layouts are external; or the reason why
+    /// the device cannot use it.
+    ///
+    /// # Safety
+    ///
+    /// Until the buffer is released, `bytes` bytes stay valid and nothing else writes to them. If a
+    /// command does, nothing else reads them either.
+    unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String>;
+
+    #[cfg(feature = "vulkan")]
+    fn vulkan_device(&self) -> Option<super::vulkan::VulkanDevice> {
+        None
+    }
+
+    /// Waits for the batches that were submitted, and gives up a buffer.
     fn release(&mut self, buffer: BufferId);
 
     /// The bytes that could still be allocated.

@@ -1,13 +1,18 @@
 //! The reference back end: it walks the IR, one iteration at a time, and shares no lowering with
 //! the others.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Instant,
+};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Backend, Batch, BufferId, Command, Fault, Launch, Names, ProgramId, Report, fill_in, host,
+    Backend, Batch, BufferId, Command, Fault, Foreign, Launch, Names, ProgramId, Report, fill_in,
+    host,
 };
 use crate::{
     error::{Error, Result},
@@ -19,9 +24,36 @@ use crate::{
 
 #[derive(Default)]
 pub struct Interpreter {
-    buffers: Vec<Vec<u8>>,
+    buffers: Vec<Bytes>,
     programs: Vec<Task>,
     report: Report,
+}
+
+enum Bytes {
+    Own(Vec<u8>),
+    Adopted(*mut [u8]),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match *self {
+            Self::Own(ref bytes) => bytes,
+            // SAFETY: the caller of `adopt` has vouched for it.
+            Self::Adopted(bytes) => unsafe { &*bytes },
+        }
+    }
+}
+
+impl DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match *self {
+            Self::Own(ref mut bytes) => bytes,
+            // SAFETY: as above; this is only for commands that write.
+            Self::Adopted(bytes) => unsafe { &mut *bytes },
+        }
+    }
 }
 
 impl Backend for Interpreter {
@@ -32,12 +64,18 @@ impl Backend for Interpreter {
         }
         // Not zeros, so that tests notice a read of memory that nothing wrote.
         buffer.resize(bytes, 0x7b);
-        self.buffers.push(buffer);
+        self.buffers.push(Bytes::Own(buffer));
+        Ok(BufferId(self.buffers.len() - 1))
+    }
+
+    unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
+        self.buffers
+            .push(Bytes::Adopted(std::ptr::slice_from_raw_parts_mut(memory.in_host()?, bytes)));
         Ok(BufferId(self.buffers.len() - 1))
     }
 
     fn release(&mut self, buffer: BufferId) {
-        self.buffers[buffer.0] = Vec::new();
+        self.buffers[buffer.0] = Bytes::Own(Vec::new());
     }
 
     fn free_memory(&self) -> usize {
@@ -117,7 +155,7 @@ struct Run<'a> {
     launch: &'a Launch,
     slots: &'a [BufferId],
     arguments: &'a [u64],
-    buffers: &'a mut [Vec<u8>],
+    buffers: &'a mut [Bytes],
     printed: &'a mut Vec<String>,
     values: Vec<Constant>,
     scratch: FxHashMap<(u32, i64), Constant>,

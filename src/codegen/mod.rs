@@ -1,6 +1,7 @@
 //! The back ends, and the lowering that they share. Nothing here knows of derivatives.
 
 mod backend;
+mod foreign;
 mod host;
 mod interpreter;
 
@@ -13,6 +14,8 @@ mod llvm;
 #[cfg(feature = "vulkan")]
 pub mod vulkan;
 
+#[cfg(feature = "compiler")]
+mod buffers;
 #[cfg(feature = "compiler")]
 mod cache;
 #[cfg(feature = "compiler")]
@@ -33,4 +36,5 @@ pub use backend::{
 };
 #[cfg(feature = "cpu")]
 pub use cpu::Cpu;
+pub use foreign::Foreign;
 pub use interpreter::Interpreter;

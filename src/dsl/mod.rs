@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod control;
+mod conversions;
 mod derivative;
 mod expr;
 mod field;
@@ -23,6 +24,7 @@ pub use control::{
     Cell, Domain, Span, break_loop, continue_loop, if_else, parallel, parallel_over, repeat,
     repeat_while, when,
 };
+pub use conversions::Mint;
 pub use derivative::{custom_rule, gradient, refuse_derivative_unless, stop_gradient};
 pub use expr::Expr;
 pub use field::{AnyField, Field, Indices};

@@ -2,6 +2,7 @@
 
 mod faults;
 mod growth;
+mod loan;
 mod pool;
 mod profile;
 mod program;
@@ -16,6 +17,7 @@ mod widened;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+pub use loan::Loan;
 pub use profile::{Listing, Phase, Profile, ProfileRow};
 pub use program::{Operand, Program};
 pub use queue::Queue;

@@ -4,7 +4,8 @@ use std::{cell::RefCell, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use crate::codegen::BufferId;
+use super::Loan;
+use crate::{codegen::BufferId, error::Result};
 
 /// Idle buffers may take the pool this far, and a quarter, past the most that was ever in use.
 const SLACK: usize = 16 << 20;
@@ -12,12 +13,39 @@ const SLACK: usize = 16 << 20;
 pub struct Buffer {
     pub id: BufferId,
     pub bytes: usize,
-    pool: Pool,
+    owner: Owner,
+}
+
+enum Owner {
+    Pool(Pool),
+    Lender(Rc<Loan>),
+}
+
+impl Buffer {
+    pub fn lent(id: BufferId, bytes: usize, loan: Rc<Loan>) -> Self {
+        Self { id, bytes, owner: Owner::Lender(loan) }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        matches!(&self.owner, Owner::Lender(loan) if !loan.is_writable)
+    }
+
+    /// Must precede a use of `id`, which means nothing once a loan has ended.
+    #[inline]
+    pub fn renew(&mut self) -> Result<()> {
+        if let Owner::Lender(loan) = &self.owner
+            && loan.has_ended()
+        {
+            *self = loan.take_heir()?;
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut stock = self.pool.0.borrow_mut();
+        let Owner::Pool(pool) = &self.owner else { return };
+        let mut stock = pool.0.borrow_mut();
         stock.idle.entry(self.bytes).or_default().push(self.id);
         stock.idle_bytes += self.bytes;
     }
@@ -40,14 +68,14 @@ impl Pool {
         let mut stock = self.0.borrow_mut();
         let id = stock.idle.get_mut(&bytes)?.pop()?;
         stock.idle_bytes -= bytes;
-        Some(Buffer { id, bytes, pool: self.clone() })
+        Some(Buffer { id, bytes, owner: Owner::Pool(self.clone()) })
     }
 
     pub fn adopt(&self, id: BufferId, bytes: usize) -> Buffer {
         let mut stock = self.0.borrow_mut();
         stock.total_bytes += bytes;
         stock.most_in_use = stock.most_in_use.max(stock.total_bytes - stock.idle_bytes);
-        Buffer { id, bytes, pool: self.clone() }
+        Buffer { id, bytes, owner: Owner::Pool(self.clone()) }
     }
 
     pub fn idle_bytes(&self) -> usize {

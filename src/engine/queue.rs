@@ -130,7 +130,7 @@ impl Queue {
         if is_full { self.submit() } else { Ok(()) }
     }
 
-    fn submit(&mut self) -> Result<()> {
+    pub(super) fn submit(&mut self) -> Result<()> {
         if self.batch.commands.is_empty() {
             return Ok(());
         }

@@ -69,11 +69,12 @@ impl State {
         let version = self.current(queue, operand.key, operand.bytes)?;
         // Making it whole may turn others into patches of it, so that comes before asking who shares it.
         let buffer = version.buffer(queue, operand.bytes)?;
-        if !version.is_shared() {
+        if !version.is_shared() && !version.is_read_only() {
             return Ok(buffer);
         }
         *version = match operand.footprint.replaces {
             true => Version::new(queue.buffer(operand.bytes)?),
+            false if version.is_read_only() => version.duplicate(queue)?,
             false => version.successor(queue, operand.changed(arguments))?,
         };
         version.buffer(queue, operand.bytes)

@@ -29,6 +29,11 @@ impl Version {
         Rc::strong_count(&self.0) > 1
     }
 
+    /// Its buffer is memory that was lent only to be read.
+    pub fn is_read_only(&self) -> bool {
+        self.0.borrow().buffer.is_read_only()
+    }
+
     /// The buffer that holds the contents, until another version linked to this one is asked. If it
     /// has fewer than `bytes`, as that of a pool which has grown since, zeros are added.
     #[inline]
@@ -37,6 +42,7 @@ impl Version {
             self.make_whole(queue)?;
         }
         let own = &mut self.0.borrow_mut().buffer;
+        own.renew()?;
         if own.bytes < bytes {
             let longer = queue.zeros(bytes)?;
             Slab::whole(own.bytes).insert(queue, longer.id, own.id)?;
@@ -59,6 +65,7 @@ impl Version {
         for link in chain.windows(2).rev() {
             let (mut patch, mut whole) = (link[0].0.borrow_mut(), link[1].0.borrow_mut());
             let Some((slab, _)) = patch.patches else { continue };
+            whole.buffer.renew()?;
             let undo = slab.extract(queue, whole.buffer.id)?;
             slab.insert(queue, whole.buffer.id, patch.buffer.id)?;
             patch.buffer = std::mem::replace(&mut whole.buffer, undo);

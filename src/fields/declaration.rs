@@ -25,6 +25,8 @@ pub struct Declaration {
     pub order: Option<Vec<usize>>,
     pub offset: Option<Vec<i32>>,
     pub is_apart: bool,
+    /// It is the one node of a field that can live in someone else's memory.
+    pub is_external: bool,
     /// If its cells make up lists: the most that one can hold.
     pub list_len: Option<usize>,
     pub storage: StorageId,
@@ -34,8 +36,20 @@ pub struct Declaration {
 
 impl Declaration {
     pub fn new(parent: Option<usize>, kind: Kind, shape: Vec<usize>, storage: StorageId) -> Self {
-        let (order, offset, is_apart, list_len, types, formats) = Default::default();
-        Self { parent, kind, shape, order, offset, is_apart, list_len, storage, types, formats }
+        let (order, offset, is_apart, is_external, list_len, types, formats) = Default::default();
+        Self {
+            parent,
+            kind,
+            shape,
+            order,
+            offset,
+            is_apart,
+            is_external,
+            list_len,
+            storage,
+            types,
+            formats,
+        }
     }
 
     /// What is wrong with it, among the nodes of its tree.
@@ -178,7 +192,11 @@ impl Registry {
                     let is_planar = node.is_apart && node.is_plain();
                     let arrangement =
                         if is_planar { Arrangement::Planar } else { Arrangement::Interleaved };
-                    let layout = Layout::new(axes.clone(), declared.types.clone(), arrangement);
+                    let (axes, types) = (axes.clone(), declared.types.clone());
+                    let layout = match declared.is_external {
+                        true => Layout::external(axes, types),
+                        false => Layout::new(axes, types, arrangement),
+                    };
                     self.define(storage, node, part, layout.with_formats(&declared.formats))?;
                     continue;
                 }

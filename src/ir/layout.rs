@@ -79,6 +79,7 @@ pub struct Layout {
     cell_bytes: usize,
     bytes: usize,
     packing: Option<Arc<Packing>>,
+    is_external: bool,
 }
 
 impl Layout {
@@ -87,6 +88,16 @@ impl Layout {
 
     pub fn new(axes: Vec<Extent>, types: Vec<Type>, arrangement: Arrangement) -> Self {
         Self::arrange(axes, types, arrangement, true)
+    }
+
+    /// As an ndarray has its scalars.
+    pub fn external(axes: Vec<Extent>, types: Vec<Type>) -> Self {
+        Self { is_external: true, ..Self::unpadded(axes, types, Arrangement::Interleaved) }
+    }
+
+    /// The buffer may be someone else's memory, so not a byte beside it can be read.
+    pub fn is_external(&self) -> bool {
+        self.is_external
     }
 
     /// For units, where bytes count for more than vectors.
@@ -120,7 +131,16 @@ impl Layout {
         };
         // Devices copy and clear whole words.
         let bytes = bytes.checked_next_multiple_of(4).unwrap_or(usize::MAX);
-        Self { axes, types, arrangement, offsets, cell_bytes, bytes, packing: None }
+        Self {
+            axes,
+            types,
+            arrangement,
+            offsets,
+            cell_bytes,
+            bytes,
+            packing: None,
+            is_external: false,
+        }
     }
 
     /// The same cells, with a format or none for each component. No format objects to its type.

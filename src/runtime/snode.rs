@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 
 use super::{Runtime, session::Session};
 use crate::{
-    dsl::{AnyField, Element, Field, Scalar},
+    dsl::{AnyField, Element, Field, Number, Scalar},
     error::Result,
     fields::{Declaration, FieldRef, Kind, Part, StorageId},
     ir::{Format, Source, Type},
@@ -130,6 +130,20 @@ impl Runtime {
         self.tree(|root| root.dense(shape).place(name))
     }
 
+    /// A field that you can [`lend`](Self::lend) memory to. Its scalars lie as in its
+    /// ndarray, with no padding. Between loans it is a field of zeros that takes no memory until used.
+    pub fn external_field<E: Element<Scalar: Number>>(
+        &self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Field<E>> {
+        self.tree(|root| {
+            let node = root.dense(shape);
+            node.declaration().is_external = true;
+            node.place(name)
+        })
+    }
+
     /// A new field of zeros with the coordinates of `other`, in a tree of its own with the same
     /// nodes. If those are sparse, it starts with no cell active.
     #[track_caller]
@@ -209,8 +223,9 @@ impl Runtime {
 impl Session {
     /// Takes the memory now, so that a lack of it is reported here.
     fn allocate(&mut self, declared: &[Declaration]) -> Result<()> {
+        let is_external = declared.iter().any(|node| node.is_external);
         for (part, storage) in self.engine.registry.define_tree(declared)?.storages() {
-            if matches!(part, Part::Cells | Part::Table) {
+            if matches!(part, Part::Cells | Part::Table) && !is_external {
                 let bytes = self.engine.registry.buffer_layout(storage).bytes();
                 self.state.current(&mut self.engine.queue, storage.primal(), bytes)?;
             }

@@ -17,6 +17,7 @@ mod devices;
 mod fields;
 mod gradient_cases;
 mod graphs;
+mod interop;
 mod launches;
 mod limits;
 mod listings;

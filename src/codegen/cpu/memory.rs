@@ -15,10 +15,11 @@ use crate::{
 const GUARD_BYTES: usize = 32 * 16 * 8;
 const SLAB_BYTES: usize = 32 << 20;
 
-/// Zeroed bytes, aligned to `Layout::ALIGNMENT`, with readable bytes on both sides.
+/// Zeroed bytes, aligned to `Layout::ALIGNMENT`, with readable bytes on both sides; or someone else's
+/// memory, of which none of that holds.
 pub struct Region {
-    mapping: Rc<MmapRaw>,
-    offset: usize,
+    mapping: Option<Rc<MmapRaw>>,
+    start: *mut u8,
     pub bytes: usize,
 }
 
@@ -27,11 +28,24 @@ impl Region {
     pub fn new(bytes: usize) -> Result<Self> {
         let mapping = memmap2::MmapMut::map_anon(bytes + 2 * GUARD_BYTES)
             .map_err(|_| Error::OutOfMemory { bytes })?;
-        Ok(Self { mapping: Rc::new(mapping.into()), offset: GUARD_BYTES, bytes })
+        let mapping = Rc::new(MmapRaw::from(mapping));
+        Ok(Self {
+            start: mapping.as_mut_ptr().wrapping_add(GUARD_BYTES),
+            mapping: Some(mapping),
+            bytes,
+        })
+    }
+
+    pub fn foreign(start: *mut u8, bytes: usize) -> Self {
+        Self { mapping: None, start, bytes }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.mapping.is_none()
     }
 
     pub fn start(&self) -> *mut u8 {
-        self.mapping.as_mut_ptr().wrapping_add(self.offset)
+        self.start
     }
 
     /// Splits off the first `bytes`, and leaves a cache line unused after them: arrays whose size
@@ -39,8 +53,9 @@ impl Region {
     fn take(&mut self, bytes: usize) -> Option<Self> {
         let used = bytes.next_multiple_of(Layout::ALIGNMENT) + Layout::ALIGNMENT;
         self.bytes = self.bytes.checked_sub(used)?;
-        self.offset += used;
-        Some(Self { mapping: self.mapping.clone(), offset: self.offset - used, bytes })
+        let start = self.start;
+        self.start = start.wrapping_add(used);
+        Some(Self { mapping: self.mapping.clone(), start, bytes })
     }
 }
 
@@ -48,13 +63,14 @@ impl Region {
 impl Drop for Region {
     /// Gives back the pages that no neighbour shares, since one of those may keep the mapping.
     fn drop(&mut self) {
-        let page = rustix::param::page_size();
-        let (start, end) =
-            (self.offset.next_multiple_of(page), (self.offset + self.bytes) / page * page);
-        if start < end && Rc::strong_count(&self.mapping) > 1 {
+        let Some(mapping) = &self.mapping else { return };
+        let (page, offset) =
+            (rustix::param::page_size(), self.start.addr() - mapping.as_ptr().addr());
+        let (start, end) = (offset.next_multiple_of(page), (offset + self.bytes) / page * page);
+        if start < end && Rc::strong_count(mapping) > 1 {
             // SAFETY: the pages lie within this region, which nothing uses any more.
             let _ = unsafe {
-                self.mapping.unchecked_advise_range(
+                mapping.unchecked_advise_range(
                     memmap2::UncheckedAdvice::DontNeed,
                     start,
                     end - start,
@@ -80,7 +96,7 @@ impl Slabs {
         let is_large = bytes > SLAB_BYTES / 4;
         let mut slab = Region::new(if is_large { bytes } else { SLAB_BYTES - 2 * GUARD_BYTES })?;
         #[cfg(target_os = "linux")]
-        let _ = slab.mapping.advise(memmap2::Advice::HugePage);
+        let _ = slab.mapping.as_ref().map(|mapping| mapping.advise(memmap2::Advice::HugePage));
         if is_large {
             return Ok(slab);
         }

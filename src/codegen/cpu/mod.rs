@@ -26,7 +26,8 @@ use self::{
     target::Target,
 };
 use super::{
-    Backend, Batch, BufferId, Command, Launch, Names, ProgramId, Report,
+    Backend, Batch, BufferId, Command, Foreign, Launch, Names, ProgramId, Report,
+    buffers::Buffers,
     cache::{Cache, CacheKey},
     host,
 };
@@ -49,8 +50,7 @@ pub struct Cpu {
     /// The programs that follow those in `programs`.
     waiting: Vec<Task>,
     slabs: Slabs,
-    buffers: Vec<Option<Region>>,
-    vacant: Vec<usize>,
+    buffers: Buffers<Region>,
     schedule: Schedule,
     report: Report,
 }
@@ -72,8 +72,7 @@ impl Cpu {
             programs: Vec::new(),
             waiting: Vec::new(),
             slabs: Slabs::default(),
-            buffers: Vec::new(),
-            vacant: Vec::new(),
+            buffers: Buffers::new(),
             schedule: Schedule::default(),
             report: Report::default(),
         })
@@ -163,23 +162,25 @@ impl Object {
 }
 
 /// The start of `bytes` bytes at `offset` in a live buffer.
-fn span(buffers: &[Option<Region>], buffer: BufferId, offset: usize, bytes: usize) -> *mut u8 {
-    let region = buffers[buffer.0].as_ref().filter(|region| offset + bytes <= region.bytes);
-    region.expect("commands stay within live buffers").start().wrapping_add(offset)
+fn span(buffers: &Buffers<Region>, buffer: BufferId, offset: usize, bytes: usize) -> *mut u8 {
+    assert!(offset + bytes <= buffers[buffer].bytes, "commands stay within their buffers");
+    buffers[buffer].start().wrapping_add(offset)
 }
 
 impl Backend for Cpu {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         let region = self.slabs.allocate(bytes)?;
-        let number = self.vacant.pop().unwrap_or(self.buffers.len());
-        self.buffers.resize_with(self.buffers.len().max(number + 1), || None);
-        self.buffers[number] = Some(region);
-        Ok(BufferId(number))
+        Ok(self.buffers.insert(region))
+    }
+
+    unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
+        Ok(self.buffers.insert(Region::foreign(memory.in_host()?, bytes)))
     }
 
     fn release(&mut self, buffer: BufferId) {
-        self.buffers[buffer.0] = None;
-        self.vacant.push(buffer.0);
+        if self.buffers.remove(buffer).is_foreign() {
+            return;
+        }
         self.schedule.release_copies();
     }
 

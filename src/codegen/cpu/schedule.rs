@@ -110,7 +110,8 @@ impl Schedule {
 
     /// # Safety
     ///
-    /// `buffers` are distinct, guarded regions that fit the task's slots, and `arguments` has each
+    /// `buffers` are distinct regions, guarded unless their layouts are external,
+    /// that fit the task's slots, and `arguments` has each
     /// that the task reads. They and the task stay until the schedule has run. If the task's bounds
     /// are in memory, the schedule is empty.
     pub unsafe fn add_launch(

@@ -130,6 +130,10 @@ impl Context {
         unsafe { result::ctx::set_current(self.0) }.map_err(failed)
     }
 
+    pub fn is(self, other: sys::CUcontext) -> bool {
+        self.0 == other
+    }
+
     pub fn free_memory(self) -> Result<usize> {
         self.enter()?;
         Ok(result::mem_get_info().map_err(failed)?.0)
@@ -139,7 +143,7 @@ impl Context {
         self.enter()?;
         // SAFETY: nothing reads the memory as a Rust value.
         match unsafe { result::malloc_sync(bytes.max(1)) } {
-            Ok(address) => Ok(Memory { address, bytes }),
+            Ok(address) => Ok(Memory { address, bytes, is_foreign: false }),
             Err(DriverError(CUDA_ERROR_OUT_OF_MEMORY | CUDA_ERROR_INVALID_VALUE)) => {
                 Err(Error::OutOfMemory { bytes })
             }
@@ -201,9 +205,14 @@ impl Context {
 pub struct Memory {
     address: u64,
     bytes: usize,
+    is_foreign: bool,
 }
 
 impl Memory {
+    pub fn foreign(address: u64, bytes: usize) -> Self {
+        Self { address, bytes, is_foreign: true }
+    }
+
     /// The address of `bytes` bytes at `offset`.
     pub fn span(&self, offset: usize, bytes: usize) -> u64 {
         assert!(offset + bytes <= self.bytes, "commands stay within their buffers");
@@ -213,8 +222,10 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: this value owns the allocation.
-        let _ = unsafe { result::free_sync(self.address) };
+        if !self.is_foreign {
+            // SAFETY: this value owns the allocation.
+            let _ = unsafe { result::free_sync(self.address) };
+        }
     }
 }
 

@@ -19,7 +19,10 @@ use self::{
     schedule::{Job, Schedule},
     stream::{Mark, Stream},
 };
-use super::{Backend, Batch, BufferId, Command, Names, ProgramId, Report};
+use super::{
+    Backend, Batch, BufferId, Command, Foreign, Names, ProgramId, Report, buffers::Buffers,
+    foreign::aligned_for_gpu,
+};
 use crate::{
     error::{Error, Result},
     ir::Task,
@@ -34,8 +37,7 @@ pub struct Cuda {
     card: Card,
     context: Context,
     kernels: Kernels,
-    buffers: Vec<Option<Memory>>,
-    vacant: Vec<usize>,
+    buffers: Buffers<Memory>,
     table: Memory,
     logs: Logs,
     /// The commands since the last wait, but for uploads.
@@ -51,8 +53,7 @@ impl Cuda {
         let stream = Stream::new()?;
         Ok(Self {
             kernels: Kernels::new(&card, context)?,
-            buffers: Vec::new(),
-            vacant: Vec::new(),
+            buffers: Buffers::new(),
             table: context.allocate(8 * TABLE_WORDS)?,
             logs: Logs::new(context, &stream)?,
             serial: 0,
@@ -61,10 +62,6 @@ impl Cuda {
             card,
             context,
         })
-    }
-
-    fn memory(&self, buffer: BufferId) -> &Memory {
-        self.buffers[buffer.0].as_ref().expect("commands use live buffers")
     }
 
     /// Starts jobs whose records fit in the table.
@@ -99,7 +96,7 @@ impl Cuda {
 
     fn upload(&mut self, buffer: BufferId, data: &[u8], is_timed: bool) -> Result<()> {
         let started = is_timed.then(|| self.stream.mark()).transpose()?;
-        self.stream.upload(self.memory(buffer), data)?;
+        self.stream.upload(&self.buffers[buffer], data)?;
         if let Some(started) = started {
             self.marks.push([started, self.stream.mark()?]);
         }
@@ -116,17 +113,21 @@ impl Drop for Cuda {
 impl Backend for Cuda {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         let memory = self.context.allocate(bytes)?;
-        let number = self.vacant.pop().unwrap_or(self.buffers.len());
-        self.buffers.resize_with(self.buffers.len().max(number + 1), || None);
-        self.buffers[number] = Some(memory);
-        Ok(BufferId(number))
+        Ok(self.buffers.insert(memory))
+    }
+
+    unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
+        let address = match memory {
+            Foreign::Cuda { context, address } if self.context.is(context) => address,
+            _ => return Err(memory.is_elsewhere()),
+        };
+        Ok(self.buffers.insert(Memory::foreign(aligned_for_gpu(address)?, bytes)))
     }
 
     fn release(&mut self, buffer: BufferId) {
         // If the card is lost, the next call that can say so does.
         let _ = self.context.enter().and_then(|()| self.stream.wait());
-        self.buffers[buffer.0] = None;
-        self.vacant.push(buffer.0);
+        self.buffers.remove(buffer);
     }
 
     fn free_memory(&self) -> usize {
@@ -184,6 +185,6 @@ impl Backend for Cuda {
 
     fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
         self.context.enter()?;
-        self.stream.download(self.memory(buffer), offset, into)
+        self.stream.download(&self.buffers[buffer], offset, into)
     }
 }

@@ -18,7 +18,7 @@ use super::{
     target::Target,
 };
 use crate::{
-    codegen::{Batch, BufferId, Command},
+    codegen::{Batch, BufferId, Command, buffers::Buffers},
     error::Result,
 };
 
@@ -48,11 +48,9 @@ impl Job {
         command: &Command,
         batch: &Batch,
         kernels: &Kernels,
-        memory: &[Option<Memory>],
+        memory: &Buffers<Memory>,
     ) -> Option<Self> {
-        let address = |buffer: BufferId, offset, bytes| {
-            memory[buffer.0].as_ref().expect("commands use live buffers").span(offset, bytes)
-        };
+        let address = |buffer: BufferId, offset, bytes| memory[buffer].span(offset, bytes);
         let transfer = |from: Option<(BufferId, usize)>, to: (BufferId, usize), bytes: usize| {
             let source = from.map_or(0, |from| address(from.0, from.1, bytes));
             Self {

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub use self::driver::{Adapter, adapters};
+pub use self::driver::{Adapter, VulkanDevice, adapters};
 use self::{
     abilities::Abilities,
     driver::{Buffer, Gpu, Place, take_complaints},
@@ -35,7 +35,10 @@ use self::{
     stream::{COUNTER_BYTES, Stream},
     transfer::Transfer,
 };
-use super::{Backend, Batch, BufferId, Command, Launch, Names, ProgramId, Report};
+use super::{
+    Backend, Batch, BufferId, Command, Foreign, Launch, Names, ProgramId, Report, buffers::Buffers,
+    foreign::aligned_for_gpu,
+};
 use crate::{
     error::Result,
     ir::{MAX_COMPONENTS, Task, Type},
@@ -53,8 +56,7 @@ pub struct Vulkan {
     gpu: Arc<Gpu>,
     programs: Programs,
     transfers: FxHashMap<Transfer, ProgramId>,
-    buffers: Vec<Option<Buffer>>,
-    vacant: Vec<usize>,
+    buffers: Buffers<Buffer>,
     prints: Option<Log>,
     workspace: Option<Buffer>,
     /// The logs' counters are known to hold what has been logged since the last wait.
@@ -95,8 +97,7 @@ impl Vulkan {
             gpu: gpu.clone(),
             programs: Programs::new(gpu.clone(), abilities),
             transfers: FxHashMap::default(),
-            buffers: Vec::new(),
-            vacant: Vec::new(),
+            buffers: Buffers::new(),
             prints: None,
             workspace: None,
             has_counters: false,
@@ -110,8 +111,8 @@ impl Vulkan {
 
     /// `bytes` bytes at `offset` in a live buffer.
     fn span(&self, buffer: BufferId, offset: usize, bytes: usize) -> Span {
-        let live = self.buffers[buffer.0].as_ref().filter(|live| offset + bytes <= live.bytes);
-        (live.expect("commands stay within live buffers").address, offset)
+        assert!(offset + bytes <= self.buffers[buffer].bytes, "commands stay within their buffers");
+        (self.buffers[buffer].address, offset)
     }
 
     fn queue_batch(&mut self, batch: &Batch) -> Result<()> {
@@ -261,17 +262,28 @@ impl Backend for Vulkan {
         // An invocation that is off loads from the first cell, even of a field that has none.
         let bytes = if bytes == 0 { 8 * MAX_COMPONENTS } else { bytes };
         let buffer = Buffer::new(&self.gpu, bytes, Place::Device)?;
-        let number = self.vacant.pop().unwrap_or(self.buffers.len());
-        self.buffers.resize_with(self.buffers.len().max(number + 1), || None);
-        self.buffers[number] = Some(buffer);
-        Ok(BufferId(number))
+        Ok(self.buffers.insert(buffer))
+    }
+
+    unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
+        let buffer = match memory {
+            // SAFETY: the caller vouches for the buffer.
+            Foreign::Vulkan { device, buffer, offset } if self.gpu.is(device) => unsafe {
+                Buffer::foreign(&self.gpu, buffer, offset, bytes)
+            },
+            _ => return Err(memory.is_elsewhere()),
+        };
+        aligned_for_gpu(buffer.address).map(|_| self.buffers.insert(buffer))
+    }
+
+    fn vulkan_device(&self) -> Option<VulkanDevice> {
+        Some(VulkanDevice(self.gpu.clone()))
     }
 
     fn release(&mut self, buffer: BufferId) {
         // If this fails the device is lost, and the next submission says so.
         let _ = self.stream.drain();
-        self.buffers[buffer.0] = None;
-        self.vacant.push(buffer.0);
+        self.buffers.remove(buffer);
     }
 
     fn batch_length(&self) -> usize {

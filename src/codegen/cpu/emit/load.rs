@@ -1,5 +1,6 @@
 //! Loads. Cells are read whole and transposed, which beats the hardware's gathers. No load is
-//! masked: buffers have guard bytes, and scattered lanes that are off repeat one that is on.
+//! masked: buffers have guard bytes, and scattered lanes that are off repeat one that is on. Only
+//! an external field, which has no such bytes, is read exactly.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +9,10 @@ use super::{
     address::{Cells, displacement},
 };
 use crate::{
-    codegen::{groups::Place, llvm::Val},
+    codegen::{
+        groups::Place,
+        llvm::{Emitter, Val},
+    },
     ir::{Binary, Component, Stmt, Type, Value, Values},
 };
 
@@ -33,6 +37,17 @@ impl Loaded<'_> {
     }
 }
 
+/// LLVM 19 takes an alignment after the address of a masked access. Later versions take it as an
+/// attribute, and without it assume none.
+pub fn masked_arguments<'ctx>(
+    e: &Emitter<'_, 'ctx>,
+    up_to_address: &[Val<'ctx>],
+    rest: &[Val<'ctx>],
+) -> Vec<Val<'ctx>> {
+    let alignment = cfg!(feature = "llvm-19").then(|| e.int(Type::I32, 1));
+    [up_to_address, alignment.as_slice(), rest].concat()
+}
+
 impl<'ctx> Function<'_, 'ctx> {
     pub(super) fn load(&mut self, component: Component, indices: &[Value]) -> Val<'ctx> {
         let (slot, place) = (component.slot, self.offsets.place(indices));
@@ -52,7 +67,7 @@ impl<'ctx> Function<'_, 'ctx> {
                         first,
                         stride,
                     );
-                    this.load_vectors(start, ty, stride / size)
+                    this.load_vectors(slot, start, ty, stride / size, this.mask)
                 });
                 self.deinterleave(&vectors, position)
             }
@@ -73,7 +88,7 @@ impl<'ctx> Function<'_, 'ctx> {
                 let key = (slot, place.clone(), ty, start);
                 self.remember(key, |this| {
                     let addresses = this.lane_addresses(slot, &place, cells, stride, start);
-                    this.gather(|lane| addresses[lane], ty, stride > size)
+                    this.gather(|lane| addresses[lane], ty, this.gathered(slot, start, stride, ty))
                 })[position % 4]
             }
         };
@@ -100,12 +115,34 @@ impl<'ctx> Function<'_, 'ctx> {
         self.cell_address(start, cell, layout.stride(component.index))
     }
 
-    pub(super) fn load_vectors(&self, start: Val<'ctx>, ty: Type, count: usize) -> Vec<Val<'ctx>> {
+    /// Consecutive cells of `count` scalars, of which those outside `mask` may lie outside the slot.
+    pub(super) fn load_vectors(
+        &self,
+        slot: usize,
+        start: Val<'ctx>,
+        ty: Type,
+        count: usize,
+        mask: Option<Val<'ctx>>,
+    ) -> Vec<Val<'ctx>> {
         let (e, lanes) = (&self.e, self.plan.lanes);
         let vector = e.vector_type(e.memory_type(ty), lanes);
-        (0..count)
-            .map(|k| e.load(vector, e.offset_by(start, (k * lanes * ty.size()) as i64), ty.size()))
-            .collect()
+        let load = |number: usize| {
+            let address = e.offset_by(start, (number * lanes * ty.size()) as i64);
+            let Some(mask) = mask.filter(|_| self.plan.task.layout(slot).is_external()) else {
+                return e.load(vector, address, ty.size());
+            };
+            let wanted = e.shuffle(mask, mask, (number * lanes..).take(lanes).map(|k| k / count));
+            let arguments = masked_arguments(e, &[address], &[wanted, vector.const_zero()]);
+            let call = e.call("llvm.masked.load", &[vector, e.pointer_type()], &arguments);
+            call.try_as_basic_value().unwrap_basic()
+        };
+        (0..count).map(load).collect()
+    }
+
+    /// The scalars that a gather takes at byte `start` of each cell: four, even past the cell's end.
+    fn gathered(&self, slot: usize, start: usize, stride: usize, ty: Type) -> usize {
+        let is_exact = stride == ty.size() || self.plan.task.layout(slot).is_external();
+        if is_exact { ((stride - start % stride) / ty.size()).min(4) } else { 4 }
     }
 
     fn remember(
@@ -167,7 +204,13 @@ impl<'ctx> Function<'_, 'ctx> {
         stride: usize,
     ) -> Vec<Val<'ctx>> {
         let (e, is_whole) = (&self.e, stride > ty.size());
-        let gather = || self.gather(self.addresses_of(slot, cells, start, stride), ty, is_whole);
+        let gather = || {
+            self.gather(
+                self.addresses_of(slot, cells, start, stride),
+                ty,
+                self.gathered(slot, start, stride, ty),
+            )
+        };
         if is_whole || ty.is_float() {
             return gather();
         }
@@ -195,25 +238,26 @@ impl<'ctx> Function<'_, 'ctx> {
         let none = e.vector_type(e.memory_type(ty), self.plan.lanes).const_zero();
         let scalars: Vec<_> = (0..count).map(|_| e.local(none)).collect();
         let adjacent = |first| {
-            let vectors = self.load_vectors(self.cell_address(array, first, stride), ty, count);
+            let vectors =
+                self.load_vectors(slot, self.cell_address(array, first, stride), ty, count, None);
             (0..count).for_each(|k| e.set(scalars[k], self.deinterleave(&vectors, k)));
         };
         self.by_adjacency(slot, cells, adjacent, || {
             let address = self.addresses_of(slot, cells, start, stride);
             scalars
                 .iter()
-                .zip(self.gather(address, ty, count > 1))
+                .zip(self.gather(address, ty, self.gathered(slot, start, stride, ty)))
                 .for_each(|(&local, value)| e.set(local, value));
         });
         scalars.into_iter().map(|local| e.get(local)).collect()
     }
 
-    /// The scalar at each lane's address, or with `whole` the four that start there.
+    /// The `count` scalars, up to four, that start at each lane's address.
     fn gather(
         &self,
         address: impl Fn(usize) -> Val<'ctx>,
         ty: Type,
-        whole: bool,
+        count: usize,
     ) -> Vec<Val<'ctx>> {
         let (e, scalar) = (&self.e, self.e.memory_type(ty));
         let load = |unit, first, step| {
@@ -223,10 +267,15 @@ impl<'ctx> Function<'_, 'ctx> {
                     .map(|lane| e.load(unit, address(lane), ty.size())),
             )
         };
-        if !whole {
+        if count == 1 {
             return vec![e.pack(&load(scalar, 0, 1))];
         }
-        let every_fourth = |first| self.concatenate(&load(e.vector_type(scalar, 4), first, 4));
+        let widen = |part| if count == 4 { part } else { e.shuffle(part, part, 0..4) };
+        let every_fourth = |first| {
+            self.concatenate(&Vec::from_iter(
+                load(e.vector_type(scalar, count), first, 4).into_iter().map(widen),
+            ))
+        };
         self.transpose([0, 1, 2, 3].map(every_fourth)).into()
     }
 }

@@ -76,6 +76,18 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// A range of a buffer that this value will not destroy.
+    ///
+    /// # Safety
+    ///
+    /// That buffer belongs to `gpu`, and has an address.
+    pub unsafe fn foreign(gpu: &Arc<Gpu>, buffer: vk::Buffer, offset: u64, bytes: usize) -> Self {
+        let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+        // SAFETY: the caller vouches for it.
+        let address = unsafe { gpu.api.get_buffer_device_address(&info) } + offset;
+        Self { gpu: gpu.clone(), handle: vk::Buffer::null(), allocation: None, address, bytes }
+    }
+
     /// The contents of a buffer in the host's memory, which no submitted command is using.
     pub fn contents(&mut self) -> &mut [u8] {
         let mapped = self.allocation.as_mut().and_then(Allocation::mapped_slice_mut);

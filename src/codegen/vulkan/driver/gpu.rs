@@ -31,7 +31,7 @@ pub struct Gpu {
     pub(super) api: ash::Device,
     /// That of every pipeline: push constants, and no descriptors.
     pub(super) layout: vk::PipelineLayout,
-    instance: &'static Instance,
+    pub(super) instance: &'static Instance,
     queue: Mutex<vk::Queue>,
     allocator: Mutex<Allocator>,
     is_lost: AtomicBool,
@@ -95,6 +95,10 @@ impl Gpu {
             allocator: allocator.into(),
             is_lost: false.into(),
         })
+    }
+
+    pub fn is(&self, device: vk::Device) -> bool {
+        self.api.handle() == device
     }
 
     pub(super) fn queue(&self) -> MutexGuard<'_, vk::Queue> {

@@ -6,6 +6,7 @@ mod commands;
 mod gpu;
 mod instance;
 mod pipeline;
+mod shared;
 mod validation;
 
 pub use adapter::Adapter;
@@ -14,4 +15,5 @@ pub use commands::{CommandBuffer, Dispatch, Timer};
 pub use gpu::Gpu;
 pub use instance::adapters;
 pub use pipeline::Pipeline;
+pub use shared::VulkanDevice;
 pub use validation::take_complaints;

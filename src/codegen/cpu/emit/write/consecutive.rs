@@ -9,7 +9,10 @@ use inkwell::{IntPredicate, values::InstructionOpcode::*};
 use super::{Function, Group, Row, Target};
 use crate::{
     codegen::{
-        cpu::emit::address::{Cells, displacement},
+        cpu::emit::{
+            address::{Cells, displacement},
+            load::masked_arguments,
+        },
         groups::CellWrite,
         llvm::{Local, Val},
     },
@@ -146,7 +149,13 @@ impl<'ctx> Function<'_, 'ctx> {
             row.iter().map(|value| value.unwrap_or(self.zeros(target.ty))),
         ));
         if let Touch::Accumulate(how) = target.touch {
-            for (new, old) in vectors.iter_mut().zip(self.load_vectors(start, target.ty, stride)) {
+            for (new, old) in vectors.iter_mut().zip(self.load_vectors(
+                target.slot,
+                start,
+                target.ty,
+                stride,
+                mask,
+            )) {
                 *new = e.binary(how.operation(), target.ty, old, *new);
             }
         }
@@ -164,11 +173,7 @@ impl<'ctx> Function<'_, 'ctx> {
                 let wanted = mask.map_or(wanted, |mask| {
                     e.op(And, wanted, e.shuffle(mask, mask, scalars.map(|k| k / stride)))
                 });
-                let mut arguments = vec![vector, address, wanted];
-                // Later versions take the alignment as an attribute, and without it assume none.
-                if cfg!(feature = "llvm-19") {
-                    arguments.insert(2, e.int(Type::I32, 1));
-                }
+                let arguments = masked_arguments(e, &[vector, address], &[wanted]);
                 e.call("llvm.masked.store", &[vector.get_type(), e.pointer_type()], &arguments);
             }
         };
