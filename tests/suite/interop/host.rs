@@ -48,10 +48,9 @@ mod fenced {
     impl<const AT_END: bool> Fenced<AT_END> {
         fn protect(&self, page: usize, access: i32) {
             // SAFETY: the page is in the mapping.
-            assert_eq!(
-                unsafe { mprotect(self.pages.as_mut_ptr().add(page * PAGE), PAGE, access) },
-                0
-            );
+            let status =
+                unsafe { mprotect(self.pages.as_mut_ptr().add(page * PAGE), PAGE, access) };
+            assert_eq!(status, 0);
         }
 
         fn scalars(&self) -> *mut [f32] {

@@ -110,7 +110,8 @@ pub fn the_memory_ends_with_the_last_contents<O: Owner>(rt: &Runtime) -> Result<
     let start = Array::from_shape_vec((12, 50), numbers(600)).unwrap();
     let weights = |x| Seed::new(x, &start);
     let rollout = |x| rt.record(&[&x], || (0..11).try_for_each(|t| step.launch((x, t))));
-    let endings: [&dyn Fn(Field<f32>, &Tape) -> Result<()>; 5] = [
+    type Ending<'a> = &'a dyn Fn(Field<f32>, &Tape) -> Result<()>;
+    let endings: [Ending; 5] = [
         &|_, _| Ok(()),
         &|x, tape| tape.vjp(&weights(x)).map(drop),
         &|x, tape| tape.jvp(&weights(x), &[&x]).map(drop),
