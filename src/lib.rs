@@ -8,6 +8,11 @@
 //! Bad input is an [`Error`]. The exception is a statement such as [`Field::set`] or [`parallel`]
 //! outside the closure of a kernel: it has nothing to return an error through, and panics.
 
+#![cfg_attr(
+    not(feature = "compiler"),
+    allow(dead_code, unused_imports, reason = "parts of the IR serve compiled back ends only")
+)]
+
 mod ad;
 mod codegen;
 mod dsl;
