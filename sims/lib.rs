@@ -4,4 +4,5 @@
 pub mod common;
 pub mod mass_spring;
 pub mod mpm;
+pub mod rigid_body;
 pub mod wave;

@@ -18,6 +18,7 @@ mod command;
 mod export;
 mod folder;
 mod inputs;
+mod layer;
 pub mod numbers;
 mod observations;
 mod options;
@@ -35,6 +36,7 @@ mod training;
 
 pub use command::main;
 pub use inputs::resample;
+pub use layer::TanhLayer;
 pub use observations::{ObservationTable, Observations, Observed};
 pub use parameter::{Parameter, Unknown};
 pub use simulation::{Scene, Simulation, assemble, table};

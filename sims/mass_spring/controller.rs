@@ -2,11 +2,11 @@
 
 use std::f64::consts::TAU;
 
-use costate::{physics, prelude::*};
+use costate::prelude::*;
 
 use super::physics::Body;
 use super::scene::Robot;
-use crate::common::Parameter;
+use crate::common::{Parameter, TanhLayer};
 
 /// Keeps the many senses of the body from drowning the few waves.
 const BODY_GAIN: f64 = 0.05;
@@ -28,8 +28,8 @@ impl<T: Real> Network<T> {
         let centre = rt.field::<Vector<T, 2>>("centre", [copies])?;
         let senses = rt.field::<T>("senses", [copies, inputs])?;
         let hidden = rt.field::<T>("hidden", [copies, units])?;
-        let first = Layer::new(rt, ["hidden_weights", "hidden_bias"], [inputs, units], 2.0)?;
-        let second = Layer::new(rt, ["output_weights", "output_bias"], [units, springs], 3.0)?;
+        let first = TanhLayer::new(rt, "hidden", [inputs, units], 2.0)?;
+        let second = TanhLayer::new(rt, "output", [units, springs], 3.0)?;
 
         let think = rt.kernel("think", |time: Expr<T>| {
             parallel(copies, |copy| {
@@ -57,30 +57,6 @@ impl<T: Real> Network<T> {
             second.apply(hidden, activation);
         })?;
 
-        Ok(Self { parameters: vec![first.weights, first.bias, second.weights, second.bias], think })
-    }
-}
-
-/// A fully connected layer of tanh units.
-struct Layer<T> {
-    weights: Parameter<T>,
-    bias: Parameter<T>,
-}
-
-impl<T: Real> Layer<T> {
-    fn new(
-        rt: &Runtime,
-        [weights, bias]: [&'static str; 2],
-        shape @ [inputs, outputs]: [usize; 2],
-        gain: f64,
-    ) -> costate::Result<Self> {
-        let deviation = gain * (2.0 / (inputs + outputs) as f64).sqrt();
-        let weights = Parameter::new(rt, weights, shape, deviation)?;
-        Ok(Self { weights, bias: Parameter::new(rt, bias, [outputs], 0.0)? })
-    }
-
-    fn apply(&self, input: Field<T>, output: Field<T>) {
-        let layer = physics::Layer { weights: self.weights.field, bias: Some(self.bias.field) };
-        layer.apply(input, output, Expr::tanh);
+        Ok(Self { parameters: [first.parameters(), second.parameters()].concat(), think })
     }
 }

@@ -1,5 +1,5 @@
-//! Trains a soft robot to walk.
+//! Trains a soft robot, or finds the constants of a material.
 
 fn main() -> std::process::ExitCode {
-    costate_sims::common::main::<costate_sims::mpm::AnyRobot>()
+    costate_sims::common::main::<costate_sims::mpm::AnySetup>()
 }

@@ -1,44 +1,51 @@
 //! The moving least squares material point method (Hu et al., 2018), in `D` dimensions, for
 //! particles of unit mass and volume.
 
-use std::f64::consts::TAU;
+use std::iter::repeat_n;
 
+use costate::physics::{Spline, StencilNode};
 use costate::prelude::*;
 
-use super::scene::{Material, Model, Robot, WALL};
+use super::grid::Grid;
+use super::muscles::Rhythm;
+use super::parts::Kind;
+use super::scene::Setup;
 use crate::common::{Parameter, table};
 
-pub struct Body<T: Real, const D: usize> {
+pub struct Continuum<T: Real, const D: usize> {
     pub x: Field<Vector<T, D>>,
-    /// How far each muscle is driven, from -1 to 1.
-    pub activation: Field<T>,
+    pub rhythm: Option<Rhythm<T, D>>,
     pub parameters: Vec<Parameter<T>>,
     pub loss: Field<T>,
+    /// Returns to the start, with a loss of zero.
     pub reset: Kernel,
-    /// Sets the activations, given the time.
-    pub actuate: Kernel<Expr<T>>,
-    pub advance: Kernel,
-    pub measure: Kernel,
+    /// Takes the mean x of the solid particles from the loss.
+    pub reward_progress: Kernel,
+    grid: Grid<T, D>,
+    to_grid: Kernel,
+    to_particles: Kernel,
 }
 
-impl<T: Real, const D: usize> Body<T, D> {
-    pub fn new(rt: &Runtime, robot: &Robot<D>) -> costate::Result<Self> {
-        let (particles, muscles) = (robot.particle_count(), robot.muscle_count());
-        let (cells, dt) = (robot.world.grid.as_ref().0, robot.world.time_step.0);
-        let (dx, gravity) = (1.0 / cells as f64, -robot.world.gravity.0 * Vector::unit(1));
-        let (waves, frequency) = (robot.muscles.waves.0, robot.muscles.frequency.0);
-        let fibre = vector::<T, D>(robot.muscles.direction.as_ref().0).normalized();
-
-        let start = robot.blocks.iter().flat_map(|block| block.particles().flatten());
+impl<T: Real, const D: usize> Continuum<T, D> {
+    pub fn new(rt: &Runtime, setup: &Setup<D>) -> Result<Self> {
+        let (particles, dx, dt) =
+            (setup.particle_count(), setup.world.dx(), setup.world.time_step.0);
+        let each_part = || setup.parts.iter().flat_map(|part| repeat_n(part, part.particles.len()));
+        let start = setup.parts.iter().flat_map(|part| &part.particles).flat_map(|p| p.at);
         let start = table::<Vector<T, D>>(rt, "start", start.map(T::of))?;
-        // Passive particles belong to one more muscle, which is never driven.
-        let muscle_of = robot.blocks.iter().flat_map(|block| {
-            std::iter::repeat_n(block.muscle.unwrap_or(muscles) as i32, block.len())
-        });
-        let muscle_of = table::<i32>(rt, "muscle", muscle_of)?;
-        let activation = rt.field::<T>("activation", [muscles + 1])?;
-        let weights = Parameter::<T>::new(rt, "weights", [waves, muscles], 0.01)?;
-        let bias = Parameter::<T>::new(rt, "bias", [muscles], 0.0)?;
+        let launch = each_part().flat_map(|part| part.velocity).map(T::of);
+        let launch = table::<Vector<T, D>>(rt, "starting velocity", launch)?;
+        let liquids = table::<bool>(rt, "is liquid", each_part().map(|p| p.kind == Kind::Liquid))?;
+        let is_liquid = |p: Expr<i32>| match (setup.solid, setup.liquid) {
+            (Some(_), Some(_)) => liquids.at(p),
+            (_, liquid) => liquid.is_some().into(),
+        };
+
+        let mut parameters = Vec::new();
+        let rhythm = setup.muscles.as_ref().map(|own| Rhythm::new(rt, setup, own, &mut parameters));
+        let rhythm = rhythm.transpose()?;
+        let solid = setup.solid.map(|solid| solid.stress(rt, &mut parameters)).transpose()?;
+        let liquid = setup.liquid.map(|liquid| liquid.stress(rt, &mut parameters)).transpose()?;
 
         // Each particle has a position, a velocity, the velocity's gradient and its deformation.
         let (x, v, c, f) = rt.tree(|root| {
@@ -50,67 +57,53 @@ impl<T: Real, const D: usize> Body<T, D> {
                 each().place::<Matrix<T, D, D>>("deformation"),
             )
         })?;
-        let (momentum, mass) = rt.tree(|root| {
-            let grid = root.dense([cells; D]);
-            (grid.place::<Vector<T, D>>("momentum"), grid.place::<T>("mass"))
-        })?;
-        let velocity = rt.field::<Vector<T, D>>("node velocity", [cells; D])?;
+        let grid @ Grid { momentum, mass, velocity, .. } = Grid::new(rt, &setup.world)?;
         let loss = rt.field::<T>("loss", [])?;
 
         let reset = rt.kernel("reset", || {
+            loss.set((), 0.0);
             parallel(particles, |p| {
                 x.set(p, start.at(p));
-                v.set(p, Vector::zero());
+                v.set(p, launch.at(p));
                 c.set(p, Matrix::zero());
                 f.set(p, Matrix::identity());
             });
-            parallel(muscles, |m| activation.set(m, 0.0));
+            if let Some(Rhythm { activation, .. }) = rhythm {
+                parallel_over(activation, |muscle| activation.set(muscle, 0.0));
+            }
         })?;
 
-        let actuate = rt.kernel("actuate", |time: Expr<T>| {
-            parallel(muscles, |m| {
-                let drive = var::<T>(bias.field.at(m));
-                repeat(waves, |j| {
-                    let phase = frequency * time + TAU / waves as f64 * j.cast();
-                    drive.add(weights.field.at((j, m)) * phase.sin());
-                });
-                activation.set(m, drive.get().tanh());
-            });
-        })?;
-
-        let advance = rt.kernel("advance", || {
-            parallel([cells; D], |node| {
-                momentum.set(node, Vector::zero());
-                mass.set(node, 0.0);
-            });
-
-            // Particles deform, and hand their mass and momentum to the nodes around them.
+        // Particles deform, and hand their mass and momentum to the nodes around them.
+        let to_grid = rt.kernel("to grid", || {
             parallel(particles, |p| {
-                let deformation = f.at(p) + dt * c.at(p) * f.at(p);
+                let strained = f.at(p) + dt * c.at(p) * f.at(p);
+                // A liquid remembers only its volume. Its shear would grow until no digits were left.
+                let relaxed =
+                    Matrix::from_diagonal(Vector::splat(1).with(0, strained.determinant()));
+                let deformation = select(is_liquid(p), relaxed, strained);
                 f.set(p, deformation);
-                let along = deformation * fibre;
-                let tension = robot.muscles.strength.0 * activation.at(muscle_of.at(p));
-                let stress = kirchhoff(&robot.material, deformation) + tension * along.outer(along);
+
+                let [of_liquid, of_solid] = [&liquid, &solid].map(|stress| {
+                    stress.as_ref().map_or(Matrix::zero(), |of| of(deformation, c.at(p)))
+                });
+                let active =
+                    rhythm.as_ref().map_or(Matrix::zero(), |own| own.stress(p, deformation));
+                let stress = select(is_liquid(p), of_liquid, of_solid + active);
                 let (own, affine) = (v.at(p), c.at(p) - 4.0 * dt / (dx * dx) * stress);
-                for Neighbour { node, weight, arm } in stencil(x.at(p), dx) {
+                for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx)
+                {
                     momentum.add(node, weight * (own + affine * arm));
                     mass.add(node, weight);
                 }
             });
+        })?;
 
-            // Nodes fall, and stop altogether if they move into a wall.
-            parallel([cells; D], |node| {
-                let free = momentum.at(node) / (mass.at(node) + 1e-10) + dt * gravity;
-                let blocked = Vector::<bool, D>::from_fn(|k| {
-                    node[k].lt(WALL) & free[k].lt(0.0) | node[k].ge(cells - WALL) & free[k].gt(0.0)
-                });
-                velocity.set(node, select(blocked.any(), Vector::zero(), free));
-            });
-
-            // Particles take the nodes' velocity, and move.
+        // Particles take the nodes' velocity, and move.
+        let to_particles = rt.kernel("to particles", || {
             parallel(particles, |p| {
                 let (mut mean, mut moment) = (Vector::zero(), Matrix::zero());
-                for Neighbour { node, weight, arm } in stencil(x.at(p), dx) {
+                for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx)
+                {
                     let share = weight * velocity.at(node);
                     mean += share;
                     moment += share.outer(arm);
@@ -122,56 +115,29 @@ impl<T: Real, const D: usize> Body<T, D> {
             });
         })?;
 
-        let measure = rt.kernel("measure", || {
-            loss.set((), 0.0);
-            parallel(particles, |p| loss.add((), -x.at(p).x() / particles));
+        let runners = setup.runners().count();
+        let reward_progress = rt.kernel("reward progress", || {
+            parallel(particles, |p| when(!is_liquid(p), || loss.add((), -x.at(p).x() / runners)));
         })?;
 
-        let parameters = vec![weights, bias];
-        Ok(Self { x, activation, parameters, loss, reset, actuate, advance, measure })
+        Ok(Self {
+            x,
+            rhythm,
+            parameters,
+            loss,
+            reset,
+            reward_progress,
+            grid,
+            to_grid,
+            to_particles,
+        })
     }
-}
 
-/// The Kirchhoff stress of a material under the deformation gradient `f`.
-fn kirchhoff<T: Real, const D: usize>(material: &Material, f: Matrix<T, D, D>) -> Matrix<T, D, D> {
-    let (mu, lambda) = (material.mu.0, material.lambda.0);
-    let (identity, j) = (Matrix::identity(), f.determinant());
-    match material.model.as_ref() {
-        Model::NeoHookean => mu * (f * f.transpose() - identity) + lambda * j.ln() * identity,
-        Model::Corotated => {
-            // In the plane, the nearest rotation to a matrix is along the sum with its cofactors.
-            let sum = f + f.cofactors();
-            let rotation = sum / sum.column(0).norm();
-            2.0 * mu * (f - rotation) * f.transpose() + lambda * (j - 1.0) * j * identity
-        }
+    pub fn advance(&self, time: f64) -> Result<()> {
+        self.rhythm.iter().try_for_each(|rhythm| rhythm.actuate.launch(time))?;
+        self.grid.clear()?;
+        self.to_grid.launch(())?;
+        self.grid.update.launch(())?;
+        self.to_particles.launch(())
     }
-}
-
-/// A node near a particle.
-struct Neighbour<T, const D: usize> {
-    node: Vector<i32, D>,
-    /// The node's share of the particle.
-    weight: Expr<T>,
-    /// The way from the particle to the node.
-    arm: Vector<T, D>,
-}
-
-/// The `3^D` nodes that a quadratic B-spline around `x` reaches.
-fn stencil<T: Real, const D: usize>(
-    x: Vector<T, D>,
-    dx: f64,
-) -> impl Iterator<Item = Neighbour<T, D>> {
-    let in_cells = x * (1.0 / dx);
-    let first = (in_cells - 0.5).floor();
-    let spline = (in_cells - first).entries().map(|d| {
-        [0.5 * (1.5 - d).squared(), 0.75 - (d - 1.0).squared(), 0.5 * (d - 0.5).squared()]
-    });
-    ndarray::indices(&[3; D][..]).into_iter().map(move |offset| {
-        let step = Vector::<i32, D>::from_fn(|k| offset[k].into());
-        Neighbour {
-            node: first.cast() + step,
-            weight: Vector::<T, D>::from_fn(|k| spline[k][offset[k]]).product(),
-            arm: dx * (step.cast() - (in_cells - first)),
-        }
-    })
 }

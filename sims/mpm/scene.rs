@@ -1,54 +1,41 @@
-//! Reads a soft robot from its scene file, and fills its boxes with particles.
+//! Reads a scene of soft bodies and liquid, and checks that its tables fit together.
 
 use anyhow::Result;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::parts::{Drawing, Kind, Part};
+use super::substances::{Liquid, Solid};
 use crate::common::numbers::{Coordinates, Count, NonNegative, Number, Positive, Steps};
-use crate::common::{Source, Training};
+use crate::common::{ObservationTable, Observations, Source, Training};
 
-/// The thickness of the walls, in cells.
-pub const WALL: usize = 3;
-const MAX_NODES: usize = 1 << 24;
-const MAX_PARTICLES: usize = 2_000_000;
-const MAX_BOXES: usize = 10_000;
-
-/// A soft robot in `D` dimensions, its world and its controller.
+/// Soft bodies and liquid in `D` dimensions, their world, and what is to be learnt of them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Robot<const D: usize> {
+pub struct Setup<const D: usize> {
     pub(super) world: World,
-    pub(super) material: Material,
-    pub(super) muscles: Muscles<D>,
-    pub(super) blocks: Vec<Block<D>>,
+    pub(super) solid: Option<Solid>,
+    pub(super) liquid: Option<Liquid>,
+    pub(super) muscles: Option<Muscles<D>>,
+    pub(super) parts: Vec<Part<D>>,
+    pub(super) observations: Option<Observations>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct World {
     pub dimensions: Count<2, 3>,
     pub grid: Spanned<Count<8, 4096>>,
+    #[serde(default)]
+    pub sparse: bool,
     pub time_step: Positive,
     pub steps: Steps,
     pub gravity: Number,
+    /// Of the walls. Without it they are sticky.
+    pub friction: Option<NonNegative>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
-pub struct Material {
-    pub model: Spanned<Model>,
-    pub mu: Positive,
-    pub lambda: NonNegative,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "kebab-case")]
-pub enum Model {
-    Corotated,
-    NeoHookean,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Muscles<const D: usize> {
     pub strength: Positive,
     pub direction: Spanned<Coordinates<D>>,
@@ -56,43 +43,16 @@ pub struct Muscles<const D: usize> {
     pub frequency: Number,
 }
 
-/// A box of evenly spaced particles.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Block<const D: usize> {
-    pub corner: [f64; D],
-    pub size: [f64; D],
-    pub counts: [usize; D],
-    /// Which muscle the box is, if any.
-    pub muscle: Option<usize>,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File<const D: usize> {
     world: World,
-    material: Material,
-    robot: Drawing<D>,
-    muscles: Muscles<D>,
+    material: Option<Spanned<Solid>>,
+    liquid: Option<Spanned<Liquid>>,
+    bodies: Drawing<D>,
+    muscles: Option<Spanned<Muscles<D>>>,
+    observations: Option<Spanned<ObservationTable>>,
     training: Training,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Drawing<const D: usize> {
-    origin: Coordinates<D>,
-    particles_per_cell: Count<1, 8>,
-    #[serde(default)]
-    whole_cells: bool,
-    boxes: Spanned<Vec<Part<D>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Part<const D: usize> {
-    corner: Spanned<Coordinates<D>>,
-    size: Spanned<Coordinates<D>>,
-    #[serde(default)]
-    muscle: bool,
 }
 
 /// The scene's number of dimensions, which says how to read the rest.
@@ -104,110 +64,104 @@ pub fn dimensions(source: &Source) -> Result<usize> {
     Ok(source.parse::<Heading>()?.world.dimensions.0)
 }
 
-pub fn parse<const D: usize>(source: &Source) -> Result<(Robot<D>, Training)> {
-    let File::<D> { world, material, robot: drawing, muscles, training } = source.parse()?;
-    let grid = world.grid.as_ref().0;
-    if (grid as u64).pow(D as u32) > MAX_NODES as u64 {
-        let message = format!("a grid may have {MAX_NODES} nodes: 4096 a side in 2D, 256 in 3D");
-        return Err(source.error(&world.grid, message));
+pub fn parse<const D: usize>(source: &Source) -> Result<(Setup<D>, Training)> {
+    let File::<D> { world, material, liquid, bodies, muscles, observations, training } =
+        source.parse()?;
+    if D == 3 && world.cells() > if world.sparse { 1024 } else { 256 } {
+        return Err(source.error(
+            &world.grid,
+            "a side may have 4096 cells in 2D, and 256 in 3D, or 1024 with `sparse = true`",
+        ));
     }
-    if D == 3 && *material.model.as_ref() == Model::Corotated {
-        return Err(source.error(&material.model, "in 3D the model must be \"neo-hookean\""));
-    }
-    if muscles.direction.as_ref().0.iter().all(|part| part.abs() < 1e-12) {
-        return Err(source.error(&muscles.direction, "a direction cannot be zero"));
-    }
-    if drawing.boxes.as_ref().len() > MAX_BOXES {
-        return Err(source.error(&drawing.boxes, format!("more than {MAX_BOXES} boxes")));
+    if let Some(Muscles { direction, .. }) = muscles.as_ref().map(Spanned::as_ref)
+        && direction.as_ref().0.iter().all(|part| part.abs() < 1e-12)
+    {
+        return Err(source.error(direction, "a direction cannot be zero"));
     }
 
-    let (mut blocks, mut particles, mut muscle_count) = (Vec::new(), 0, 0);
-    for part in drawing.boxes.as_ref() {
-        let block = drawing.block(source, part, grid, part.muscle.then_some(muscle_count))?;
-        muscle_count += usize::from(part.muscle);
-        particles += block.len();
-        if particles > MAX_PARTICLES {
-            let message =
-                format!("this box makes {particles} particles, of {MAX_PARTICLES} allowed");
-            return Err(source.error(&part.size, message));
-        }
-        blocks.push(block);
+    let parts = bodies.fill(source, world.cells())?;
+    let first = |kinds: &[Kind]| {
+        let number = parts.iter().position(|part| kinds.contains(&part.kind))?;
+        bodies.parts.as_ref().get(number)
+    };
+    let solid = used(source, material, "material", "solid", first(&[Kind::Passive, Kind::Muscle]))?;
+    let liquid = used(source, liquid, "liquid", "liquid", first(&[Kind::Liquid]))?;
+    let muscles = used(source, muscles, "muscles", "a muscle", first(&[Kind::Muscle]))?;
+
+    let unknowns = solid.into_iter().flat_map(Solid::unknowns);
+    let unknowns: Vec<_> = unknowns.chain(liquid.into_iter().flat_map(Liquid::unknowns)).collect();
+    if unknowns.is_empty() && muscles.is_none() {
+        let message =
+            "no part is a muscle and no constant has a `guess`, so nothing can be trained";
+        return Err(source.error(&bodies.parts, message));
     }
-    if muscle_count == 0 {
-        return Err(source.error(&drawing.boxes, "no box is a muscle, so nothing can be trained"));
+    if observations.is_none() && muscles.is_none() {
+        return Err(
+            source.error(&bodies.parts, "to find a constant, add [observations] of these parts")
+        );
     }
-    Ok((Robot { world, material, muscles, blocks }, training))
+    let has_truth = muscles.is_none() && unknowns.iter().all(|unknown| unknown.truth.is_some());
+    let mut setup = Setup { world, solid, liquid, muscles, parts, observations: None };
+    let (steps, frame) = (setup.world.steps.0, [setup.particle_count(), D]);
+    let load = |table| Observations::load(source, table, steps, &frame, has_truth);
+    setup.observations = observations.as_ref().map(load).transpose()?;
+    Ok((setup, training))
 }
 
-impl<const D: usize> Drawing<D> {
-    fn block(
-        &self,
-        source: &Source,
-        part: &Part<D>,
-        grid: usize,
-        muscle: Option<usize>,
-    ) -> Result<Block<D>> {
-        // Decimal fractions are inexact, and a side of exactly three cells should count as three.
-        const SLACK: f64 = 1e-9;
-        let corner: [f64; D] =
-            std::array::from_fn(|k| self.origin.0[k] + part.corner.as_ref().0[k]);
-        let size = part.size.as_ref().0;
-        let counts = size.map(|side| {
-            let cells = side * grid as f64 + SLACK;
-            let cells = if self.whole_cells { cells.floor() } else { cells };
-            (cells * self.particles_per_cell.0 as f64) as usize
-        });
-        // A particle reaches nodes up to one and a half cells away.
-        let (least, most) = (1.0 / grid as f64, 1.0 - 2.0 / grid as f64);
-        for (k, axis) in "xyz".chars().enumerate().take(D) {
-            let (low, high) = (corner[k], corner[k] + size[k]);
-            if counts[k] == 0 {
-                let message = format!("the box is too thin along {axis} to hold a particle");
-                return Err(source.error(&part.size, message));
-            }
-            if low < least - SLACK || high > most + SLACK {
-                let message = format!(
-                    "the box is outside the grid: it spans {axis} = {low:.4} to {high:.4}, and \
-                     must stay within {least:.4} to {most:.4}"
-                );
-                return Err(source.error(&part.corner, message));
-            }
+/// A table that the scene must have if, and only if, some part is of the `kind` that it describes.
+fn used<T, P>(
+    source: &Source,
+    table: Option<Spanned<T>>,
+    name: &str,
+    kind: &str,
+    first_user: Option<&Spanned<P>>,
+) -> Result<Option<T>> {
+    match (table, first_user) {
+        (Some(table), None) => {
+            Err(source.error(&table, format!("no part is {kind}, so [{name}] does nothing")))
         }
-        Ok(Block { corner, size, counts, muscle })
+        (None, Some(part)) => {
+            Err(source.error(part, format!("this part is {kind}, so add [{name}]")))
+        }
+        (table, _) => Ok(table.map(Spanned::into_inner)),
     }
 }
 
-impl<const D: usize> Robot<D> {
+impl World {
+    /// Along each side.
+    pub fn cells(&self) -> usize {
+        self.grid.as_ref().0
+    }
+
+    pub fn dx(&self) -> f64 {
+        1.0 / self.cells() as f64
+    }
+}
+
+impl<const D: usize> Setup<D> {
     /// The number of particles.
     pub fn particle_count(&self) -> usize {
-        self.blocks.iter().map(Block::len).sum()
+        self.parts.iter().map(|part| part.particles.len()).sum()
     }
 
     /// The number of muscles.
     pub fn muscle_count(&self) -> usize {
-        self.blocks.iter().filter(|block| block.muscle.is_some()).count()
-    }
-}
-
-impl<const D: usize> Block<D> {
-    pub fn len(&self) -> usize {
-        self.counts.iter().product()
+        self.parts.iter().filter(|part| part.kind == Kind::Muscle).count()
     }
 
-    /// Each particle's place in the box's lattice.
-    pub fn lattice(&self) -> impl Iterator<Item = [usize; D]> + use<D> {
-        let places = ndarray::indices(&self.counts[..]).into_iter();
-        places.map(|place| std::array::from_fn(|k| place[k]))
-    }
-
-    pub fn spacing(&self) -> [f64; D] {
-        std::array::from_fn(|k| self.size[k] / self.counts[k] as f64)
-    }
-
-    pub fn particles(&self) -> impl Iterator<Item = [f64; D]> {
-        let spacing = self.spacing();
-        self.lattice().map(move |place| {
-            std::array::from_fn(|k| self.corner[k] + (place[k] as f64 + 0.5) * spacing[k])
+    /// Each part, with the number of its muscle. Other parts belong to one more muscle, which is
+    /// never driven.
+    pub(super) fn numbered_parts(&self) -> impl Iterator<Item = (&Part<D>, usize)> {
+        let (mut numbers, idle) = (0.., self.muscle_count());
+        self.parts.iter().map(move |part| match part.kind {
+            Kind::Muscle => (part, numbers.next().unwrap_or(idle)),
+            _ => (part, idle),
         })
+    }
+
+    /// The particles whose centre should move to the right: all but the liquid.
+    pub(super) fn runners(&self) -> impl Iterator<Item = [f64; D]> {
+        let solids = self.parts.iter().filter(|part| part.kind != Kind::Liquid);
+        solids.flat_map(|part| part.particles.iter().map(|particle| particle.at))
     }
 }

@@ -41,7 +41,7 @@ fn bad_spring_robots_are_refused_at_their_line() {
 
 #[test]
 fn bad_soft_robots_are_refused_at_their_line() {
-    refused::<mpm::AnyRobot>(
+    refused::<mpm::AnySetup>(
         WALKER,
         &[
             ("dimensions = 2", "dimensions = 4", "from 2 to 3"),
@@ -55,14 +55,8 @@ fn bad_soft_robots_are_refused_at_their_line() {
             ("direction = [0, 1]", "direction = [0, 0]", "cannot be zero"),
         ],
     );
-    refused::<mpm::AnyRobot>(
-        CRAWLER,
-        &[
-            ("grid = 64", "grid = 512", "256 in 3D"),
-            ("\"neo-hookean\"", "\"corotated\"", "in 3D the model must be"),
-        ],
-    );
-    refused::<mpm::AnyRobot>(
+    refused::<mpm::AnySetup>(CRAWLER, &[("grid = 64", "grid = 512", "256 in 3D")]);
+    refused::<mpm::AnySetup>(
         &edit(CRAWLER, &[("grid = 64", "grid = 256")]),
         &[("size = [0.1, 0.07, 0.1]", "size = [0.5, 0.5, 0.5]", "of 2000000 allowed")],
     );
@@ -83,7 +77,7 @@ fn untidy_scenes_read_as_clean_ones() {
 fn the_command_line_names_what_it_cannot_use_and_writes_nothing() {
     let desk = Desk::new(MPM, &edit(WALKER, &[("mu = 10", "  nu = 10")]));
     desk.refuses("scene.toml", "error: scene.toml:12:3: unknown field `nu`");
-    desk.refuses("waker", "neither a file nor a bundled scene (walker, crawler)");
+    desk.refuses("waker", "neither a file nor a bundled scene (walker, crawler, identify, splash)");
     desk.refuses("--device abacus", "abacus");
     desk.refuses("--batch 2", "one copy at a time");
     desk.refuses("--resume", "there is no run to resume");

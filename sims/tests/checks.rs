@@ -20,7 +20,7 @@ pub fn config(cases: u32) -> Config {
 }
 
 /// The loss, followed by its gradient.
-fn evaluate<S: Scene>(
+pub fn evaluate<S: Scene>(
     scene: &str,
     device: Device,
     copies: usize,

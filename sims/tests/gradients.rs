@@ -33,10 +33,10 @@ fn soft_robot(dimensions: usize, model: &str, width: f64, steps: usize) -> Strin
          material = {{ model = '{model}', mu = 10, lambda = 10 }}
          muscles = {{ strength = 4, direction = {direction}, waves = 3, frequency = 20 }}
          training = {{ optimiser = 'adam', rate = 0.01 }}
-         [robot]
+         [bodies]
          origin = {origin}
          particles_per_cell = 2
-         boxes = [
+         parts = [
              {{ corner = {left}, size = {size}, muscle = true }},
              {{ corner = {right}, size = {size}, muscle = true }},
          ]"
@@ -58,7 +58,7 @@ proptest! {
     fn mpm_gradients_agree_in_two_dimensions(
         model in prop::sample::select(&["corotated", "neo-hookean"]), width in 0.1..0.25, steps in 10..25usize, seed: u64,
     ) {
-        check_gradients::<mpm::AnyRobot>(&soft_robot(2, model, width, steps), 1, seed, 40.0);
+        check_gradients::<mpm::AnySetup>(&soft_robot(2, model, width, steps), 1, seed, 40.0);
     }
 }
 
@@ -67,6 +67,6 @@ proptest! {
 
     #[test]
     fn mpm_gradients_agree_in_three_dimensions(width in 0.1..0.2, steps in 8..14usize, seed: u64) {
-        check_gradients::<mpm::AnyRobot>(&soft_robot(3, "neo-hookean", width, steps), 1, seed, 40.0);
+        check_gradients::<mpm::AnySetup>(&soft_robot(3, "neo-hookean", width, steps), 1, seed, 40.0);
     }
 }

@@ -40,7 +40,7 @@ fn the_bundled_scenes_have_their_published_sizes() {
         parse::<mass_spring::Robot>(scene).unwrap();
     }
 
-    let (mpm::AnyRobot::Flat(walker), mpm::AnyRobot::Solid(crawler)) =
+    let (mpm::AnySetup::Flat(walker), mpm::AnySetup::Solid(crawler)) =
         (parse(WALKER).unwrap(), parse(CRAWLER).unwrap())
     else {
         panic!("the walker is flat and the crawler solid");
@@ -82,7 +82,7 @@ fn masses_stop_exactly_on_the_ground() {
 #[test]
 fn muscles_cannot_move_the_centre_of_a_falling_soft_robot() {
     let scene = edit(&small_walker(), &[("[0.1, 0.04]", "[0.3, 0.5]")]);
-    let [start, end] = motion::<mpm::AnyRobot>(&scene, 100.0);
+    let [start, end] = motion::<mpm::AnySetup>(&scene, 100.0);
     let fall = 3.8 * 0.001 * 0.001 * (20.0 * 21.0 / 2.0);
     assert_relative_eq!(mean(&end, 0), mean(&start, 0), epsilon = 1e-6);
     assert_relative_eq!(mean(&end, 1), mean(&start, 1) - fall, epsilon = 1e-6);

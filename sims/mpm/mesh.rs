@@ -1,0 +1,94 @@
+//! Finds the places of a lattice that lie inside an OBJ mesh.
+
+use anyhow::{Context, Result, ensure};
+use ndarray::{Array3, Axis};
+
+/// The most pairs of a triangle and a ray that may be tried.
+const MAX_TRIALS: usize = 1 << 30;
+/// Moves the rays by a small, irregular part of their spacing, off the edges of tidy meshes.
+const NUDGE: [f64; 2] = [1.3713e-6, 2.9183e-6];
+
+type Triangle = [[f64; 3]; 3];
+
+/// Which of `counts` places in a box of `size` are inside the mesh. It is scaled evenly until it
+/// just fits the box, and stands in the middle of the box's floor.
+pub fn inside(obj: &[u8], size: [f64; 3], counts: [usize; 3]) -> Result<Array3<bool>> {
+    let mut triangles = triangles(obj)?;
+    let along = |k: usize| triangles.iter().flatten().map(move |corner| corner[k]);
+    let low = [0, 1, 2].map(|k| along(k).fold(f64::MAX, f64::min));
+    let extent = [0, 1, 2].map(|k| along(k).fold(f64::MIN, f64::max) - low[k]);
+    ensure!(extent.iter().all(|&length| length > 0.0), "it is flat, and has no inside");
+    let scale = (0..3).map(|k| size[k] / extent[k]).fold(f64::MAX, f64::min);
+    for corner in triangles.iter_mut().flatten() {
+        *corner = std::array::from_fn(|k| {
+            let margin = if k == 1 { 0.0 } else { 0.5 * (size[k] - scale * extent[k]) };
+            (margin + scale * (corner[k] - low[k])) / size[k] * counts[k] as f64 - 0.5
+        });
+    }
+
+    let mut windings = crossings(&triangles, counts)?;
+    windings.accumulate_axis_inplace(Axis(2), |before, here| *here += before);
+    let (within, beyond) = windings.view().split_at(Axis(2), counts[2]);
+    ensure!(
+        beyond.iter().all(|&winding| winding == 0),
+        "its surface has a hole, or faces that are turned inside out"
+    );
+    Ok(within.mapv(|winding| winding != 0))
+}
+
+fn triangles(obj: &[u8]) -> Result<Vec<Triangle>> {
+    let text = String::from_utf8_lossy(obj).replace('\r', "\n");
+    let options = tobj::LoadOptions {
+        triangulate: true,
+        ignore_points: true,
+        ignore_lines: true,
+        ..Default::default()
+    };
+    let mut lines = text.trim_start_matches('\u{feff}').as_bytes();
+    let (models, _) = tobj::load_obj_buf(&mut lines, &options, |_| Ok(Default::default()))
+        .context("it is not a well-formed OBJ file")?;
+    let mut triangles = Vec::new();
+    for tobj::Mesh { positions, indices, .. } in models.into_iter().map(|model| model.mesh) {
+        let strange = positions.iter().find(|x| x.is_nan() || x.abs() > 1e12);
+        ensure!(strange.is_none(), "a vertex has the coordinate {:e}", strange.unwrap_or(&0.0));
+        let corner = |index: u32| positions.as_chunks().0[index as usize];
+        triangles.extend(indices.as_chunks().0.iter().map(|face: &[u32; 3]| face.map(corner)));
+    }
+    ensure!(
+        !triangles.is_empty(),
+        "it has no faces: expected the `v` and `f` lines of a UTF-8 OBJ"
+    );
+    Ok(triangles)
+}
+
+/// Casts a ray along z through each row of the lattice. An entry counts the faces that the ray has
+/// entered since the place before, less those that it has left, with one more entry past the end.
+/// The signs let parts overlap, and a concave polygon be cut into a fan.
+fn crossings(triangles: &[Triangle], counts: [usize; 3]) -> Result<Array3<i32>> {
+    let rays = |triangle: &Triangle| {
+        [0, 1].map(|k| {
+            let [a, b, c] = triangle.map(|corner| corner[k] - NUDGE[k]);
+            a.min(b).min(c).ceil() as usize..(a.max(b).max(c).ceil() as usize).min(counts[k])
+        })
+    };
+    let trials: usize = triangles.iter().map(rays).map(|[xs, ys]| xs.len() * ys.len()).sum();
+    ensure!(trials <= MAX_TRIALS, "it has too many large faces for so fine a grid");
+
+    let mut crossings = Array3::zeros([counts[0], counts[1], counts[2] + 1]);
+    for triangle in triangles {
+        let [xs, ys] = rays(triangle);
+        for (i, j) in xs.flat_map(|i| ys.clone().map(move |j| (i, j))) {
+            let seen = triangle.map(|[x, y, _]| [x - NUDGE[0] - i as f64, y - NUDGE[1] - j as f64]);
+            let areas = [0, 1, 2].map(|k| {
+                let (a, b) = (seen[(k + 1) % 3], seen[(k + 2) % 3]);
+                a[0] * b[1] - a[1] * b[0]
+            });
+            let total: f64 = areas.iter().sum();
+            if areas.iter().all(|area| area * total > 0.0) {
+                let z = (0..3).map(|k| areas[k] * triangle[k][2]).sum::<f64>() / total;
+                crossings[[i, j, (z.ceil() as usize).min(counts[2])]] += total.signum() as i32;
+            }
+        }
+    }
+    Ok(crossings)
+}
