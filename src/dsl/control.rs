@@ -209,6 +209,16 @@ domains! {
 ///
 /// Iterations may [`add`](Field::add) into the same element. Any other meeting of two iterations
 /// at an element that one of them writes is a race, and the launch is refused.
+///
+/// ```
+/// # use costate::prelude::*;
+/// # let rt = Runtime::new(Device::interpreter())?;
+/// let total = rt.field::<i32>("total", [])?;
+/// let add_odd = rt.kernel("add odd", || parallel(10, |i| when((i % 2).eq(1), || total.add((), i))))?;
+/// add_odd.launch(())?;
+/// assert_eq!(rt.get(total, ())?, 25);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn parallel<D: Domain>(domain: D, body: impl Fn(D::Index)) {
     parallel_axes(&domain.axes(), &|indices| body(D::index(indices)));

@@ -22,6 +22,13 @@ pub fn stop_gradient<A: Aggregate>(value: A) -> A {
 /// potential. The result can itself be differentiated.
 ///
 /// `energy` may branch, loop and read fields; all but its argument is held fixed.
+///
+/// ```
+/// # use costate::prelude::*;
+/// fn gravity(offset: Vec3) -> Vec3 {
+///     -gradient(offset, |offset| -1.0 / offset.norm())
+/// }
+/// ```
 #[track_caller]
 pub fn gradient<A: Aggregate, T: Real>(input: A, energy: impl Fn(A) -> Expr<T>) -> A {
     let inputs = recorder(|recorder| floats(recorder, input));

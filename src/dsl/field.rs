@@ -18,6 +18,19 @@ use crate::{
 ///
 /// These methods are for kernels. The host goes through [`Runtime`](crate::Runtime), as in
 /// [`read`](crate::Runtime::read) and [`write`](crate::Runtime::write).
+///
+/// ```
+/// # use costate::prelude::*;
+/// # let rt = Runtime::new(Device::interpreter())?;
+/// let x = rt.field::<Vec2>("x", [4, 3])?;
+/// let place = rt.kernel("place", || {
+///     parallel([4, 3], |[i, j]| x.set((i, j), [i.cast::<f32>(), j.cast()]));
+/// })?;
+/// place.launch(())?;
+/// assert_eq!(rt.read(x)?.shape(), [4, 3, 2]);
+/// assert_eq!(rt.get(x.component(1), (3, 2))?, 2.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Field<E> {
     target: Target,
@@ -191,7 +204,13 @@ impl<T: Number> Field<T> {
 }
 
 /// A field of any element, for lists such as the parameters of a recording: `&[&x, &mass]`.
+///
+/// In such a list, a `Vec` of fields stands for all of them: `&[&x, &network.parameters()]`.
 pub trait AnyField {
+    /// The single fields that this stands for in a list.
+    #[doc(hidden)]
+    fn members(&self) -> Vec<&dyn AnyField>;
+
     /// The field, as it was used at `at`.
     #[doc(hidden)]
     fn untyped(&self, at: Source) -> Result<FieldRef>;
@@ -202,6 +221,10 @@ pub trait AnyField {
 }
 
 impl<E: Element> AnyField for Field<E> {
+    fn members(&self) -> Vec<&dyn AnyField> {
+        vec![self]
+    }
+
     fn untyped(&self, at: Source) -> Result<FieldRef> {
         match self.target {
             Target::Placed(field) => Ok(field),
@@ -210,6 +233,20 @@ impl<E: Element> AnyField for Field<E> {
             ))),
             Target::Missing => Err(Error::InvalidArgument(format!("{at}: {MISSING_COMPONENT}"))),
         }
+    }
+
+    fn element(&self) -> (Type, &'static [usize]) {
+        (E::Scalar::TYPE, E::SHAPE)
+    }
+}
+
+impl<E: Element> AnyField for Vec<Field<E>> {
+    fn members(&self) -> Vec<&dyn AnyField> {
+        self.iter().map(|field| field as _).collect()
+    }
+
+    fn untyped(&self, at: Source) -> Result<FieldRef> {
+        Err(Error::InvalidArgument(format!("{at}: one field is needed here, not a `Vec` of them")))
     }
 
     fn element(&self) -> (Type, &'static [usize]) {

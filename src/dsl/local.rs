@@ -82,6 +82,15 @@ pub struct Var<E> {
 }
 
 /// A new variable: `var(x.at(i))`, or `var::<f32>(0.0)` from a plain number.
+///
+/// ```
+/// # use costate::prelude::*;
+/// fn factorial(n: Expr<i32>) -> Expr<i32> {
+///     let product = var::<i32>(1);
+///     repeat(n, |k| product.set(product.get() * (k + 1)));
+///     product.get()
+/// }
+/// ```
 #[track_caller]
 pub fn var<E: Element>(initial: impl IntoValue<E>) -> Var<E> {
     let initial = terms(initial.into_value());

@@ -9,6 +9,10 @@ mod sealed {
 }
 
 /// `f32`, `f64`, `i32`, `u32`, `i64` or `bool`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a scalar: `f32`, `f64`, `i32`, `u32`, `i64` or `bool`",
+    note = "for a field of vectors or matrices, use `rt.read(x)`, or one scalar: `x.component(k)`"
+)]
 pub trait Scalar: sealed::Sealed + Copy + Debug + Default + PartialEq + 'static {
     #[doc(hidden)]
     const TYPE: Type;

@@ -36,6 +36,11 @@ impl<E: Element, const N: usize> Parameter for [Field<E>; N] {
 
 /// A closure that can be recorded as a kernel. It takes up to eight parameters, each an [`Expr`],
 /// a [`Vector`], a [`Matrix`], a [`Field`] or an array of fields, with its type written out.
+#[diagnostic::on_unimplemented(
+    message = "this closure cannot be recorded as a kernel",
+    note = "write out the type of each parameter, as in `|dt: Expr<f32>, x: Field<Vec2>|`; a plain `f32` is not one",
+    note = "it takes at most eight parameters, and returns nothing"
+)]
 pub trait KernelBody<Marker> {
     /// `()`, the one parameter, or a tuple of them.
     type Parameters;

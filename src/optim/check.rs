@@ -50,6 +50,16 @@ impl fmt::Display for GradientCheck {
 ///
 /// The rollout is run about 35 times, always from the present state and with the same random
 /// numbers, and the fields are left as they were.
+///
+/// ```
+/// # use costate::{optim::check_gradient, prelude::*};
+/// # let rt = Runtime::new(Device::interpreter())?;
+/// let x = rt.field::<f64>("x", [])?;
+/// let step = rt.kernel("step", || x.add((), x.at(()).cos()))?;
+/// let check = check_gradient(&rt, &[&x], x, || step.launch(()))?;
+/// assert!(check.error() < 1e-6, "{check}");
+/// # Ok::<(), Error>(())
+/// ```
 pub fn check_gradient<T: Real>(
     rt: &Runtime,
     parameters: &[&dyn Parameter<T>],

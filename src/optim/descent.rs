@@ -156,6 +156,20 @@ impl<T: Real> Optimiser for GradientDescent<T> {
 
 /// Adam (Kingma and Ba, 2015): steps by the running mean of each slope over its running root mean
 /// square.
+///
+/// ```
+/// # use costate::{optim::Adam, prelude::*};
+/// # let rt = Runtime::new(Device::interpreter())?;
+/// let (x, loss) = (rt.field::<f32>("x", [])?, rt.field::<f32>("loss", [])?);
+/// let measure = rt.kernel("measure", || loss.set((), (x.at(()) - 2.0).squared()))?;
+///
+/// let mut adam = Adam::new(&rt, &[&x], 0.1)?;
+/// for _ in 0..200 {
+///     adam.step(&rt.record(&[&x], || measure.launch(()))?.gradient(loss)?)?;
+/// }
+/// assert!((rt.get(x, ())? - 2.0).abs() < 0.01);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Adam<T: Real> {
     /// The learning rate. It may be changed between steps.

@@ -71,12 +71,13 @@ impl<'a, T: Real> Objective<'a, T> {
         let one_element = rt.shape(&loss)?.iter().all(|&length| length == 1);
         super::require(one_element, "a loss has one element; sum it in a kernel")?;
         let (mut places, mut size) = (Vec::new(), 0);
-        for parameter in parameters {
-            let components = parameter.components();
-            let end = size + rt.shape(*parameter)?.iter().product::<usize>();
-            for (first, component) in (size..).zip(&components) {
-                let place = Slice::from(first.min(end)..end).step_by(components.len() as isize);
-                places.push((rt.shape(component)?, place));
+        for field in parameters.iter().flat_map(|parameter| parameter.members()) {
+            let (shape, (_, element)) = (rt.shape(field)?, field.element());
+            let (end, width) =
+                (size + shape.iter().product::<usize>(), element.iter().product::<usize>());
+            for first in size..size + width {
+                let place = Slice::from(first.min(end)..end).step_by(width as isize);
+                places.push((shape[..shape.len() - element.len()].to_vec(), place));
             }
             size = end;
         }
@@ -144,8 +145,7 @@ impl<'a, T: Real> Objective<'a, T> {
             tape.rewind_fields()?;
             let mut gradient = tape.gradient(self.loss)?;
             if let Some(ranks) = &self.ranks {
-                let fields = self.parameters.fields.iter().map(|field| field as &dyn Parameter<T>);
-                gradient = ranks.sum_gradient(&self.rt, &fields.collect::<Vec<_>>(), gradient)?;
+                gradient = ranks.sum_gradient(&self.rt, &[&self.parameters.fields], gradient)?;
             }
             optimiser.set_rate(schedule.rate(done));
             optimiser.step(&gradient)?;
@@ -201,8 +201,7 @@ impl<'a, T: Real> Objective<'a, T> {
     }
 
     fn record(&self) -> Result<Tape> {
-        let fields = self.parameters.fields.iter().map(|field| field as &dyn AnyField);
-        self.rt.record(&fields.collect::<Vec<_>>(), || self.run())
+        self.rt.record(&[&self.parameters.fields], || self.run())
     }
 
     /// What a rollout has given, with the loss that it has left.

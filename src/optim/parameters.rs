@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 
 use crate::{Source, prelude::*};
 
-/// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`.
+/// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`. A
+/// `Vec` of such fields stands for all of them.
 pub trait Parameter<T>: AnyField {
     /// The field of each scalar of an element.
     fn components(&self) -> Vec<Field<T>>;
@@ -15,6 +16,12 @@ pub trait Parameter<T>: AnyField {
 impl<E: Element> Parameter<E::Scalar> for Field<E> {
     fn components(&self) -> Vec<Field<E::Scalar>> {
         (0..E::SHAPE.iter().product()).map(|number| self.component(number)).collect()
+    }
+}
+
+impl<E: Element> Parameter<E::Scalar> for Vec<Field<E>> {
+    fn components(&self) -> Vec<Field<E::Scalar>> {
+        self.iter().flat_map(Parameter::components).collect()
     }
 }
 

@@ -45,6 +45,7 @@ pub struct HashGrid<T: Real, const D: usize> {
 #[derive(Clone, Copy, Debug)]
 struct Table<T: Real, const D: usize> {
     positions: Field<Vector<T, D>>,
+    len: usize,
     spacing: f64,
     /// A power of two.
     buckets: usize,
@@ -57,7 +58,7 @@ struct Table<T: Real, const D: usize> {
 
 impl<T: Real, const D: usize> HashGrid<T, D> {
     /// A grid for the points in `positions`, a field of one axis, with cells of side `spacing`.
-    /// The usual radius of a query is the best spacing. It is empty until it is built.
+    /// The usual radius of a query is the best spacing. A query before the first build is an error.
     #[track_caller]
     pub fn new(rt: &Runtime, positions: Field<Vector<T, D>>, spacing: f64) -> Result<Self> {
         let &[len, _] = &rt.shape(&positions)?[..] else {
@@ -74,7 +75,7 @@ impl<T: Real, const D: usize> HashGrid<T, D> {
         let (table, [buckets, order]) = rt.tree(|root| {
             let (starts, entries) = (root.dense([size + 1]).place("grid"), root.dense([len]));
             let (points, cells) = (entries.place("grid"), entries.place("grid"));
-            let table = Table { positions, spacing, buckets: size, starts, points, cells };
+            let table = Table { positions, len, spacing, buckets: size, starts, points, cells };
             (table, [(); 2].map(|()| root.dense([len]).place::<i32>("grid")))
         })?;
         let workspace = Workspace::new(rt, len, order);
@@ -125,6 +126,8 @@ impl<T: Real, const D: usize> HashGrid<T, D> {
         let (table, radius) = (self.table, radius.into());
         let message = "the radius of a query, {}, is not between 0 and 16 times the grid's spacing";
         assert(radius.ge(0.0) & radius.le(MOST_CELLS_IN_RADIUS * table.spacing), message, radius);
+        let is_built = table.starts.at(table.buckets).eq(table.len);
+        assert(is_built, "a hash grid is queried before its first `build`", ());
         let [low, high] = [-radius, radius].map(|side| table.cell_of(centre.map(|x| x + side)));
         for_each_cell([low, high], 0, low, &|cell| {
             let bucket = table.bucket_of(cell);

@@ -94,7 +94,8 @@ impl<T: Real> Network<T> {
         self.values[self.layers.len()]
     }
 
-    /// The weights and then the bias of each layer, to record, optimise, save and load.
+    /// The weights and then the bias of each layer, to record, optimise, save and load. In a list
+    /// of fields, they go as one: `&[&network.parameters()]`.
     pub fn parameters(&self) -> Vec<Field<T>> {
         self.layers.iter().flat_map(|layer| [Some(layer.weights), layer.bias]).flatten().collect()
     }

@@ -98,11 +98,11 @@ impl Session {
         fields: &[&dyn AnyField],
         at: Source,
     ) -> Result<Vec<Located>> {
-        let locate = |field: &&dyn AnyField| match self.locate(*field, at)? {
+        let locate = |field: &dyn AnyField| match self.locate(field, at)? {
             field if field.element.0.is_float() => Ok(field),
             field => Err(self.invalid(&field, "only floats have derivatives")),
         };
-        fields.iter().map(locate).collect()
+        fields.iter().flat_map(|field| field.members()).map(locate).collect()
     }
 
     /// Locates a field, all of whose components must belong to those `among`.

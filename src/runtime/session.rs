@@ -62,6 +62,10 @@ impl Located {
 }
 
 impl AnyField for Located {
+    fn members(&self) -> Vec<&dyn AnyField> {
+        vec![self]
+    }
+
     fn untyped(&self, _: Source) -> Result<FieldRef> {
         Ok(self.field)
     }

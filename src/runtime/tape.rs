@@ -20,6 +20,21 @@ const MAX_JACOBIAN_ENTRIES: usize = 1 << 28;
 /// It holds on to all that it needs, so its derivatives can be taken any number of times, and are
 /// those of the rollout as recorded whatever happens to the fields in between. Taking one changes no
 /// field. A derivative that is not finite is an error.
+///
+/// ```
+/// # use costate::{ndarray::arr0, prelude::*};
+/// # let rt = Runtime::new(Device::interpreter())?;
+/// let x = rt.field::<f32>("x", [])?;
+/// let square = rt.kernel("square", || x.set((), x.at(()).squared()))?;
+/// rt.set(x, (), 3.0)?;
+///
+/// let tape = rt.record(&[&x], || square.launch(()))?;
+/// let nudge = Seed::new(x, &arr0(0.5));
+/// assert_eq!(tape.gradient(x)?.read(x)?.sum(), 6.0);
+/// assert_eq!(tape.jvp(&nudge, &[&x])?.read(x)?.sum(), 3.0);
+/// assert_eq!(tape.hvp(x, &nudge)?.read(x)?.sum(), 1.0);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Tape {
     pub(super) runtime: Runtime,
     pub(super) parameters: Vec<Located>,

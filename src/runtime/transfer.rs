@@ -43,7 +43,8 @@ impl Runtime {
         session.download(&field, &session.excerpt(&session.state, &field))
     }
 
-    /// The element of a field of scalars at `coordinates`: `rt.get(loss, ())`.
+    /// The element of a field of scalars at `coordinates`: `rt.get(loss, ())`. For one
+    /// scalar of a vector or a matrix, give a [`component`](Field::component).
     #[track_caller]
     pub fn get<T: Scalar>(&self, field: Field<T>, coordinates: impl Indices) -> Result<T> {
         let coordinates = coordinates.indices();
@@ -108,8 +109,8 @@ impl Runtime {
     #[track_caller]
     pub fn save(&self, fields: &[&dyn AnyField]) -> Result<Snapshot> {
         let (session, at) = (&mut *self.session(), Source::caller());
-        let save = |field: &&dyn AnyField| {
-            let field = session.locate(*field, at)?;
+        let save = |field: &dyn AnyField| {
+            let field = session.locate(field, at)?;
             session.release_to_host(&field)?;
             let mut others = session.companions(&field);
             others.pop();
@@ -118,7 +119,12 @@ impl Runtime {
                 .try_for_each(|other| session.refuse_cut(other, ComponentSet::ALL, at))?;
             Ok((field.clone(), session.excerpt(&session.state, &field)))
         };
-        fields.iter().map(save).collect::<Result<_>>().map(Snapshot)
+        fields
+            .iter()
+            .flat_map(|field| field.members())
+            .map(save)
+            .collect::<Result<_>>()
+            .map(Snapshot)
     }
 
     /// Gives fields the contents that they had when `snapshot` was saved.

@@ -47,6 +47,10 @@ fn check_neighbours<const D: usize>(rt: &Runtime, n: usize, radii: &[f32]) -> Re
             grid.neighbours(x.at(i), radius, |j, _| found.add(i, [1.into(), j]));
         });
     })?;
+    assert_refused(
+        tally.launch(0.25).and_then(|()| rt.synchronise()),
+        &["before its first `build`"],
+    );
     grid.build()?;
     for &radius in radii {
         tally.launch(radius)?;

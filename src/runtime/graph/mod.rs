@@ -105,6 +105,10 @@ enum Call {
 }
 
 impl AnyField for Scalars {
+    fn members(&self) -> Vec<&dyn AnyField> {
+        vec![self]
+    }
+
     fn untyped(&self, _: Source) -> Result<FieldRef> {
         Ok(self.field)
     }

@@ -38,7 +38,7 @@ impl SavedGraph {
             (&graph.runtime, Numbered::default(), Numbered::default());
         graph.sources.iter().for_each(|&source| _ = sources.number(source));
         graph.fields.iter().for_each(|&field| _ = fields.number(field));
-        let contents = contents.iter().map(|&field| {
+        let contents = contents.iter().flat_map(|field| field.members()).map(|field| {
             let field = rt.session().locate(field, at)?;
             SavedContents::of(rt, &field, fields.number(Scalars::of(&field)))
         });

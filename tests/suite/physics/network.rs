@@ -1,8 +1,8 @@
 //! Networks: their values against ndarray's products, and their gradients.
 
 use costate::{
-    ndarray::{ArrayD, Ix2},
-    optim::Parameter,
+    ndarray::{ArrayD, Ix2, array},
+    optim::Objective,
     physics::{Layer, Network},
     prelude::*,
 };
@@ -28,8 +28,23 @@ conformance! {
         })?;
         run.launch(())?;
         assert_close(&rt.read(network.output())?, &Vec::from_iter(expected), 1e-13);
-        let listed = Vec::from_iter(parameters.iter().map(|field| field as &dyn Parameter<f64>));
-        assert_consistent(rt, &listed, loss, || run.launch(()))
+        assert_consistent(rt, &[&parameters], loss, || run.launch(()))
+    }
+
+    fn a_vec_of_fields_stands_for_them_all_in_a_list(rt: &Runtime) -> Result<()> {
+        let pair = vec![rt.field::<Vec2>("a", [2])?, rt.field("b", [])?];
+        let (scale, loss) = (rt.field::<f32>("scale", [])?, rt.field::<f32>("loss", [])?);
+        let measure = rt.kernel("measure", || loss.set((), scale.at(()) * pair[0].at(1).dot(pair[1].at(()))))?;
+        let objective = Objective::new(rt, &[&pair, &scale], loss, || measure.launch(()))?;
+        let point = array![1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 2.0];
+        assert_eq!(objective.value_and_gradient(&point)?, (78.0, array![0.0, 0.0, 10.0, 12.0, 6.0, 8.0, 39.0]));
+
+        let zeros = rt.save(&[&pair])?;
+        objective.set_point(&point)?;
+        rt.restore(&zeros)?;
+        assert_eq!(objective.point()?, array![0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 2.0]);
+        assert_refused(rt.shape(&pair), &["one field", "Vec"]);
+        Ok(())
     }
 
     fn shapes_that_do_not_fit_are_refused(rt: &Runtime) -> Result<()> {
