@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use costate::optim::{
-    self, Adam, GradientDescent, Minimiser, Objective, Optimiser, Ranks, Schedule, Visit,
+    Adam, GradientDescent, Minimiser, Objective, Optimiser, Ranks, Schedule, Visit,
 };
-use costate::{AnyField, Field, Runtime};
+use costate::{Field, Runtime};
 use ndarray::{Array1, Axis, arr0};
 
 use super::arrays::{self, Arrays};
@@ -39,15 +39,16 @@ impl Stepper {
         training: Training,
     ) -> costate::Result<Self> {
         let (parameters, schedule) = (simulation.parameters(), training.schedule);
-        let fields: Vec<_> =
-            parameters.iter().map(|p| &p.field as &dyn optim::Parameter<_>).collect();
+        let fields: Vec<_> = parameters.iter().map(|p| p.field).collect();
         let objective = || {
             let shared = simulation.clone();
-            Objective::new(rt, &fields, simulation.loss(), move || shared.rollout(&mut |_| Ok(())))
+            Objective::new(rt, &[&fields], simulation.loss(), move || {
+                shared.rollout(&mut |_| Ok(()))
+            })
         };
         let mut kind = match training.method {
-            Method::Adam => Kind::Adam(Adam::new(rt, &fields, 0.0)?),
-            Method::GradientDescent => Kind::Descent(GradientDescent::new(rt, &fields, 0.0)?),
+            Method::Adam => Kind::Adam(Adam::new(rt, &[&fields], 0.0)?),
+            Method::GradientDescent => Kind::Descent(GradientDescent::new(rt, &[&fields], 0.0)?),
             Method::LBfgs => Kind::Search(Minimiser::lbfgs(objective()?.across(ranks))),
             Method::NewtonCg => Kind::Search(Minimiser::newton_cg(objective()?.across(ranks))),
         };
@@ -82,13 +83,11 @@ impl Stepper {
                 return Ok(is_new.then_some(minimiser.present()?.loss));
             }
         };
-        let fields: Vec<_> = self.parameters.iter().map(|p| &p.field as &dyn AnyField).collect();
-        let tape = self.rt.record(&fields, || self.simulation.rollout(&mut |_| Ok(())))?;
+        let fields: Vec<_> = self.parameters.iter().map(|p| p.field).collect();
+        let tape = self.rt.record(&[&fields], || self.simulation.rollout(&mut |_| Ok(())))?;
         optimiser.set_rate(self.schedule.rate(done));
         let gradient = tape.gradient(self.simulation.loss())?;
-        let fields: Vec<_> =
-            self.parameters.iter().map(|p| &p.field as &dyn optim::Parameter<_>).collect();
-        optimiser.step(&self.ranks.sum_gradient(&self.rt, &fields, gradient)?)?;
+        optimiser.step(&self.ranks.sum_gradient(&self.rt, &[&fields], gradient)?)?;
         let mut loss = self.rt.read(self.simulation.loss())?;
         self.ranks.sum(&mut loss)?;
         Ok(Some(loss.sum()))

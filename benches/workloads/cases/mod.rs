@@ -93,9 +93,8 @@ impl<T: Real> Workload<T> {
     }
 
     pub fn record(&self) -> Result<Tape> {
-        let parameters: Vec<_> =
-            self.parameters.iter().map(|parameter| &parameter.field as _).collect();
-        self.rt.record(&parameters, &self.rollout)
+        let parameters: Vec<_> = self.parameters.iter().map(|parameter| parameter.field).collect();
+        self.rt.record(&[&parameters], &self.rollout)
     }
 
     /// The timed part: resets the state, runs both sweeps, and waits for the device.
