@@ -48,6 +48,17 @@ use session::Session;
 ///
 /// A launch only queues work. It runs when a result is read, and that is also where an error inside
 /// a kernel, such as an index out of bounds, is returned.
+///
+/// ```
+/// # use costate::{ndarray::array, prelude::*};
+/// let rt = Runtime::new(Device::best())?;
+/// let x = rt.field::<f32>("x", [2])?;
+/// let double = rt.kernel("double", || parallel(2, |i| x.add(i, x.at(i))))?;
+/// rt.write(x, &array![1.0, 3.0])?;
+/// double.launch(())?;
+/// assert_eq!(rt.read(x)?, array![2.0, 6.0].into_dyn());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Runtime {
     session: Rc<RefCell<Session>>,
