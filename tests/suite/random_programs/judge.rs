@@ -18,7 +18,7 @@ pub enum Verdict {
     RightWithReplay,
     /// The hvp was refused, as it is under a rule for launches. The rest are right.
     FirstOrderOnly,
-    /// A second derivative was refused at the root or the logarithm of zero. The rest are right.
+    /// A second derivative was refused at an infinite slope. The rest are right.
     Singular,
     Refused(Fault),
     /// A faulty expression went unnoticed, and the values do not depend on it.

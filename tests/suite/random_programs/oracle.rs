@@ -30,7 +30,7 @@ pub struct Evaluation {
     pub fields: Vec<Vec<Jet>>,
     pub faults: Faults,
     pub decisions: Vec<Decision>,
-    /// A root or a logarithm was taken of zero, in an arm that was not chosen.
+    /// A root or a logarithm was taken of zero, or a product overflowed, where no result shows it.
     pub met_singular_point: bool,
     pub used_launch_rule: bool,
 }
@@ -383,6 +383,7 @@ impl<'a> Oracle<'a> {
             Binary::Pow => (b * a.apply(Function::Ln)).apply(Function::Exp),
             Binary::Atan2 => (a / b).apply(Function::Atan),
         };
+        self.result.met_singular_point |= op == Binary::Mul && exact.real().is_infinite();
         self.rounded(exact)
     }
 
