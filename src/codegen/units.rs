@@ -182,12 +182,9 @@ impl<'a> Pass<'a> {
             let within = b.binary_with(Binary::Sub, index, extent.start);
             position = b.binary(Binary::Add, before, within);
         }
-        // Unsigned, these are a shift and a mask wherever they can be.
-        let position = b.cast(position, Type::U32);
-        let [word, place] = [Binary::Div, Binary::Rem].map(|op| {
-            let part = b.binary_with(op, position, cells_per_word as f64);
-            b.cast(part, Type::I32)
-        });
+        // From a quotient, the access analysis can tell that only near iterations share a word.
+        let [word, place] =
+            [Binary::Div, Binary::Rem].map(|op| b.binary_with(op, position, cells_per_word as f64));
         let indices = indices[..first_axis].iter().copied().chain([word]).collect();
         (indices, Some(b.binary_with(Binary::Mul, place, cell_bits)))
     }

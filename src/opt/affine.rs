@@ -54,6 +54,8 @@ pub struct Difference {
 
 pub struct Forms {
     forms: FxHashMap<Value, Form>,
+    /// The dividend, which does not wrap, and the constant divisor of each quotient.
+    quotients: FxHashMap<Value, (Value, i128)>,
     variances: Vec<Variance>,
     indices: Vec<Value>,
     pub ranges: Ranges,
@@ -63,6 +65,7 @@ impl Forms {
     pub fn of(task: &Task) -> Self {
         let mut forms = Self {
             forms: FxHashMap::default(),
+            quotients: FxHashMap::default(),
             variances: vec![Variance::Never; task.types.len()],
             indices: task.body.params.to_vec(),
             ranges: Ranges::of(task),
@@ -96,6 +99,12 @@ impl Forms {
                 && let Some(form) = self.combine(&stmt.op, &stmt.operands)
             {
                 self.forms.insert(stmt.result(), form);
+            }
+            if let (Op::Binary(Binary::Div), &[dividend, by]) = (&stmt.op, &stmt.operands[..])
+                && let Some(by @ 1..) = self.ranges.get(by).single()
+                && self.ranges.get(dividend) != Interval::ANY
+            {
+                self.quotients.insert(stmt.result(), (dividend, by));
             }
         }
     }
@@ -133,13 +142,22 @@ impl Forms {
     }
 
     /// `a - b`, where the values that vary no more than `shared` are the same on both sides.
-    /// Each is computed by an iteration within its window.
+    /// Each is computed by an iteration within its window. For two quotients it is instead a
+    /// difference that can be zero whenever they are equal.
     pub fn difference(
         &self,
         [a, b]: [Value; 2],
         windows: [&Window; 2],
         shared: Variance,
     ) -> Difference {
+        if let [Some(&(a, by)), Some(&(b, other))] = [a, b].map(|index| self.quotients.get(&index))
+            && by == other
+        {
+            // The quotient zero has dividends of both signs.
+            let slack = Interval { low: 2 - 2 * by, high: 2 * by - 2 };
+            let Difference { distances, rest, .. } = self.difference([a, b], windows, shared);
+            return Difference { distances, rest: rest + slack, indivisible: false };
+        }
         let (a, b) = (self.form(a), self.form(b));
         let constant = a.constant - b.constant;
         let (mut distances, mut rest, mut step) = (SmallVec::new(), Interval::point(constant), 0);

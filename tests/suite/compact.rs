@@ -145,6 +145,15 @@ conformance! {
         Ok(())
     }
 
+    fn threads_lose_no_write_where_rows_share_a_word(rt: &Runtime) -> Result<()> {
+        let x = compact::<i32>(rt, &[9001, 7], Format::uint(3))?;
+        let count = rt.kernel("count", || parallel_over(x, |at| x.add(at, at[0] + at[1])))?;
+        (0..21).try_for_each(|_| count.launch(()))?;
+        let expected = Array::from_shape_fn([9001, 7], |(i, j)| 21 * (i + j) as i32 % 8);
+        assert!(rt.read(x)? == expected.into_dyn());
+        Ok(())
+    }
+
     fn iterations_may_set_one_element_to_one_constant(rt: &Runtime) -> Result<()> {
         let marks = compact::<i32>(rt, &[7, 9], Format::uint(3))?;
         rt.fill(marks, 6)?;

@@ -88,13 +88,14 @@ impl Plan {
             (0, sharing.iter().any(|s| matches!(s, Sharing::Near(_))));
         let mut route = |op: &Op, sharing: Sharing| match (op, sharing) {
             _ if task.domain.is_empty() => Route::Direct,
-            (&Op::Accumulate(_, how), _) if how != Reduction::Add => Route::Atomic,
+            (Op::Accumulate(_, Reduction::Min | Reduction::Max), _) => Route::Atomic,
             (_, Sharing::Exclusive) => Route::Direct,
             (_, Sharing::Near(rows)) => {
                 reach = reach.max(rows);
                 Route::Direct
             }
-            (_, Sharing::Fixed | Sharing::Anywhere) => Route::Private,
+            (Op::Accumulate(_, Reduction::Add), _) => Route::Private,
+            _ => Route::Atomic,
         };
         let delay = |op: &Op, sharing| match (op, sharing) {
             (_, Sharing::Fixed) => Delay::Sum,
