@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use super::Scene;
+use super::numbers::Count;
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -96,6 +97,18 @@ impl Source {
     ) -> Result<T> {
         let cannot = |error| self.error(file, format!("cannot use {}: {error:#}", file.as_ref()));
         decode(&self.read(file)?).map_err(cannot)
+    }
+
+    /// The whole numbers of a list that must have `N`.
+    pub fn counts<const N: usize, const MIN: usize, const MAX: usize>(
+        &self,
+        list: &Spanned<Vec<Count<MIN, MAX>>>,
+    ) -> Result<[usize; N]> {
+        let wrong =
+            |_| self.error(list, format!("expected {N} numbers, found {}", list.as_ref().len()));
+        Ok(<[_; N]>::try_from(&list.as_ref()[..])
+            .map_err(wrong)?
+            .map(|count: Count<MIN, MAX>| count.0))
     }
 
     /// An error about a value that `parse` read.

@@ -2,11 +2,13 @@
 
 mod bad_input;
 mod checks;
+mod cloth;
 mod files;
 mod gradients;
 mod mpm;
 mod physics;
 mod rigid_body;
 mod runs;
+mod smoke;
 mod support;
 mod wave;

@@ -313,6 +313,24 @@ conformance! {
         Ok(())
     }
 
+    fn an_unknown_may_have_any_dense_layout(rt: &Runtime) -> Result<()> {
+        let (x, sparse) = rt.tree(|root| {
+            let blocks = root.dense([2, 2]).dense([2, 3]).offset([-1, 5]);
+            (blocks.place::<f64>("x"), root.pointer([4]).dense([4]).place::<f64>("sparse"))
+        })?;
+        let scale = rt.kernel("scale", |from: Field<f64>, to: Field<f64>| {
+            parallel_over(x, |cell| to.set(cell, from.at(cell) * cell[1].cast::<f64>()));
+        })?;
+        let factors = Array1::linspace(5.0, 10.0, 6);
+        let expected = Vec::from_iter(scramble(rt, x, 0)? / factors);
+        Solver::conjugate_gradients(rt, x)?.solve(&scale, x, x)?;
+        assert_close(&rt.read(x)?, &expected, 1e-9);
+        assert_refused(Solver::bicgstab(rt, sparse), &["`sparse`", "must be dense"]);
+
+        let empty = rt.field::<f64>("empty", [0])?;
+        Solver::conjugate_gradients(rt, empty)?.solve(&SparseMatrix::new(rt, "A", 0, [])?, empty, empty)
+    }
+
     fn a_solve_that_cannot_be_trusted_is_refused(rt: &Runtime) -> Result<()> {
         let ring @ &Ring { k, b, x, loss, .. } = &Ring::<f64>::new(rt)?;
         let (mut solver, operator) = (Solver::conjugate_gradients(rt, x)?, ring.operator(0.3, 0.0));
