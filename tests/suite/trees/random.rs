@@ -24,8 +24,14 @@ fn check(rt: &Runtime, plan: &Plan) -> Result<()> {
     (0..2).for_each(|_| plan.steps.iter().for_each(|&step| model.run(step)));
     let steps = plan.steps.iter().map(|&step| subject.step(step)).collect::<Result<Vec<_>>>()?;
     let (measure, p, x) = (subject.measure()?, subject.parameters, subject.fields[0]);
+    // A tape refuses an output that none of its kernels has a write to.
+    let [_, y, _] = subject.fields;
+    let mention = rt.kernel("mention", || {
+        parallel_over(y, |cell| when(false.into(), || y.set(cell, 0.0)));
+    })?;
     let record = || {
         rt.record(&[&p, &x], || {
+            mention.launch(())?;
             (0..2).try_for_each(|_| steps.iter().try_for_each(|step| step()))?;
             measure()
         })
@@ -54,7 +60,6 @@ fn check(rt: &Runtime, plan: &Plan) -> Result<()> {
     let along = |of: &Dual| -> f64 {
         slopes(of, count).iter().zip(direction.iter().flatten()).map(|(a, b)| a * b).sum()
     };
-    let [_, y, _] = subject.fields;
     let changes =
         tape.jvp(&Seed::new(p, &direction[0]).and(x, &direction[1]), &[&subject.loss, &y])?;
     assert_close(&changes.read(subject.loss)?, &[along(&loss)], TOLERANCE);
