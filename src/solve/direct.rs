@@ -41,9 +41,11 @@ pub struct Direct {
 struct Factors {
     blocks: Pattern,
     analysis: OnceCell<Analysis>,
-    /// With the values that they were made from.
-    last: RefCell<Option<(Vec<f64>, Lu<usize, f64>)>>,
+    last: RefCell<Option<Factorisation>>,
 }
+
+/// The values of a matrix, and their factors.
+type Factorisation = (Vec<f64>, Lu<usize, f64>);
 
 /// faer takes columns and we have rows, so all of this is of the transpose.
 struct Analysis {
