@@ -51,6 +51,11 @@ impl Version {
         Ok(own.id)
     }
 
+    /// Whether the two are clones, and so have the same contents.
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The same contents, in a buffer that no other version is linked to.
     pub fn duplicate(&self, queue: &mut Queue) -> Result<Self> {
         let id = self.buffer(queue, 0)?;

@@ -93,7 +93,7 @@ pub fn check_gradient<T: Real>(
         }
         let loss_at = |step: f64| {
             for ((&field, value), part) in fields.iter().zip(&values).zip(&direction) {
-                rt.write(field, &(value + &part.mapv(|x| x * T::of(step))))?;
+                rt.overwrite(field, &(value + &part.mapv(|x| x * T::of(step))))?;
             }
             let outcome = rollout().and_then(|()| rt.read(loss));
             tape.rewind()?;

@@ -105,9 +105,9 @@ impl<'a, T: Real> Objective<'a, T> {
         self.gather(|field| self.rt.read(field))
     }
 
-    /// Writes a point to the parameters.
+    /// Writes a point to the parameters. The inactive cells of a sparse one stay so.
     pub fn set_point(&self, point: &ArrayRef1<T>) -> Result<()> {
-        self.scatter(point)?.try_for_each(|(field, values)| self.rt.write(field, &values))
+        self.scatter(point)?.try_for_each(|(field, values)| self.rt.overwrite(field, &values))
     }
 
     /// The loss at a point. It keeps no tape.

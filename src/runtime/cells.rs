@@ -175,6 +175,20 @@ impl Session {
         state.only(self.engine.registry.structure())
     }
 
+    /// Whether the field is known to have the very blocks and flags that it has in `earlier`.
+    pub(super) fn has_structure_of(&self, earlier: &State, field: &Located) -> bool {
+        let is_same = |(part, storage): (Part, StorageId)| match [earlier, &self.state]
+            .map(|state| state.get(storage.primal()))
+        {
+            _ if part == Part::Cells => true,
+            [Some(then), Some(now)] => then.is(now),
+            [then, now] => then.is_none() && now.is_none(),
+        };
+        let branch = self.engine.registry.branch(field.storage());
+        // While launches wait, the state lags behind them.
+        !self.is_differentiable() && branch.iter().flat_map(Node::storages).all(is_same)
+    }
+
     /// The storages that are saved and restored with the field's, which comes last.
     pub(super) fn companions(&self, field: &Located) -> Vec<StorageId> {
         let branch = self.engine.registry.branch(field.storage());

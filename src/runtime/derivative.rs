@@ -63,8 +63,8 @@ impl Derivative {
     }
 
     /// Gives a parameter its initial value again, if the rollout overwrote it: that is the point at
-    /// which the derivative was taken, and from which an optimiser must step. A sparse one is put
-    /// back as [`Runtime::restore`] does it.
+    /// which the derivative was taken, and from which an optimiser must step. If the active cells
+    /// of a sparse one may have changed, it is put back as [`Runtime::restore`] does it.
     #[track_caller]
     pub fn rewind(&self, parameter: &dyn AnyField) -> Result<()> {
         let session = &mut *self.runtime.session();
@@ -74,7 +74,12 @@ impl Derivative {
                 && known.component_set().intersects(field.component_set())
         };
         let initial = self.overwritten.0.iter().find(|(known, _)| overlaps(known));
-        initial.map_or(Ok(()), |(_, saved)| session.restore(&field, saved))
+        let Some((_, saved)) = initial else { return Ok(()) };
+        // Another optimiser may have stepped a field that shares the structure.
+        if session.has_structure_of(saved, &field) {
+            return session.assign(&field, saved.get(field.storage().primal()).cloned());
+        }
+        session.restore(&field, saved)
     }
 
     fn find(

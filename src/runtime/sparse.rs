@@ -50,12 +50,7 @@ impl Runtime {
     ) -> Result<()> {
         let (indices, session) = (at.indices(), &mut *self.session());
         let field = session.locate(field, Source::caller())?;
-        let is_list =
-            session.engine.registry.node(field.storage()).and_then(|n| n.list()).is_some();
-        if verb == Verb::Append && !is_list {
-            return Err(session.invalid(&field, NO_LIST));
-        }
-        let rank = field.layout.axes().len() - usize::from(is_list && verb != Verb::Activate);
+        let rank = session.rank_of_change(&field, verb)?;
         let coordinates = session.check_coordinates(&field, rank, &indices)?;
         let coordinates = coordinates.iter().map(|index| index.constant().bits);
         let arguments: Vec<_> = element.iter().copied().chain(coordinates).collect();
@@ -77,6 +72,7 @@ impl Runtime {
         let (indices, session) = (coordinates.indices(), &mut *self.session());
         let field = session.locate(field, Source::caller())?;
         let position = session.check_position(&field, field.layout.axes().len(), &indices)?;
+        session.refuse_in_operator("a read on the host", field.at)?;
         session.synchronise()?;
         let Some(node) = session.engine.registry.node(field.storage()) else { return Ok(true) };
         Ok(match (node.list().zip(position.split_last()), node.switch()) {
@@ -101,6 +97,7 @@ impl Runtime {
             return Err(session.invalid(&field, NO_LIST));
         };
         let position = session.check_position(&field, lists.len(), &indices)?;
+        session.refuse_in_operator("a read on the host", field.at)?;
         session.synchronise()?;
         let length = session.scalar_at(list.part(Part::Lengths), 0, &position)?;
         Ok(axis.len.min(length.to_i64() as usize))
@@ -180,6 +177,15 @@ impl Runtime {
 }
 
 impl Session {
+    /// The number of coordinates that name what `verb` changes.
+    pub(super) fn rank_of_change(&self, field: &Located, verb: Verb) -> Result<usize> {
+        let is_list = self.engine.registry.node(field.storage()).and_then(|n| n.list()).is_some();
+        if verb == Verb::Append && !is_list {
+            return Err(self.invalid(field, NO_LIST));
+        }
+        Ok(field.layout.axes().len() - usize::from(is_list && verb != Verb::Activate))
+    }
+
     /// The coordinates of the active cells in row-major order, and the scalars of each.
     pub(super) fn read_active<T: Scalar>(
         &mut self,

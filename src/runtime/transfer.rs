@@ -63,10 +63,30 @@ impl Runtime {
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
     ) -> Result<()> {
-        let session = &mut *self.session();
+        self.write_array(field, values, Operation::Spread)
+    }
+
+    /// As [`write`](Self::write), but to the active cells alone.
+    #[track_caller]
+    pub(crate) fn overwrite<E: Element>(
+        &self,
+        field: Field<E>,
+        values: &ArrayRef<E::Scalar, impl Dimension>,
+    ) -> Result<()> {
+        self.write_array(field, values, Operation::Copy)
+    }
+
+    #[track_caller]
+    fn write_array<E: Element>(
+        &self,
+        field: Field<E>,
+        values: &ArrayRef<E::Scalar, impl Dimension>,
+        copy: fn(FieldRef) -> Operation,
+    ) -> Result<()> {
+        let (session, values) = (&mut *self.session(), values.as_standard_layout());
         let field = session.locate(&field, Source::caller())?;
         session.check_shape(&field, values.shape())?;
-        session.write(&field, values.as_standard_layout().as_slice().expect("that is one slice"))
+        session.write(&field, values.as_slice().expect("that is one slice"), copy)
     }
 
     /// Replaces one element.
@@ -139,8 +159,13 @@ impl Runtime {
 }
 
 impl Session {
-    /// `values` has every scalar of the field's array.
-    pub(super) fn write<T: Scalar>(&mut self, field: &Located, values: &[T]) -> Result<()> {
+    /// `values` has every scalar of the field's array, and `copy` takes them to a sparse field.
+    pub(super) fn write<T: Scalar>(
+        &mut self,
+        field: &Located,
+        values: &[T],
+        copy: fn(FieldRef) -> Operation,
+    ) -> Result<()> {
         let is_fixed =
             field.components().any(|k| field.layout.format(k).and_then(Format::steps).is_some());
         if is_fixed && values.iter().any(|value| value.constant().to_f64().is_nan()) {
@@ -153,7 +178,7 @@ impl Session {
         self.pack(&State::default(), &target, |k| values[k].constant(), &mut image)?;
         let version = Some(Version::new(self.engine.queue.upload(image.bytes)?));
         match is_sparse {
-            true => self.pass_through(&target, version, Operation::Spread, field),
+            true => self.pass_through(&target, version, copy, field),
             false => self.assign(field, version),
         }
     }

@@ -145,8 +145,17 @@ impl<'a> Addresses<'a> {
 
     /// Where the flags of `switch` stand for the cell of `node`, which is under it, at `position`.
     pub fn flag(&mut self, node: &Node, position: &[Value], switch: &Node) -> Values {
-        let position = self.coarsen(node, position, switch);
-        self.locate(&Placement::cells_of(switch), &position)
+        let (coarse, flags) = (self.coarsen(node, position, switch), Placement::cells_of(switch));
+        // A vacant block keeps its last origin, for which the table may have another block by now.
+        if let Some(own) = &self.own
+            && own.placement.node == *node
+            && own.position[..] == *position
+            && own.placement.pool == flags.pool
+        {
+            let block = flags.pool.as_ref().map(|_| own.indices[0]);
+            return self.within(&flags, block, &coarse);
+        }
+        self.locate(&flags, &coarse)
     }
 
     pub fn is_active(&mut self, node: &Node, position: &[Value]) -> Value {

@@ -16,6 +16,14 @@ pub fn allocate(registry: &Registry, pointer: &Node, at: Source) -> [BoundTask; 
     let count = count_marks(registry, pointer, at, |this, mark, block| {
         let is_marked = this.b.binary_with(Binary::Ne, mark, 0);
         let is_missing = this.b.binary_with(Binary::Eq, block, 0);
+        // A launch that ran out of memory in a later pool has left blocks that it never activated.
+        let is_active = this.load(pointer.part(Part::Active), 0, &[block]);
+        let is_in_order = this.b.binary(Binary::Or, is_missing, is_active);
+        let is_left_over = this.b.unary(Unary::Not, is_in_order);
+        this.when(is_left_over, |this| {
+            let is_unwanted = this.b.unary(Unary::Not, is_marked);
+            this.store(pointer.part(Part::Doomed), 0, &[block], is_unwanted);
+        });
         this.b.binary(Binary::And, is_marked, is_missing)
     });
     // If the pool cannot grow, the launch ends here, with the counts as they were.
@@ -64,6 +72,8 @@ pub fn release(registry: &Registry, pointer: &Node, at: Source) -> [BoundTask; 4
         let vacant = this.load(counts, VACANT, &[]);
         let below = this.b.binary(Binary::Add, vacant, rank);
         let (height, none) = (this.b.binary_with(Binary::Add, below, 1), this.b.int(0));
+        let no = this.b.bool(false);
+        this.store(pointer.part(Part::Doomed), 0, &[block], no);
         this.store(pointer.part(Part::Vacant), 0, &[height], block);
         this.store(pointer.part(Part::Table), 0, &entry.indices, none);
     });

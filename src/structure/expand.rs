@@ -3,7 +3,7 @@
 //! Each write gets an activation of its own, since the optimiser may move a store out of its branch.
 //! Lists become ordinary updates of their lengths. On a dense field, little is left.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::{BoundTask, Misuse};
 use crate::{
@@ -30,7 +30,7 @@ pub fn expand_structure(bound: &mut BoundTask, registry: &Registry) -> Result<()
         slots: task.slots.clone(),
         lengths,
         visited: None,
-        appended: FxHashSet::default(),
+        appended: FxHashMap::default(),
         unlisted: None,
     };
     rewrite(task, |b, stmt| pass.stmt(b, stmt));
@@ -50,8 +50,8 @@ struct Pass {
     lengths: Vec<Option<Component>>,
     /// The slot whose cells the open parallel loop visits, and the coordinates.
     visited: Option<(usize, Values)>,
-    /// The indices that `append` gave, each with the slot of its list.
-    appended: FxHashSet<(usize, Value)>,
+    /// By slot and by an index that `append` gave: the list, which is known to be that long.
+    appended: FxHashMap<(usize, Value), Values>,
     unlisted: Option<(Component, Source)>,
 }
 
@@ -94,7 +94,7 @@ impl Pass {
                 let one = b.int(1);
                 let length = b.emit(Op::FetchAdd(lengths), &[at, &[one]].concat(), b.ty(one));
                 let index = b.binary_with(Binary::Add, length, self.list_axis(of.slot).start);
-                self.appended.insert((of.slot, index));
+                self.appended.insert((of.slot, index), at.into());
                 index
             }
             (Verb::Length | Verb::Append, None) => {
@@ -164,14 +164,24 @@ impl Pass {
         }
         let change = Op::Structure(of, Verb::Activate);
         b.effect(change.clone(), at);
-        if let (Some(lengths), Some((&index, list))) = (self.lengths[of.slot], at.split_last())
-            && !self.appended.contains(&(of.slot, index))
-        {
+        let (Some(lengths), Some((&index, list))) = (self.lengths[of.slot], at.split_last()) else {
+            return;
+        };
+        let lengthen = |b: &mut Builder| {
             let position = b.binary_with(Binary::Sub, index, self.list_axis(of.slot).start);
             self.for_chunks_up_to(b, of.slot, list, position, change);
             let length = b.binary_with(Binary::Add, position, 1);
             b.write(Op::Accumulate(lengths, Reduction::Max), list, length);
+        };
+        let Some(known) = self.appended.get(&(of.slot, index)) else { return lengthen(b) };
+        let mut is_another = b.bool(false);
+        for (&own, &other) in list.iter().zip(known).filter(|(own, other)| own != other) {
+            // The difference of two equal expressions is folded.
+            let difference = b.binary(Binary::Sub, own, other);
+            let differs = b.binary_with(Binary::Ne, difference, 0);
+            is_another = b.binary(Binary::Or, is_another, differs);
         }
+        b.when(is_another, lengthen);
     }
 
     fn deactivate(&mut self, b: &mut Builder, of: Component, at: &[Value]) {
@@ -191,6 +201,7 @@ impl Pass {
         }
         for (slot, node) in self.nodes.iter().enumerate() {
             let is_cleared = node.as_ref().is_some_and(|node| node.is_under(&switch));
+            self.appended.retain(|&(list, _), _| !is_cleared || list != slot);
             for index in (0..self.slots[slot].layout.types().len()).filter(|_| is_cleared) {
                 b.effect(Op::Structure(Component { slot, index }, Verb::Clear), &[]);
             }

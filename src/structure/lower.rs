@@ -238,8 +238,21 @@ impl Pass<'_> {
             },
         };
         operands.extend_from_slice(&stmt.operands[at.len()..]);
+        if matches!(op, Op::Store(_)) && guards_pooled_lengths(this, of.slot, &node) {
+            // Lists that have no block can be emptied, and must not seem to meet in block zero.
+            let is_present = this.b.binary_with(Binary::Ne, operands[0], 0);
+            return this.when(is_present, |this| this.b.effect(op, &operands));
+        }
         this.b.nest(op, &operands, Vec::new(), stmt.results.clone());
     }
+}
+
+/// Whether the slot is a ledger of the lengths of the lists in `node`, and those lie in a pool.
+fn guards_pooled_lengths(this: &Addresses, slot: usize, node: &Node) -> bool {
+    this.task().slots[slot].guards.is_some_and(|guarded| {
+        let lengths = (Part::Lengths, this.bound.storages[guarded]);
+        node.pointer().is_some() && node.storages().contains(&lengths)
+    })
 }
 
 fn is_clear(stmt: &Stmt) -> bool {

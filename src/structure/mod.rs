@@ -66,7 +66,7 @@ impl Escort {
         let waits = |node: &Node| node.kind != Kind::Bitmasked || main.observes(node, registry);
         let changed = activated.into_iter().filter(waits).chain(deactivated.iter().cloned());
         for node in outermost_first(changed) {
-            escort.after.push(upkeep::commit(registry, &node, at));
+            escort.after.push(upkeep::commit(registry, &node, pointers.contains(&node), at));
         }
         for node in &deactivated {
             escort.after.extend(upkeep::clear_inactive(registry, node, at));

@@ -6,8 +6,9 @@ use crate::{
     ir::{Binary, Constant, Source, Unary},
 };
 
-/// Brings the flags of a sparse node up to date with what was asked of it.
-pub fn commit(registry: &Registry, node: &Node, at: Source) -> BoundTask {
+/// Brings the flags of a sparse node up to date with what was asked of it. A pointer node's cells
+/// become active only if it `has_allocated` for this task.
+pub fn commit(registry: &Registry, node: &Node, has_allocated: bool, at: Source) -> BoundTask {
     let [active, doomed] = [Part::Active, Part::Doomed].map(|part| node.part(part));
     let settle = |this: &mut Addresses, flag: &[_], is_wanted| {
         let is_doomed = this.load(doomed, 0, flag);
@@ -21,7 +22,8 @@ pub fn commit(registry: &Registry, node: &Node, at: Source) -> BoundTask {
             let (params, entry) = this.visit(Placement::entries(node));
             let block = this.load(node.part(Part::Table), 0, &entry.indices);
             let is_present = this.b.binary_with(Binary::Ne, block, 0);
-            this.when(is_present, |this| settle(this, &[block], is_present));
+            let is_wanted = if has_allocated { is_present } else { this.load(active, 0, &[block]) };
+            this.when(is_present, |this| settle(this, &[block], is_wanted));
             return params;
         }
         let (params, cell) = this.visit(Placement::cells_of(node));

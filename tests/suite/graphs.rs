@@ -173,6 +173,21 @@ fn inputs_that_do_not_fit_are_named() -> Result<()> {
 }
 
 #[test]
+fn a_list_and_an_array_are_not_deactivated_in_each_others_place() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let lists = rt.tree(|root| root.dense([2]).dynamic(8, 2).place::<f32>("lists"))?;
+    let plain = rt.field::<f32>("plain", [2, 8])?;
+    let graph = rt.graph(|interface| {
+        interface.field("lists", &lists).and(interface.field("plain", &plain))?;
+        rt.deactivate(&lists, 1).and(rt.deactivate(&plain, (1, 1)))
+    })?;
+    for (name, other) in [("lists", plain), ("plain", lists)] {
+        assert_refused(graph.run(&Inputs::new().field(name, other)), &["must be a list"]);
+    }
+    assert_usable(&rt)
+}
+
+#[test]
 fn what_needs_the_host_is_refused_in_a_graph() -> Result<()> {
     let rt = Runtime::new(Device::interpreter())?;
     let x = field_of(&rt, "x", &[1.0f32])?;

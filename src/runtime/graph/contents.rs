@@ -8,7 +8,7 @@ use crate::{
     dsl::Scalar,
     error::{Error, Result},
     ir::{Constant, Type},
-    runtime::{Runtime, session::Located},
+    runtime::{Runtime, builtin::Operation, session::Located},
 };
 
 /// Scalars are little-endian, and a `bool` takes four bytes.
@@ -59,7 +59,11 @@ impl SavedContents {
         let misfit = || Error::InvalidArgument("the contents of a field do not fit it".into());
         let Some(cells) = &self.cells else {
             let fits = Some(scalars.len()) == field.layout.cells().checked_mul(each);
-            return if fits { rt.session().write(field, &scalars) } else { Err(misfit()) };
+            return if fits {
+                rt.session().write(field, &scalars, Operation::Spread)
+            } else {
+                Err(misfit())
+            };
         };
         let count = scalars.len() / each;
         let cells = Array2::from_shape_vec((count, field.layout.axes().len()), from_bytes(cells));

@@ -218,7 +218,13 @@ impl Graph {
                 session.launch_builtin(Operation::Set, &locate(field)?, arguments)
             }
             Call::Change(field, arguments, verb, rank) => {
-                session.launch_builtin(Operation::Change(*verb, *rank), &locate(field)?, arguments)
+                let field = locate(field)?;
+                if session.rank_of_change(&field, *verb)? != *rank {
+                    let reason = "the graph deactivates part of it, so it must be a list if the \
+                                  field that it stands for is one, and only then";
+                    return Err(session.invalid(&field, reason));
+                }
+                session.launch_builtin(Operation::Change(*verb, *rank), &field, arguments)
             }
             Call::Copy(from, to) => session.copy(&locate(from)?, &locate(to)?),
             Call::Clear(field) => session.clear(&locate(field)?),

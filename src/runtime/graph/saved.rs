@@ -16,7 +16,7 @@ use crate::{
     dsl::{AnyField, Draft, Given, KEY_ARGUMENTS},
     error::{Error, Result},
     fields::kept_text,
-    ir::{Constant, MAX_COMPONENTS, Op, Source, Type, Verb},
+    ir::{Constant, Op, Source, Type, Verb},
     runtime::{Runtime, kernel::Recorded},
 };
 
@@ -182,12 +182,15 @@ impl Graph {
             Call::Change(field, arguments, verb, rank) => {
                 let is_known = matches!(verb, Verb::Activate | Verb::Deactivate | Verb::Append);
                 require(is_known, "the host has no such operation")?;
+                let own =
+                    session.rank_of_change(&session.locate(self.listed(*field)?, at)?, *verb)?;
+                require(own == *rank, "an operation has the wrong number of coordinates")?;
                 (field, arguments, *verb == Verb::Append, Some(*rank))
             }
         };
         let field = session.locate(self.listed(*field)?, at)?;
         let scalars = if element { field.components().len() } else { 0 };
-        let rank = rank.unwrap_or(field.layout.axes().len()).min(MAX_COMPONENTS);
+        let rank = rank.unwrap_or(field.layout.axes().len());
         let types = [vec![field.element.0; scalars], vec![Type::I32; rank]].concat();
         let fit = types.iter().zip(arguments).all(|(&ty, &bits)| Constant { ty, bits }.is_valid());
         require(

@@ -26,6 +26,24 @@ conformance! {
         assert_slopes(&tape, loss, p, &Vec::from_iter((0..30).map(|k| 3.0 * f64::from(k))))
     }
 
+    fn lists_that_have_no_block_do_not_race(rt: &Runtime) -> Result<()> {
+        let lists = rt.tree(|root| root.pointer([8]).dynamic(8, 2).place::<f32>("lists"))?;
+        let (chosen, lengths) = (field_of(rt, "chosen", &[1, 2, 3])?, rt.field::<i32>("lengths", [3])?);
+        let take = rt.kernel("take", || {
+            parallel(3, |i| {
+                lengths.set(i, lists.length(chosen.at(i)));
+                lists.deactivate(chosen.at(i));
+            });
+        })?;
+        rt.append(lists, 2, 1.0)?;
+        take.launch(())?;
+        assert_eq!((contents(rt, lengths)?, rt.length(&lists, 2)?), (vec![0, 1, 0], 0));
+        rt.set(chosen, 0, 2)?;
+        take.launch(())?;
+        assert_refused(rt.synchronise(), &["race", "`lists.length`"]);
+        Ok(())
+    }
+
     fn a_full_list_is_an_error_and_keeps_what_it_had(rt: &Runtime) -> Result<()> {
         let list = rt.tree(|root| root.dynamic(3, 2).place::<Vec2>("list"))?;
         (0..3).try_for_each(|k| rt.append(list, (), [k as f32, 1.0]))?;
@@ -39,6 +57,21 @@ conformance! {
         assert_eq!(rt.read_active(list)?.1, array![[5.0, 6.0]].into_dyn());
         Ok(())
     }
+}
+
+#[test]
+fn the_index_of_an_append_lengthens_any_list_that_is_shorter() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let lists = rt.tree(|root| root.dense([3]).dynamic(8, 2).place::<f32>("lists"))?;
+    let write = rt.kernel("write", |other: Expr<i32>| {
+        lists.set((other, lists.append(0, 1.0)), 2.0);
+        let index = lists.append(2, 3.0);
+        lists.deactivate(2);
+        lists.set((2, index), 4.0);
+    })?;
+    write.launch(1)?;
+    assert_eq!(rt.read_active(lists)?.1, array![1.0, 2.0, 4.0].into_dyn());
+    Ok(())
 }
 
 #[test]

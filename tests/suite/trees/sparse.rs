@@ -3,7 +3,7 @@
 use costate::{
     Format,
     ndarray::{arr0, array},
-    optim::{Adam, GradientDescent},
+    optim::{Adam, GradientDescent, Objective},
     prelude::*,
 };
 
@@ -57,6 +57,20 @@ conformance! {
         assert_eq!((rt.get(loss, ())?, rt.is_active(&x, 7)?), (14.0, false));
         let (cells, slopes) = rt.read_active(tape.gradient(loss)?.field(x)?)?;
         assert_eq!((cells, slopes), (array![[6], [7]], array![0.0, 6.0].into_dyn()));
+        Ok(())
+    }
+
+    fn a_vacant_block_is_not_visited_when_its_cell_has_another(rt: &Runtime) -> Result<()> {
+        let x = rt.tree(|root| root.pointer([4]).bitmasked([2]).dense([2]).place::<f32>("x"))?;
+        let visits = rt.field::<i32>("visits", [])?;
+        let rollout = rt.kernel("rollout", || {
+            parallel(2, |i| x.set(4 * i, 1.0));
+            parallel_over(x, |cell| x.deactivate(cell));
+            x.set(0, 1.0);
+            parallel_over(x, |_| visits.add((), 1));
+        })?;
+        rollout.launch(())?;
+        assert_eq!(rt.get(visits, ())?, 2);
         Ok(())
     }
 
@@ -157,6 +171,64 @@ fn a_pool_that_cannot_grow_is_an_error_and_loses_nothing() -> Result<()> {
     assert!(matches!(fill.launch(1 << 19), Err(Error::OutOfMemory { .. })));
     fill.launch(2)?;
     assert_eq!([0, 1, 2].map(|i| rt.get(x, [5, i])), [2.0, 1.0, 0.0].map(Ok));
+    Ok(())
+}
+
+#[test]
+fn a_launch_that_runs_out_of_memory_activates_nothing_later() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let x = rt.tree(|root| root.pointer([1, 1 << 15]).dense([1 << 22, 1]).place::<f32>("x"))?;
+    let y = line_of::<f32>(&rt, "y")?;
+    let fill = rt.kernel("fill", || {
+        parallel(1 << 15, |i| {
+            y.add(i % 64, 1.0);
+            x.add((5, i), 1.0);
+        });
+    })?;
+    assert!(matches!(fill.launch(()), Err(Error::OutOfMemory { .. })));
+    rt.set(y, 0, 2.0)?;
+    assert_eq!(rt.read_active(y)?.1, array![2.0, 0.0].into_dyn());
+    assert!(fill.launch(()).is_err());
+    rt.deactivate(&y, 0)?;
+    assert_eq!(rt.read_active(y)?.1.len(), 0);
+    Ok(())
+}
+
+#[test]
+fn two_optimisers_can_step_the_fields_of_one_node() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let [a, b, sum] = rt.tree(|root| {
+        let cells = root.pointer([4]);
+        ["a", "b", "sum"].map(|name| cells.place::<f32>(name))
+    })?;
+    let loss = rt.field::<f32>("loss", [])?;
+    rt.set(a, 1, 1.0)?;
+    let rollout = rt.kernel("rollout", || {
+        sum.set(3, a.at(1) + b.at(1));
+        b.set(1, 9.0);
+        loss.set((), sum.at(3));
+    })?;
+    let gradient = rt.record(&[&a, &b], || rollout.launch(()))?.gradient(loss)?;
+    GradientDescent::new(&rt, &[&a], 0.5)?.step(&gradient)?;
+    GradientDescent::new(&rt, &[&b], 0.25)?.step(&gradient)?;
+    assert_eq!((rt.get(a, 1)?, rt.get(b, 1)?, rt.is_active(&a, 3)?), (0.5, -0.25, false));
+    Ok(())
+}
+
+#[test]
+fn an_objective_and_a_check_activate_no_cell_of_a_parameter() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let (x, loss) = (line_of::<f64>(&rt, "x")?, rt.field::<f64>("loss", [])?);
+    rt.set(x, 1, 3.0)?;
+    let measure = rt.kernel("measure", || {
+        parallel_over(x, |cell| loss.add((), (x.at(cell) - 1.0).squared()));
+    })?;
+    assert_consistent(&rt, &[&x], loss, || measure.launch(()))?;
+    let objective = Objective::new(&rt, &[&x], loss, || measure.launch(()))?;
+    let point = objective.point()?;
+    assert_eq!(objective.value(&point)?, 5.0);
+    objective.set_point(&(point + 1.0))?;
+    assert_eq!(rt.read_active(x)?.1, array![1.0, 4.0].into_dyn());
     Ok(())
 }
 
