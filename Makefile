@@ -40,7 +40,7 @@ test-install:
 # The library with no feature, and with each alone.
 check-features:
 	for feature in '' $(FEATURES); do \
-		scripts/with-toolchain --llvm-19 --mpi \
+		scripts/with-toolchain $(if $(filter llvm-19,$(FEATURES)),--llvm-19) --mpi \
 			cargo check --no-default-features --features "$$feature" || exit; \
 	done
 

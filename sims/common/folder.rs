@@ -97,6 +97,14 @@ impl Folder {
         outcome.with_context(|| format!("cannot write {}", path.display()))
     }
 
+    pub fn remove_export(&self) -> Result<()> {
+        let path = self.path.join(TRAJECTORY);
+        if path.exists() {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        self.remove_frames()
+    }
+
     /// Removes the frames of an earlier export, which may have had more than the next.
     pub fn remove_frames(&self) -> Result<()> {
         for entry in fs::read_dir(self.path.join(PARAVIEW)).into_iter().flatten() {

@@ -9,7 +9,7 @@ use ndarray::{arr0, aview_mut1};
 
 use super::arrays::{self, Arrays};
 use super::checkpoint::{Checkpoint, Iteration};
-use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, WEIGHTS};
+use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, TRAJECTORY, WEIGHTS};
 use super::picture::{Animation, Bounds, Shape};
 use super::plot;
 use super::report::figure;
@@ -56,6 +56,10 @@ impl Run {
                 }
             }
             bar.inc(1);
+            // An export shows earlier weights by now, but it may be what the scene observes.
+            if number == done + 1 && !self.state.scene.contains(TRAJECTORY) {
+                self.folder.iter().try_for_each(Folder::remove_export)?;
+            }
             // When a rank is killed, the launcher gives the others no time to save.
             let is_at_risk = best < best_before && self.trainer.ranks.count() > 1;
             if Instant::now() >= save_at || is_at_risk {

@@ -44,6 +44,13 @@ fn an_exported_trajectory_serves_as_observations_however_numpy_saves_it() {
 }
 
 #[test]
+fn training_removes_the_export_of_earlier_weights() {
+    let (desk, _) = recorded();
+    desk.run("scene.toml --iterations 1 --out truth --overwrite");
+    assert!(!desk.path("truth/trajectory.npy").exists());
+}
+
+#[test]
 fn bad_observations_are_named() {
     let (desk, mut traces) = recorded();
     let refuses = |complaint| desk.refuses("data/scene.toml", complaint);

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use super::{Parameter, parameters::Parameters, require};
-use crate::prelude::*;
+use crate::{prelude::*, runtime::Owner};
 
 /// Moves parameters against a gradient.
 pub trait Optimiser {
@@ -18,33 +18,11 @@ pub trait Optimiser {
 type Update<T, const FIELDS: usize, const SETTINGS: usize> =
     Kernel<([Field<T>; FIELDS], Vector<T, SETTINGS>, Vector<T, 2>)>;
 
-/// The fields of an optimiser's state, which are freed with it.
-#[derive(Debug)]
-struct Owned<T: Real> {
-    rt: Runtime,
-    fields: Vec<Field<T>>,
-}
-
-impl<T: Real> Owned<T> {
-    fn new(rt: &Runtime, fields: impl IntoIterator<Item = Result<Field<T>>>) -> Result<Self> {
-        let mut owned = Self { rt: rt.clone(), fields: Vec::new() };
-        for field in fields {
-            owned.fields.push(field?);
-        }
-        Ok(owned)
-    }
-}
-
-impl<T: Real> Drop for Owned<T> {
-    fn drop(&mut self) {
-        self.fields.iter().for_each(|field| self.rt.discard(field));
-    }
-}
-
 /// What both optimisers do first: fetch the slopes, and measure them if they are to be clipped.
 #[derive(Debug)]
 struct Slopes<T: Real> {
-    owned: Owned<T>,
+    /// Of all the optimiser's own fields.
+    owner: Owner,
     parameters: Parameters<T>,
     largest: Field<T>,
     /// Of the slopes divided by the largest, which cannot overflow.
@@ -57,8 +35,9 @@ impl<T: Real> Slopes<T> {
     #[track_caller]
     fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>]) -> Result<Self> {
         let parameters = Parameters::new(parameters)?;
-        let owned = Owned::new(rt, ["largest slope", "squares"].map(|name| rt.field(name, [])))?;
-        let (largest, squares) = (owned.fields[0], owned.fields[1]);
+        let mut owner = Owner::new(rt);
+        let largest = owner.adopt(rt.field::<T>("largest slope", [])?);
+        let squares = owner.adopt(rt.field::<T>("squares", [])?);
         let find_largest = rt.kernel("largest slope", |slope: Field<T>| {
             parallel_over(slope, |cell| largest.atomic_max((), slope.at(cell).abs()));
         })?;
@@ -67,7 +46,7 @@ impl<T: Real> Slopes<T> {
                 squares.add((), (slope.at(cell) / largest.at(())).squared())
             });
         })?;
-        Ok(Self { owned, parameters, largest, squares, find_largest, add_squares })
+        Ok(Self { owner, parameters, largest, squares, find_largest, add_squares })
     }
 
     fn fetch(&self, gradient: &Derivative, rate: f64, clip: Option<f64>) -> Result<Vec<Field<T>>> {
@@ -79,8 +58,8 @@ impl<T: Real> Slopes<T> {
         let slopes = self.parameters.fields.iter().map(|&parameter| gradient.field(parameter));
         let slopes = slopes.collect::<Result<Vec<_>>>()?;
         self.parameters.fields.iter().try_for_each(|parameter| gradient.rewind(parameter))?;
-        self.owned.rt.fill(self.largest, T::min_positive_value())?;
-        self.owned.rt.fill(self.squares, 0.0)?;
+        self.owner.rt.fill(self.largest, T::min_positive_value())?;
+        self.owner.rt.fill(self.squares, 0.0)?;
         if clip.is_some() {
             slopes.iter().try_for_each(|&slope| self.find_largest.launch(slope))?;
             slopes.iter().try_for_each(|&slope| self.add_squares.launch(slope))?;
@@ -183,7 +162,7 @@ pub struct Adam<T: Real> {
     /// The steps taken. With the [`moments`](Self::moments), it is all of the optimiser's state.
     pub steps: u32,
     slopes: Slopes<T>,
-    moments: Owned<T>,
+    moments: Vec<Field<T>>,
     update: Update<T, 4, 7>,
 }
 
@@ -191,11 +170,12 @@ impl<T: Real> Adam<T> {
     /// An optimiser of `parameters`, without clipping.
     #[track_caller]
     pub fn new(rt: &Runtime, parameters: &[&dyn Parameter<T>], rate: f64) -> Result<Self> {
-        let slopes = Slopes::new(rt, parameters)?;
-        let names = ["mean slope", "mean squared slope"];
-        let moments =
-            slopes.parameters.fields.iter().flat_map(|x| names.map(|name| rt.field_like(name, x)));
-        let moments = Owned::new(rt, moments)?;
+        let (mut slopes, mut moments) = (Slopes::new(rt, parameters)?, Vec::new());
+        for x in &slopes.parameters.fields {
+            for name in ["mean slope", "mean squared slope"] {
+                moments.push(slopes.owner.adopt(rt.field_like(name, x)?));
+            }
+        }
         let update = rt.kernel(
             "adam",
             |fields: [Field<T>; 4], settings: Vector<T, 7>, bounds: Vector<T, 2>| {
@@ -230,7 +210,7 @@ impl<T: Real> Adam<T> {
     /// The fields of the running means, two for each scalar of each parameter's element. Read and
     /// write them to carry an optimisation on in another process. They are freed with `self`.
     pub fn moments(&self) -> &[Field<T>] {
-        &self.moments.fields
+        &self.moments
     }
 
     /// Keeps each scalar of a parameter, or of one of its components, within a range, which includes
@@ -263,7 +243,7 @@ impl<T: Real> Optimiser for Adam<T> {
         let clip = self.clip.unwrap_or(f64::INFINITY);
         let settings = [self.rate, clip, self.epsilon, new, new_square, weight, weight_square];
         let Parameters { fields, bounds } = &self.slopes.parameters;
-        let mut groups = fields.iter().zip(bounds).zip(slopes).zip(self.moments.fields.chunks(2));
+        let mut groups = fields.iter().zip(bounds).zip(slopes).zip(self.moments.chunks(2));
         groups.try_for_each(|(((&x, &bounds), slope), means)| {
             self.update.launch(([x, slope, means[0], means[1]], settings, bounds))
         })

@@ -113,10 +113,20 @@ impl<'a, T: Real> Minimiser<'a, T> {
             next = search(&self.objective, &self.region, &here, &direction)?;
         }
         if next.is_none() {
-            let size = Some(largest(&widen(&here.point))).filter(|&size| size > 0.0);
-            let length = self.first_step.unwrap_or(0.1 * size.unwrap_or(1.0));
-            let downhill = &slope / largest(&slope) * -length;
-            next = search(&self.objective, &self.region, &here, &downhill)?;
+            // A point that is nearly zero says no more of the scale than zero does.
+            let size = largest(&widen(&here.point));
+            let guesses = [size, 1.0].into_iter().take(if size < 1.0 { 2 } else { 1 });
+            let lengths = match self.first_step {
+                Some(length) => vec![length],
+                None => guesses.filter(|&size| size > 0.0).map(|size| 0.1 * size).collect(),
+            };
+            for length in lengths {
+                let downhill = &slope / largest(&slope) * -length;
+                next = search(&self.objective, &self.region, &here, &downhill)?;
+                if next.is_some() {
+                    break;
+                }
+            }
             self.resume([here])?;
         }
         let Some(next) = next else { return Ok(false) };

@@ -30,7 +30,7 @@ const MOST_CELLS_IN_RADIUS: f64 = 16.0;
 /// ```
 #[derive(Debug)]
 pub struct HashGrid<T: Real, const D: usize> {
-    workspace: Workspace<i32>,
+    workspace: Workspace,
     table: Table<T, D>,
     /// By point, its bucket; and the points in the order of those.
     buckets: Field<i32>,
@@ -102,7 +102,7 @@ impl<T: Real, const D: usize> HashGrid<T, D> {
     /// Queues the sorting of the points into their cells. Call it whenever they have moved, inside
     /// a recording too: a query looks for each point in the cell that it was last found in.
     pub fn build(&self) -> Result<()> {
-        self.workspace.rt.detached(|| {
+        self.workspace.owner.rt.detached(|| {
             self.count.launch(())?;
             self.scan.exclusive(self.table.starts, self.table.starts)?;
             self.sort.order(self.buckets, self.order)?;

@@ -7,36 +7,31 @@ mod sort;
 pub use scan::Scan;
 pub use sort::Sort;
 
-use crate::{Source, prelude::*};
+use crate::{Source, prelude::*, runtime::Owner};
 
 /// A tree of working fields, which is freed with it. All have one axis.
 #[derive(Debug)]
-pub(crate) struct Workspace<E: Element> {
-    pub rt: Runtime,
+pub(crate) struct Workspace {
+    pub owner: Owner,
     /// Of the fields that the owner is given.
     pub len: usize,
-    member: Field<E>,
 }
 
-impl<E: Element> Workspace<E> {
-    pub fn new(rt: &Runtime, len: usize, member: Field<E>) -> Self {
-        Self { rt: rt.clone(), len, member }
+impl Workspace {
+    pub fn new(rt: &Runtime, len: usize, member: Field<impl Element>) -> Self {
+        let mut owner = Owner::new(rt);
+        owner.adopt(member);
+        Self { owner, len }
     }
 
     #[track_caller]
     fn check(&self, field: &dyn AnyField) -> Result<()> {
-        let (expected, found) = (vec![self.len], self.rt.shape(field)?);
+        let (expected, found) = (vec![self.len], self.owner.rt.shape(field)?);
         if found == expected {
             return Ok(());
         }
         let field = field.untyped(Source::caller())?.name.to_string();
         Err(Error::ShapeMismatch { field, expected, found })
-    }
-}
-
-impl<E: Element> Drop for Workspace<E> {
-    fn drop(&mut self) {
-        self.rt.discard(&self.member);
     }
 }
 

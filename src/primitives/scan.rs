@@ -19,7 +19,7 @@ const BLOCK: usize = 16;
 /// ```
 #[derive(Debug)]
 pub struct Scan<T: Number> {
-    workspace: Workspace<T>,
+    workspace: Workspace,
     kernel: Kernel<([Field<T>; 2], Expr<bool>)>,
 }
 

@@ -21,7 +21,7 @@ const TILE: usize = 8;
 /// ```
 #[derive(Debug)]
 pub struct Sort<K: Number> {
-    workspace: Workspace<K>,
+    workspace: Workspace,
     /// Each pass goes from one to the other.
     keys: [Field<K>; 2],
     origins: [Field<i32>; 2],
@@ -87,7 +87,7 @@ impl<K: Number> Sort<K> {
     fn find_origins(&self, given: Field<K>, order: Field<i32>) -> Result<Field<i32>> {
         self.workspace.check(&given)?;
         self.workspace.check(&order)?;
-        self.workspace.rt.detached(|| self.begin.launch(given))?;
+        self.workspace.owner.rt.detached(|| self.begin.launch(given))?;
         let (mut keys, mut origins) = (self.keys, self.origins);
         for run in (0..).map(|power| 1 << power).take_while(|&run| run < self.workspace.len) {
             self.merge[usize::from(2 * run >= TILE)].launch((keys, origins, run as i32))?;

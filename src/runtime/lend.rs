@@ -89,6 +89,8 @@ impl Runtime {
 impl Session {
     fn check_loan(&self, field: &Located, size: &Size) -> Result<()> {
         refuse_host_call(field.at)?;
+        self.refuse_in_operator("a loan", field.at)?;
+        self.refuse_in_graph("a loan")?;
         if self.recording.is_some() {
             let advice = "a loan cannot begin inside a recording; put `record` inside `lend`";
             return Err(Error::InvalidArgument(format!("{}: {advice}", field.at)));

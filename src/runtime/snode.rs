@@ -210,14 +210,6 @@ impl Runtime {
         session.free_tree(field.storage());
         session.engine.queue.release_idle()
     }
-
-    /// Frees a tree for a destructor, which can neither wait for the queue nor report its errors.
-    pub(crate) fn discard(&self, field: &dyn AnyField) {
-        let session = &mut *self.session();
-        let located = session.locate(field, Source::caller());
-        session.discarded.extend(located.map(|field| field.storage()));
-        session.free_discarded();
-    }
 }
 
 impl Session {

@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef2, Dimension};
 
 use super::{
-    Runtime,
+    Owner, Runtime,
     builtin::Operation,
     session::{Located, Session},
     transfer::scalars_of,
@@ -168,11 +168,10 @@ impl Runtime {
                 }
             });
         };
-        let outcome = (self.write(cells, coordinates))
-            .and_then(|()| self.write(elements, scalars))
-            .and_then(|()| self.kernel("write_active", scatter)?.launch(()));
-        self.discard(&cells);
-        outcome
+        let mut owner = Owner::new(self);
+        self.write(owner.adopt(cells), coordinates)?;
+        self.write(elements, scalars)?;
+        self.kernel("write_active", scatter)?.launch(())
     }
 }
 

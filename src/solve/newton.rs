@@ -12,7 +12,8 @@ const MAX_HALVINGS: i32 = 40;
 const NO_ROOT: &str = "check that there is a root, and start closer to it";
 
 impl System {
-    /// Ends when a step is small beside the root. The residual has no scale to be compared with: the
+    /// Ends when a step is small beside the root, and no longer than a small one before it: near a
+    /// pole, steps are small but grow. The residual has no scale to be compared with: the
     /// first may be huge, or already all rounding.
     pub fn find_root(&self, work: &mut Work, mut root: Contents) -> Result<Contents> {
         let (space, (mut residual, first)) = (&self.space, self.residual_at(work, &root)?);
@@ -20,6 +21,7 @@ impl System {
             return Err(self.failure(NAME, first, NOT_FINITE));
         }
         let (start, mut left) = (space.length(work, &root)?, first);
+        let mut last_small = 0.0;
         for _ in 0..MAX_STEPS {
             let jacobian = self.operator.jacobian(work, root.clone())?;
             let operator = Linear::Tangent(&jacobian);
@@ -32,8 +34,18 @@ impl System {
             let (length, size) = (space.length(work, &step)?, space.length(work, &root)?);
             // A root at zero has no size of its own.
             if length <= self.tolerance * size.max(self.tolerance * start) {
-                return space.add(work, &root, -1.0, &step);
+                root = space.add(work, &root, -1.0, &step)?;
+                if length <= std::mem::replace(&mut last_small, length) {
+                    return Ok(root);
+                }
+                (residual, left) = self.residual_at(work, &root)?;
+                // The root may lie at the very edge of the residual's domain.
+                if !left.is_finite() {
+                    return Ok(root);
+                }
+                continue;
             }
+            last_small = 0.0;
             let Some(next) = self.search(work, &root, &step, left)? else {
                 if length <= self.rounding_floor() * size.max(self.tolerance * start) {
                     return Ok(root);

@@ -74,6 +74,8 @@ pub const NOT_FINITE: &str = "it meets an infinity or a NaN; check that the simu
                               and declare the null space of a singular operator";
 const TOO_SLOW: &str = "check that the operator is linear, declare its null space if it is singular, \
                         precondition it, or raise `max_iterations`";
+const CONSTANT: &str =
+    "the operator does not take zero to zero; move its constant term to the right-hand side";
 const ROUNDING: &str = "the operator is singular, not linear, or too ill-conditioned for these \
                         floats; declare its null space, scale it, or use `f64`";
 
@@ -124,6 +126,12 @@ impl System {
     ) -> Result<Contents> {
         let (space, length) = (&self.space, self.space.length(work, right_side)?);
         if length == 0.0 {
+            if let Linear::Plain(operator) = problem.operator {
+                let constant = operator.apply(work, None)?;
+                if space.length(work, &constant)? > 0.0 {
+                    return Err(self.failure(problem.name, f64::INFINITY, CONSTANT));
+                }
+            }
             return Ok(None);
         }
         if !length.is_finite() {

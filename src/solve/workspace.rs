@@ -9,18 +9,19 @@ use crate::{
     fields::StorageId,
     ir::{Constant, Layout, Spot},
     prelude::*,
+    runtime::Owner,
     tape::{Contents, Procedure},
 };
 
 /// Fields that are freed with it.
 pub struct Workspace {
     pub rt: Runtime,
-    fields: Vec<Box<dyn AnyField>>,
+    owner: Owner,
 }
 
 impl Workspace {
     pub fn new(rt: &Runtime) -> Self {
-        Self { rt: rt.clone(), fields: Vec::new() }
+        Self { rt: rt.clone(), owner: Owner::new(rt) }
     }
 
     pub fn field<E: Element>(&mut self, name: &str, shape: &[usize]) -> Result<Field<E>> {
@@ -33,7 +34,7 @@ impl Workspace {
 
     /// Most are used only in the state of a solve, so none has memory until it needs it.
     fn adopt<E: Element>(&mut self, field: Field<E>) -> Result<Field<E>> {
-        self.fields.push(Box::new(field));
+        self.owner.adopt(field);
         self.rt.deallocate(self.storage(field)?);
         Ok(field)
     }
@@ -50,12 +51,6 @@ impl Workspace {
     pub fn procedure(&self, name: &str, body: impl Fn()) -> Result<Procedure> {
         let kernel = self.rt.kernel(name, body)?;
         self.rt.capture(|| kernel.launch(()))
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        self.fields.iter().for_each(|field| self.rt.discard(&**field));
     }
 }
 

@@ -209,3 +209,13 @@ fn the_other_solvers_of_argmin_take_an_objective() -> Result<()> {
     assert_relative_eq!(end.state.get_best_param().unwrap()[..], [3.0, 0.0], epsilon = 1e-3);
     Ok(())
 }
+
+#[test]
+fn a_start_that_is_nearly_zero_is_left_as_zero_is() -> Result<()> {
+    let rt = interpreter()?;
+    let (x, loss) = (field_of(&rt, "x", &[1e-9f32])?, rt.field::<f32>("loss", [])?);
+    let measure = sum_into(&rt, loss, 1, |i| (x.at(i) - 3.0).squared())?;
+    Minimiser::lbfgs(Objective::new(&rt, &[&x], loss, || measure.launch(()))?).run(20, go_on)?;
+    assert_close(&rt.read(x)?, &[3.0], 1e-5);
+    Ok(())
+}

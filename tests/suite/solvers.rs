@@ -396,3 +396,23 @@ conformance! {
         assert_consistent(rt, &[&b], loss, rollout)
     }
 }
+
+#[test]
+fn a_small_step_beside_a_pole_is_no_root() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let x = field_of(&rt, "x", &[1.000_000_5f32])?;
+    let residual =
+        rt.kernel("ln", |x: Field<f32>, to: Field<f32>| to.set(0, (x.at(0) - 1.0).ln()))?;
+    Solver::bicgstab(&rt, x)?.find_root(&residual, x)?;
+    assert_close(&rt.read(x)?, &[2.0], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_constant_term_is_refused_though_the_right_side_is_zero() -> Result<()> {
+    let rt = Runtime::new(Device::interpreter())?;
+    let x = rt.field::<f32>("x", [1])?;
+    let affine = rt.kernel("affine", |x: Field<f32>, to: Field<f32>| to.set(0, x.at(0) - 1.0))?;
+    assert_refused(Solver::bicgstab(&rt, x)?.solve(&affine, x, x), &["constant term"]);
+    Ok(())
+}

@@ -40,7 +40,7 @@ use super::{
     foreign::aligned_for_gpu,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     ir::{MAX_COMPONENTS, Task, Type},
 };
 
@@ -69,6 +69,8 @@ pub struct Vulkan {
     /// Since the last wait.
     dispatches: u32,
     durations: Vec<Duration>,
+    /// Met where no error could be returned.
+    failure: Option<Error>,
 }
 
 impl Vulkan {
@@ -106,6 +108,7 @@ impl Vulkan {
             timed: None,
             dispatches: 0,
             durations: Vec::new(),
+            failure: None,
         })
     }
 
@@ -281,8 +284,7 @@ impl Backend for Vulkan {
     }
 
     fn release(&mut self, buffer: BufferId) {
-        // If this fails the device is lost, and the next submission says so.
-        let _ = self.stream.drain();
+        self.failure = self.failure.take().or(self.stream.drain().err());
         self.buffers.remove(buffer);
     }
 
@@ -313,7 +315,7 @@ impl Backend for Vulkan {
     fn wait(&mut self) -> Result<Report> {
         let mut report =
             Report { durations: std::mem::take(&mut self.durations), ..Report::default() };
-        self.stream.drain()?;
+        self.failure.take().map_or_else(|| self.stream.drain(), Err)?;
         self.dispatches = 0;
         for log in self.prints.iter_mut().chain([&mut self.stream.faults]) {
             if !log.is_empty() {

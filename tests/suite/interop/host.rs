@@ -164,6 +164,10 @@ fn what_cannot_be_lent_is_refused() -> Result<()> {
     assert_refused(rt.lend(x, &Array2::zeros((3, 2)), nothing), &["[2, 3]", "[3, 2]"]);
     assert_refused(rt.lend(x, &[0.0; 5][..], nothing), &["6 scalars", "memory 5"]);
     assert_refused(rt.record(&[], || rt.lend(x, &array, nothing)), &["inside a recording"]);
+    assert_refused(rt.graph(|_| rt.lend(x, &array, nothing)), &["a loan", "graph"]);
+    let operator = |_, _| rt.lend(x, &array, nothing);
+    let solver = costate::solve::Solver::conjugate_gradients(&rt, own)?;
+    assert_refused(solver.solve(&operator, own, own), &["a loan", "operator"]);
     let empty = rt.external_field::<f32>("empty", [0])?;
     assert!(rt.lend(empty, &Array1::zeros(0), || contents(&rt, empty))?.is_empty());
     assert_usable(&rt)

@@ -110,7 +110,7 @@ impl Adapter {
             has_64_bit_atomics: features.v12.shader_buffer_int64_atomics != 0,
             has_narrow_storage: features.v11.storage_buffer16_bit_access != 0
                 && features.v12.storage_buffer8_bit_access != 0,
-            lanes: lanes(&features, &v11),
+            lanes: lanes(&features, &v11, &v12),
             max_groups: limits.max_compute_work_group_count[0],
             max_group_size: 1 << widest.ilog2(),
             shared_bytes: limits.max_compute_shared_memory_size as usize,
@@ -206,10 +206,16 @@ fn floats(features: &Features, v12: &vk::PhysicalDeviceVulkan12Properties) -> [F
     })
 }
 
-fn lanes(features: &Features, v11: &vk::PhysicalDeviceVulkan11Properties) -> Option<u32> {
+fn lanes(
+    features: &Features,
+    v11: &vk::PhysicalDeviceVulkan11Properties,
+    v12: &vk::PhysicalDeviceVulkan12Properties,
+) -> Option<u32> {
     use vk::SubgroupFeatureFlags as Can;
     let trades =
         v11.subgroup_supported_operations.contains(Can::ARITHMETIC | Can::BALLOT | Can::SHUFFLE);
-    let are_full = features.subgroups.compute_full_subgroups != 0;
+    // MoltenVK promises full subgroups, but on some GPUs runs narrower ones than it reports.
+    let are_full =
+        features.subgroups.compute_full_subgroups != 0 && v12.driver_id != vk::DriverId::MOLTENVK;
     (trades && are_full && v11.subgroup_size >= 4).then_some(v11.subgroup_size)
 }
