@@ -213,9 +213,8 @@ fn the_other_solvers_of_argmin_take_an_objective() -> Result<()> {
 #[test]
 fn a_start_that_is_nearly_zero_is_left_as_zero_is() -> Result<()> {
     let rt = interpreter()?;
-    let (x, loss) = (field_of(&rt, "x", &[1e-9f32])?, rt.field::<f32>("loss", [])?);
-    let measure = sum_into(&rt, loss, 1, |i| (x.at(i) - 3.0).squared())?;
-    Minimiser::lbfgs(Objective::new(&rt, &[&x], loss, || measure.launch(()))?).run(20, go_on)?;
-    assert_close(&rt.read(x)?, &[3.0], 1e-5);
+    let (x, objective) = problem::<f32>(&rt, &[1e-9], |x| (x.at(0) - 3.0).squared())?;
+    Minimiser::lbfgs(objective).run(20, go_on)?;
+    assert_relative_eq!(rt.get(x, 0)?, 3.0, epsilon = 1e-5);
     Ok(())
 }
