@@ -62,9 +62,9 @@ impl Observations {
             let message = "name a `file` of observations, or give every `truth` to make them from";
             return Err(source.error(table, message));
         }
-        if file.is_some() && noise.0 > 0.0 {
+        if let Some(file) = file.as_ref().filter(|_| noise.0 > 0.0) {
             let message = "`noise` would be added to the `file` of observations: remove it";
-            return Err(source.error(table, message));
+            return Err(source.error(file, message));
         }
         let shape: Vec<_> = [&frames].into_iter().chain(frame).copied().map(Some).collect();
         let recording = file.as_ref().map(|file| source.array(file, &shape)).transpose()?;

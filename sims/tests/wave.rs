@@ -110,7 +110,7 @@ fn bad_surveys_are_refused_at_their_line() {
             ("count = 12", "count = 1", "from 2 to 100000"),
             ("every = 4", "every = 400", "only 320 steps"),
             ("noise = 0.01", "noise = -1", "from 0 to"),
-            ("noise = 0.01", "noise = 0.01\nfile = \"traces.npy\"", "added to the `file`"),
+            ("noise = 0.01", "file = 'traces.npy'\nnoise = 0.01", "added to the `file`"),
             ("[training]", "[training]\nrate = 1", "finds its own steps"),
         ],
     );
