@@ -1,7 +1,8 @@
 //! A task becomes a list of tasks with temporaries. That is the one way in which helpers attach to a launch.
 //!
 //! A temporary is a buffer that lives for one run of the list, and starts with arbitrary contents. Race
-//! checks stamp their iterations into one, and a long sum is made in another.
+//! checks stamp their iterations into one, and a long sum is made in another. Each slot that a pass adds
+//! to the task here is a temporary too, of any layout.
 
 use super::pipeline::{Stage, run_passes};
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
 pub enum BufferRef {
     /// That of the slot's storage.
     Operand(usize),
-    /// A temporary that stands in for it.
+    /// A temporary that stands in for it, or for a slot that the task did not have at first.
     Temporary(usize),
 }
 
@@ -40,10 +41,12 @@ pub fn compile_program(
 ) -> Result<Vec<ListedTask>, Refusal> {
     use BufferRef::*;
     let (mut race_checks, mut widened) = Default::default();
+    let operands = task.slots.len();
     let stage = Stage::Helpers { long_sums, race_checks: &mut race_checks, widened: &mut widened };
     run_passes(&mut task, stage)?;
 
-    let mut buffers: Vec<_> = (0..task.slots.len()).map(Operand).collect();
+    let buffer = |slot| if slot < operands { Operand(slot) } else { Temporary(slot) };
+    let mut buffers: Vec<_> = (0..task.slots.len()).map(buffer).collect();
     for stamped in race_checks.iter().flat_map(|race_check| race_check.body.written()) {
         buffers[stamped.slot] = Temporary(stamped.slot);
     }

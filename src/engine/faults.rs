@@ -4,14 +4,20 @@ use super::Engine;
 use crate::{
     codegen::{Fault, fill_in},
     error::Error,
+    fields::StorageId,
     ir::{AccessKind, Component, Failure, Reduction},
 };
 
 impl Engine {
+    /// That of the field which holds a component of a slot. A temporary has no storage.
+    pub(super) fn field_name(&self, storage: Option<StorageId>, component: usize) -> String {
+        storage.map_or("(temporary)".into(), |storage| self.registry.name(storage, component))
+    }
+
     pub(super) fn explain(&self, fault: &Fault) -> Error {
         let (label, at) = (&self.labels[fault.tag], fault.at);
         let kernel = label.kernel.to_string();
-        let name = |of: Component| self.registry.name(label.slots[of.slot].0, of.index);
+        let name = |of: Component| self.field_name(label.slots[of.slot].0, of.index);
         let integers: Vec<_> = fault.details.iter().map(|detail| detail.to_i64() as i32).collect();
         match &*fault.failure {
             Failure::Message(text) => {

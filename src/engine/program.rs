@@ -11,7 +11,7 @@ use crate::{
     compile::{BufferRef, ListedTask, compile_program},
     error::{Error, Result},
     fields::{Capacity, Lease, StorageId, StorageKey},
-    ir::{Binding, Layout, Task},
+    ir::{Binding, Layout, Slot, Task},
     lower::Reach,
 };
 
@@ -133,7 +133,8 @@ pub(super) struct Label {
     pub kernel: Rc<str>,
     pub phase: Phase,
     pub id: ProgramId,
-    pub slots: Vec<(StorageId, Arc<Layout>)>,
+    /// A temporary that stands in for no operand has no storage.
+    pub slots: Vec<(Option<StorageId>, Arc<Layout>)>,
     /// A fault may be found after the fields have been freed.
     _names: Vec<Lease>,
 }
@@ -170,7 +171,8 @@ impl Engine {
             for (&number, slot) in
                 buffers.iter().zip(&listed.task.slots).filter(|(k, _)| **k >= count)
             {
-                temporaries[number - count] = slot.layout.bytes();
+                let bytes = &mut temporaries[number - count];
+                *bytes = slot.layout.bytes().max(*bytes);
             }
             tasks.push(self.load_task((kernel, phase), listed, buffers, &operands)?);
         }
@@ -216,12 +218,14 @@ impl Engine {
         buffers: Vec<usize>,
         by_slot: &[Operand],
     ) -> Result<LoadedTask> {
-        let operands = bound.iter().map(|buffer| &by_slot[buffer.slot()]);
-        let storages = operands.clone().map(|operand| operand.key.storage);
-        let names = storages.clone().map(|storage| self.registry.name(storage, 0)).collect();
+        let describe = |(buffer, own): (&BufferRef, &Slot)| match by_slot.get(buffer.slot()) {
+            Some(operand) => (Some(operand.key.storage), operand.layout.clone()),
+            None => (None, own.layout.clone()),
+        };
+        let slots: Vec<_> = bound.iter().zip(&task.slots).map(describe).collect();
+        let names = slots.iter().map(|&(storage, _)| self.field_name(storage, 0)).collect();
         let id = self.acquire_code((kernel, phase), task, names)?;
-        let slots = operands.map(|operand| (operand.key.storage, operand.layout.clone())).collect();
-        let _names = self.registry.lease(storages);
+        let _names = self.registry.lease(slots.iter().filter_map(|&(storage, _)| storage));
         let tag = self.labels.insert(Label { kernel: kernel.clone(), phase, id, slots, _names });
         Ok(LoadedTask { id, tag, _label: self.tags.grant(tag), buffers, reach })
     }
