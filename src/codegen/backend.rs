@@ -60,6 +60,29 @@ pub struct Batch {
     pub is_timed: bool,
 }
 
+/// `count` runs of `bytes` each in a buffer, the first at `start` and the others `pitch` apart. All four
+/// are positive but for `start`, and the runs consist of whole words.
+#[derive(Clone, Copy)]
+pub struct Stripes {
+    pub start: usize,
+    pub bytes: usize,
+    pub count: usize,
+    pub pitch: usize,
+}
+
+impl Stripes {
+    /// From the first byte of the first to the last of the last.
+    pub fn span(self) -> Range<usize> {
+        self.start..self.start + (self.count - 1) * self.pitch + self.bytes
+    }
+
+    /// The start of each in the buffer, and in a copy that has them side by side.
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    pub fn starts(self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.count).map(move |k| (self.start + k * self.pitch, k * self.bytes))
+    }
+}
+
 /// A check that failed. Its launch may stop anywhere after it; later commands still run.
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -140,8 +163,37 @@ pub trait Backend: std::any::Any {
     /// Waits for all batches.
     fn wait(&mut self) -> Result<BatchReport>;
 
-    /// Reads from a buffer, after a wait.
-    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()>;
+    /// The most bytes that one `write` or `read` may move.
+    fn staging_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Has `fill` write stripes of a buffer, as if after the batches that were submitted. It is given
+    /// memory that starts with the first stripe, and the distance from one to the next there.
+    fn write(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()>;
+
+    /// Shows stripes of a buffer to `take` in the same way, after a wait.
+    fn read(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        take: &mut dyn FnMut(&[u8], usize),
+    ) -> Result<()>;
+
+    /// Fills `into` with the bytes of a buffer from `offset` on, after a wait.
+    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
+        let most = self.staging_bytes();
+        into.chunks_mut(most).enumerate().try_for_each(|(number, piece)| {
+            let (start, bytes) = (offset + number * most, piece.len());
+            let stripes = Stripes { start, bytes, count: 1, pitch: bytes };
+            self.read(buffer, stripes, &mut |found, _| piece.copy_from_slice(found))
+        })
+    }
 }
 
 /// The text of a print or an assertion, with a value in place of each `{}`.

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Fault, Foreign, Launch, Names,
-    ProgramId, fill_in, host,
+    ProgramId, Stripes, fill_in, host,
 };
 use crate::{
     analysis::Summation,
@@ -123,8 +123,23 @@ impl Backend for Interpreter {
         Ok(std::mem::take(&mut self.report))
     }
 
-    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(&self.buffers[buffer.0][offset..][..into.len()]);
+    fn write(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()> {
+        fill(&mut self.buffers[buffer.0][stripes.span()], stripes.pitch);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        take: &mut dyn FnMut(&[u8], usize),
+    ) -> Result<()> {
+        take(&self.buffers[buffer.0][stripes.span()], stripes.pitch);
         Ok(())
     }
 }

@@ -5,7 +5,16 @@ use std::fmt::Debug;
 use crate::ir::{Constant, Type};
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::Zeroable + Send + Sync {
+        /// The bytes of the values, if a buffer holds them in the same form.
+        fn bytes_of(_: &[Self]) -> Option<&[u8]> {
+            None
+        }
+
+        fn bytes_of_mut(_: &mut [Self]) -> Option<&mut [u8]> {
+            None
+        }
+    }
 }
 
 /// `f32`, `f64`, `i32`, `u32`, `i64` or `bool`.
@@ -43,7 +52,15 @@ pub trait Real: Number + ndarray::NdFloat {
 
 macro_rules! scalars {
     ($($rust:ty: $ty:ident, $make:ident, $read:ident, $($kind:ident)*;)*) => {$(
-        impl sealed::Sealed for $rust {}
+        impl sealed::Sealed for $rust {
+            fn bytes_of(values: &[Self]) -> Option<&[u8]> {
+                Some(bytemuck::cast_slice(values))
+            }
+
+            fn bytes_of_mut(values: &mut [Self]) -> Option<&mut [u8]> {
+                Some(bytemuck::cast_slice_mut(values))
+            }
+        }
         $(impl $kind for $rust {})*
         impl Scalar for $rust {
             const TYPE: Type = Type::$ty;

@@ -150,7 +150,7 @@ impl Queue {
         if is_full { self.submit() } else { Ok(()) }
     }
 
-    pub(super) fn submit(&mut self) -> Result<()> {
+    pub fn submit(&mut self) -> Result<()> {
         if self.batch.commands.is_empty() {
             return Ok(());
         }

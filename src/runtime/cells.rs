@@ -48,7 +48,7 @@ impl Session {
     /// Zeros for a storage whose cells are like those of `logical`.
     pub(super) fn blank(&mut self, storage: StorageId, logical: &Arc<Layout>) -> Result<Image> {
         let layout = self.engine.registry.lay_out(storage, logical);
-        Ok(Image { bytes: self.engine.queue.on_host(|| host::filled(0, layout.bytes()))?, layout })
+        Ok(Image { bytes: self.engine.queue.on_host(|| host::zeros(layout.bytes()))?, layout })
     }
 
     /// Gives `each`, for every scalar of the active cells: its number in the field's array, its

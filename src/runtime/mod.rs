@@ -25,6 +25,7 @@ mod seed;
 mod session;
 mod snode;
 mod sparse;
+mod strides;
 mod sweeps;
 mod tangent;
 mod tape;

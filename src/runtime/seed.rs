@@ -8,10 +8,10 @@ use super::{
     Derivative,
     located::Located,
     session::{Mirror, Session},
+    transfer::row_major,
 };
 use crate::{
-    codegen::host,
-    dsl::{AnyField, Element, Field, Real, Scalar},
+    dsl::{AnyField, Element, Field, Real},
     engine::{State, Version},
     error::{Error, Result},
     fields::{StorageId, StorageKey},
@@ -42,17 +42,13 @@ impl SeedPart {
 }
 
 enum SeedValues {
-    /// `scalar` is an error if the host had no room to copy the array. The sweep reports that.
-    Array {
-        shape: Vec<usize>,
-        scalar: Result<ScalarReader>,
-    },
+    Array { shape: Vec<usize>, upload: Uploader },
     Field(Box<dyn AnyField>),
     Derivative(Derivative),
 }
 
-/// Gives a scalar by its number in the array.
-type ScalarReader = Box<dyn Fn(usize) -> Constant + Send + Sync>;
+/// Puts an array on the device, for a field whose active cells are those of the state.
+type Uploader = Box<dyn Fn(&mut Session, &State, &Located) -> Result<Version> + Send + Sync>;
 
 impl Seed {
     /// A seed for one field, from an array of its [`shape`](crate::Runtime::shape).
@@ -69,10 +65,12 @@ impl Seed {
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
     ) -> Self {
-        let scalar = host::collect(values.iter().copied()).map(|scalars| {
-            Box::new(move |number: usize| scalars[number].constant()) as ScalarReader
+        // If the host has no room for the copy, the sweep reports that.
+        let scalars = row_major(values);
+        let upload: Uploader = Box::new(move |session, structure, field| {
+            session.upload(structure, field, scalars.as_ref().map_err(Error::clone)?)
         });
-        let values = SeedValues::Array { shape: values.shape().to_vec(), scalar };
+        let values = SeedValues::Array { shape: values.shape().to_vec(), upload };
         self.0.push(SeedPart::new(field, values));
         self
     }
@@ -98,8 +96,11 @@ impl Seed {
         let part = |(salt, field): (u32, &Located)| {
             let (shape, ty) = (field.shape(), field.element.0);
             let phase = move |number: usize| (number + 1) as f64 + f64::from(salt) / 7.0;
-            let scalar = Box::new(move |number| Constant::from_f64(ty, 1.5 + phase(number).sin()));
-            SeedPart::new(field.clone(), SeedValues::Array { shape, scalar: Ok(scalar) })
+            let scalar = move |number| Constant::from_f64(ty, 1.5 + phase(number).sin());
+            let upload: Uploader = Box::new(move |session, structure, field| {
+                session.upload_each(structure, field, scalar)
+            });
+            SeedPart::new(field.clone(), SeedValues::Array { shape, upload })
         };
         Self((0..).zip(fields).map(part).collect())
     }
@@ -179,16 +180,9 @@ fn assemble(
     let mut assembled = None;
     for &(field, &SeedPart { ref values, factor, .. }) in parts {
         let source = match &**values {
-            SeedValues::Array { shape, scalar } => {
+            SeedValues::Array { shape, upload } => {
                 session.check_shape(field, shape)?;
-                let mut image = session.blank(field.storage(), &field.layout)?;
-                session.pack(
-                    structure,
-                    field,
-                    scalar.as_ref().map_err(Error::clone)?,
-                    &mut image,
-                )?;
-                let version = Version::new(session.engine.queue.upload(image.bytes)?);
+                let version = upload(session, structure, field)?;
                 if assembled.is_none() && factor == 1.0 {
                     assembled = Some(version);
                     continue;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewMut, Dimension};
 use smallvec::SmallVec;
 
 use super::{
@@ -10,6 +10,7 @@ use super::{
     cells::Image,
     located::Located,
     session::{Mirror, Session},
+    strides::Strides,
 };
 use crate::{
     codegen::host,
@@ -92,7 +93,7 @@ impl Runtime {
         if let Some(scalars) = values.as_slice() {
             return session.write(&field, scalars, copy);
         }
-        let scalars = session.engine.queue.on_host(|| host::collect(values.iter().copied()))?;
+        let scalars = session.engine.queue.on_host(|| row_major(values))?;
         session.write(&field, &scalars, copy)
     }
 
@@ -191,9 +192,7 @@ impl Session {
         self.check_size(field)?;
         let is_sparse = self.engine.registry.branch(field.storage()).is_some();
         let target = if is_sparse { self.mirror(field, Mirror::Array) } else { field.clone() };
-        let mut image = self.blank(target.storage(), &target.layout)?;
-        self.pack(&State::default(), &target, |k| values[k].constant(), &mut image)?;
-        let version = Some(Version::new(self.engine.queue.upload(image.bytes)?));
+        let version = Some(self.upload(&State::default(), &target, values)?);
         match is_sparse {
             true => self.pass_through(&target, version, copy, field),
             false => self.assign(field, version),
@@ -268,27 +267,54 @@ impl Session {
     /// The field's array, as `state` has it.
     pub fn download<T: Scalar>(&mut self, field: &Located, state: &State) -> Result<ArrayD<T>> {
         self.check_size(field)?;
-        let image = self.image(state, field.storage(), &field.layout)?;
         let (shape, queue) = (field.shape(), &mut self.engine.queue);
-        let mut scalars = queue.on_host(|| host::filled(T::default(), shape.iter().product()))?;
-        self.for_each_scalar(state, field, |number, component, cell| {
-            scalars[number] = T::from_constant(image.scalar(component, cell));
-        })?;
+        let mut scalars = queue.on_host(|| host::zeros(shape.iter().product()))?;
+        if let Some((strides, array)) = self.strides(field).zip(T::bytes_of_mut(&mut scalars)) {
+            if let Some(version) = state.get(field.storage().primal()) {
+                strides.download(&mut self.engine, version, array)?;
+            }
+        } else {
+            let image = self.image(state, field.storage(), &field.layout)?;
+            self.for_each_scalar(state, field, |number, component, cell| {
+                scalars[number] = T::from_constant(image.scalar(component, cell));
+            })?;
+        }
         Ok(ArrayD::from_shape_vec(shape, scalars).expect("there is a scalar for each place"))
     }
 
-    /// Writes the scalars of the cells that are active in `state`, given their numbers in the
-    /// field's array.
-    pub(super) fn pack(
+    /// A version of the field's storage with the scalars of its array in the cells that are active in
+    /// `state`, and zeros in the other fields.
+    pub(super) fn upload<T: Scalar>(
+        &mut self,
+        state: &State,
+        field: &Located,
+        scalars: &[T],
+    ) -> Result<Version> {
+        match self.strides(field).zip(T::bytes_of(scalars)) {
+            Some((strides, array)) => strides.upload(&mut self.engine, array),
+            None => self.upload_each(state, field, |number| scalars[number].constant()),
+        }
+    }
+
+    /// The same, from a function that gives each scalar by its number in the array.
+    pub(super) fn upload_each(
         &mut self,
         state: &State,
         field: &Located,
         scalar: impl Fn(usize) -> Constant,
-        Image { layout, bytes }: &mut Image,
-    ) -> Result<()> {
+    ) -> Result<Version> {
+        let Image { layout, mut bytes } = self.blank(field.storage(), &field.layout)?;
         self.for_each_scalar(state, field, |number, component, cell| {
-            layout.spot(component, cell).write(bytes, scalar(number));
-        })
+            layout.spot(component, cell).write(&mut bytes, scalar(number));
+        })?;
+        self.engine.queue.upload(bytes).map(Version::new)
+    }
+
+    /// `None` if the field's scalars must be moved one by one.
+    fn strides(&self, field: &Located) -> Option<Strides> {
+        let (registry, storage) = (&self.engine.registry, field.storage());
+        let is_row_major = registry.node(storage).is_none() && registry.capacity(storage).is_none();
+        is_row_major.then(|| Strides::of(&field.layout, field.components()))?
     }
 
     fn check_size(&self, field: &Located) -> Result<()> {
@@ -349,6 +375,17 @@ impl Session {
         }
         Ok(coordinates)
     }
+}
+
+/// A copy of the scalars of an array or a view, in row-major order.
+pub(super) fn row_major<T: Scalar>(values: &ArrayRef<T, impl Dimension>) -> Result<Vec<T>> {
+    if let Some(scalars) = values.as_slice() {
+        return host::to_vec(scalars);
+    }
+    let mut scalars = host::zeros(values.len())?;
+    let copy = ArrayViewMut::from_shape(values.raw_dim(), &mut scalars);
+    copy.expect("there is a place for each scalar").assign(values);
+    Ok(scalars)
 }
 
 #[track_caller]

@@ -90,6 +90,56 @@ conformance! {
         Ok(())
     }
 
+    fn large_arrays_of_every_layout_reach_their_cells_and_come_back(rt: &Runtime) -> Result<()> {
+        // Enough for several threads and for two pieces of a GPU's staging buffer, and a multiple of nothing.
+        const CELLS: usize = 2_900_003;
+        fn check<E: Element<Scalar = f32>>(rt: &Runtime, field: Field<E>) -> Result<()> {
+            let shape = rt.shape(&field)?;
+            let (cells, width) = (shape[0], shape[1..].iter().product::<usize>());
+            let scalars = (0..cells * width).map(|number| number as f32).collect();
+            let values = costate::ndarray::ArrayD::from_shape_vec(shape, scalars).unwrap();
+            rt.write(field, &values)?;
+            for (cell, k) in [(0, 0), (513, width / 2), (cells / 2 + 1, 0), (cells - 1, width - 1)] {
+                assert_eq!(rt.get(field.component(k), cell)?, (cell * width + k) as f32);
+            }
+            assert!(rt.read(field)?.as_slice() == values.as_slice());
+            Ok(())
+        }
+        check(rt, rt.field::<f32>("scalars", [CELLS])?)?;
+        check(rt, rt.field::<Vec3>("padded", [CELLS])?)?;
+        check(rt, rt.tree(|root| root.dense([CELLS]).apart().place::<Vec3>("planar"))?)?;
+        for is_apart in [false, true] {
+            let (mass, x) = rt.tree(|root| {
+                let node = root.dense([20_001]);
+                let node = if is_apart { node.apart() } else { node };
+                (node.place::<f64>("mass"), node.place::<Vec2>("x"))
+            })?;
+            rt.fill(mass, 2.0)?;
+            check(rt, x)?;
+            assert_eq!(rt.read(mass)?.sum(), 40_002.0);
+        }
+        Ok(())
+    }
+
+    fn a_large_seed_leaves_the_other_fields_of_its_cells_at_zero(rt: &Runtime) -> Result<()> {
+        const CELLS: usize = 33_001;
+        for is_apart in [false, true] {
+            let (x, y) = rt.tree(|root| {
+                let node = root.dense([CELLS]);
+                let node = if is_apart { node.apart() } else { node };
+                (node.place::<f32>("x"), node.place::<f32>("y"))
+            })?;
+            // The seed then gets a buffer from the pool that is not zeros.
+            (1..3).try_for_each(|salt| scramble(rt, y, salt).map(drop))?;
+            let weights = scramble(rt, x, 0)?;
+            let tape = rt.record(&[&x, &y], || rt.set(x, 0, 1.0))?;
+            let gradient = tape.vjp(&Seed::new(x, &weights))?;
+            assert!(gradient.read(x)?.iter().skip(1).eq(weights.iter().skip(1)));
+            assert!(gradient.read(y)?.iter().all(|&slope| slope == 0.0));
+        }
+        Ok(())
+    }
+
     fn views_of_any_strides_are_written_by_position(rt: &Runtime) -> Result<()> {
         let x = rt.field::<Vector<i32, 2>>("x", [3])?;
         let source = Array::from_shape_fn((7, 6), |(r, c)| (10 * r + c) as i32);

@@ -29,6 +29,7 @@ use self::{
 };
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Launch, Names, ProgramId,
+    Stripes,
     cache::{CacheKey, DiskCache},
     host,
 };
@@ -245,14 +246,29 @@ impl Backend for Cpu {
         Ok(std::mem::take(&mut self.report))
     }
 
-    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
+    fn write(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()> {
+        let (bytes, pitch) = (stripes.span().len(), stripes.pitch);
+        let start = span(&self.buffers, buffer, stripes.start, bytes);
         // SAFETY: `span` checks the range, and no batch is running.
-        unsafe {
-            into.as_mut_ptr().copy_from_nonoverlapping(
-                span(&self.buffers, buffer, offset, into.len()),
-                into.len(),
-            )
-        };
+        fill(unsafe { std::slice::from_raw_parts_mut(start, bytes) }, pitch);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        take: &mut dyn FnMut(&[u8], usize),
+    ) -> Result<()> {
+        let (bytes, pitch) = (stripes.span().len(), stripes.pitch);
+        let start = span(&self.buffers, buffer, stripes.start, bytes);
+        // SAFETY: `span` checks the range, and no batch is running.
+        take(unsafe { std::slice::from_raw_parts(start, bytes) }, pitch);
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ use self::{
     stream::{Mark, Stream},
 };
 use super::{
-    Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Names, ProgramId,
+    Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Names, ProgramId, Stripes,
     foreign::aligned_for_gpu,
 };
 use crate::{
@@ -31,6 +31,8 @@ use crate::{
 
 /// The card starts on these while the host prepares the next.
 const BATCH_COMMANDS: usize = 256;
+/// Large transfers pass through the host's page-locked memory in pieces of this size.
+const STAGING_BYTES: usize = 32 << 20;
 
 pub struct Cuda {
     /// First, so that it is dropped, and waits for the card, before all that the card uses.
@@ -225,8 +227,29 @@ impl Backend for Cuda {
         Ok(report)
     }
 
-    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
+    fn staging_bytes(&self) -> usize {
+        STAGING_BYTES
+    }
+
+    fn write(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()> {
         self.context.enter()?;
-        self.stream.download(&self.buffers[buffer.0], offset, into)
+        self.stream.write(&self.buffers[buffer.0], stripes, fill)
+    }
+
+    fn read(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        take: &mut dyn FnMut(&[u8], usize),
+    ) -> Result<()> {
+        self.context.enter()?;
+        let found = self.stream.read(&self.buffers[buffer.0], stripes)?;
+        take(found, stripes.bytes);
+        Ok(())
     }
 }

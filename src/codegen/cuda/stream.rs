@@ -8,8 +8,8 @@ use cudarc::driver::{
 };
 use rustc_hash::FxHashMap;
 
-use super::driver::{DeviceMemory, failed};
-use crate::error::Result;
+use super::driver::{DeviceMemory, PinnedMemory, failed};
+use crate::{codegen::Stripes, error::Result};
 
 /// Fewer launches than this are no quicker as a graph.
 const LEAST_IN_GRAPH: usize = 8;
@@ -17,6 +17,7 @@ const LEAST_IN_GRAPH: usize = 8;
 const MAX_GRAPHS: usize = 256;
 /// An upload first waits for the earlier ones, if their sources have more bytes than this.
 const MAX_SOURCE_BYTES: usize = 64 << 20;
+const LEAST_STAGING_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelLaunch {
@@ -37,19 +38,30 @@ pub struct Stream {
     /// of an asynchronous copy when it returns, even from pageable memory.
     sources: Vec<Rc<dyn Any>>,
     source_bytes: usize,
+    staging: PinnedMemory,
+    /// A copy from `staging` may be under way.
+    is_staging_busy: bool,
 }
 
 impl Stream {
     pub fn new() -> Result<Self> {
+        let staging = PinnedMemory::new(LEAST_STAGING_BYTES)?;
         let handle = result::stream::create(StreamKind::NonBlocking).map_err(failed)?;
-        Ok(Self { handle, graphs: FxHashMap::default(), sources: Vec::new(), source_bytes: 0 })
+        Ok(Self {
+            handle,
+            graphs: FxHashMap::default(),
+            sources: Vec::new(),
+            source_bytes: 0,
+            staging,
+            is_staging_busy: false,
+        })
     }
 
     pub fn wait(&mut self) -> Result<()> {
         // SAFETY: this value owns the stream.
         unsafe { result::stream::synchronize(self.handle) }.map_err(failed)?;
         self.sources.clear();
-        self.source_bytes = 0;
+        (self.source_bytes, self.is_staging_busy) = (0, false);
         Ok(())
     }
 
@@ -64,12 +76,56 @@ impl Stream {
         unsafe { result::memcpy_htod_async(address, &data[..], self.handle) }.map_err(failed)
     }
 
+    /// Starts to copy stripes to the card, after `fill` has written them side by side.
+    pub fn write(
+        &mut self,
+        to: &DeviceMemory,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()> {
+        let (handle, staging) = (self.handle, self.stage(stripes)?);
+        fill(staging, stripes.bytes);
+        stripes.starts().try_for_each(|(there, here)| {
+            let (to, from) = (to.span(there, stripes.bytes), &staging[here..][..stripes.bytes]);
+            // SAFETY: `span` checks the range, and the source is left alone until the next wait.
+            unsafe { result::memcpy_htod_async(to, from, handle) }.map_err(failed)
+        })
+    }
+
+    /// Waits for all work, and gives the stripes side by side.
+    pub fn read(&mut self, from: &DeviceMemory, stripes: Stripes) -> Result<&[u8]> {
+        let (handle, staging) = (self.handle, self.stage(stripes)?);
+        for (there, here) in stripes.starts() {
+            let (from, to) =
+                (from.span(there, stripes.bytes), &mut staging[here..][..stripes.bytes]);
+            // SAFETY: `span` checks the range, and the target is left alone until the next wait.
+            unsafe { result::memcpy_dtoh_async(to, from, handle) }.map_err(failed)?;
+        }
+        self.wait()?;
+        Ok(&self.staging.contents()[..stripes.count * stripes.bytes])
+    }
+
     /// Waits for all work, and for the bytes.
-    pub fn download(&mut self, from: &DeviceMemory, offset: usize, into: &mut [u8]) -> Result<()> {
-        let address = from.span(offset, into.len());
-        // SAFETY: `span` checks the range, and `into` is borrowed until the copy has ended.
-        unsafe { result::memcpy_dtoh_async(into, address, self.handle) }.map_err(failed)?;
-        self.wait()
+    pub fn download(&mut self, from: &DeviceMemory, start: usize, into: &mut [u8]) -> Result<()> {
+        let bytes = into.len();
+        if bytes == 0 {
+            return self.wait();
+        }
+        into.copy_from_slice(self.read(from, Stripes { start, bytes, count: 1, pitch: bytes })?);
+        Ok(())
+    }
+
+    /// Room for the stripes, which counts as busy until the next wait.
+    fn stage(&mut self, stripes: Stripes) -> Result<&mut [u8]> {
+        let bytes = stripes.count * stripes.bytes;
+        if self.is_staging_busy {
+            self.wait()?;
+        }
+        if self.staging.bytes() < bytes {
+            self.staging = PinnedMemory::new(bytes.next_power_of_two())?;
+        }
+        self.is_staging_busy = true;
+        Ok(&mut self.staging.contents()[..bytes])
     }
 
     /// Starts the launches, one after another.

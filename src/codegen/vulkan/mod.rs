@@ -30,7 +30,7 @@ use self::{
 };
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Launch, Names, ProgramId,
-    foreign::aligned_for_gpu,
+    Stripes, foreign::aligned_for_gpu,
 };
 use crate::{
     analysis::Summation,
@@ -40,7 +40,7 @@ use crate::{
 };
 
 /// Uploads and downloads pass through the host's memory in pieces of this size.
-const STAGING_BYTES: usize = 16 << 20;
+const STAGING_BYTES: usize = 32 << 20;
 
 /// The address of a buffer, and an offset in it.
 type BufferAddress = (u64, usize);
@@ -54,6 +54,8 @@ pub struct Vulkan {
     buffers: Arena<VulkanBuffer>,
     prints: Option<Log>,
     workspace: Option<VulkanBuffer>,
+    /// For `write` and `read`.
+    staging: Option<VulkanBuffer>,
     /// The logs' counters are known to hold what has been logged since the last wait.
     has_counters: bool,
     /// What is not yet submitted, and the staging buffers that it is the last to use.
@@ -101,6 +103,7 @@ impl Vulkan {
             buffers: Arena::default(),
             prints: None,
             workspace: None,
+            staging: None,
             has_counters: false,
             segment: Segment::default(),
             staged: Vec::new(),
@@ -199,6 +202,32 @@ impl Vulkan {
             self.staged.push(staging);
         }
         Ok(())
+    }
+
+    /// Waits for the device, and gives a buffer on the host with room for the stripes.
+    fn stage(&mut self, stripes: Stripes) -> Result<&mut VulkanBuffer> {
+        let bytes = stripes.count * stripes.bytes;
+        self.stream.drain()?;
+        let known = self.staging.take().filter(|known| known.bytes >= bytes);
+        let new = || VulkanBuffer::new(&self.gpu, bytes.next_power_of_two(), Heap::Host);
+        Ok(self.staging.insert(known.map_or_else(new, Ok)?))
+    }
+
+    /// Starts to copy stripes of a buffer to the staging buffer at this address, or else back.
+    fn copy_stripes(
+        &mut self,
+        (buffer, stripes): (BufferId, Stripes),
+        staging: u64,
+        is_read: bool,
+    ) -> Result<()> {
+        let outcome = stripes.starts().try_for_each(|(there, here)| {
+            let (own, staged) = (self.span(buffer, there, stripes.bytes), (staging, here));
+            let (from, to) = if is_read { (own, staged) } else { (staged, own) };
+            self.transfer(Some(from), to, stripes.bytes)
+        });
+        let outcome = outcome.and_then(|()| self.flush());
+        self.segment.clear();
+        outcome
     }
 
     /// Copies `bytes` bytes, or with no source zeroes them.
@@ -344,16 +373,31 @@ impl Backend for Vulkan {
         take_complaints().map(|()| report)
     }
 
-    fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
-        let mut staging = VulkanBuffer::new(&self.gpu, into.len().min(STAGING_BYTES), Heap::Host)?;
-        for (offset, piece) in (offset..).step_by(STAGING_BYTES).zip(into.chunks_mut(STAGING_BYTES))
-        {
-            let from = self.span(buffer, offset, piece.len());
-            self.transfer(Some(from), (staging.address, 0), piece.len())?;
-            self.flush()?;
-            self.stream.drain()?;
-            piece.copy_from_slice(&staging.contents()[..piece.len()]);
-        }
+    fn staging_bytes(&self) -> usize {
+        STAGING_BYTES
+    }
+
+    fn write(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        fill: &mut dyn FnMut(&mut [u8], usize),
+    ) -> Result<()> {
+        let staging = self.stage(stripes)?;
+        fill(&mut staging.contents()[..stripes.count * stripes.bytes], stripes.bytes);
+        let address = staging.address;
+        self.copy_stripes((buffer, stripes), address, false)
+    }
+
+    fn read(
+        &mut self,
+        buffer: BufferId,
+        stripes: Stripes,
+        take: &mut dyn FnMut(&[u8], usize),
+    ) -> Result<()> {
+        let address = self.stage(stripes)?.address;
+        self.copy_stripes((buffer, stripes), address, true)?;
+        take(&self.stage(stripes)?.contents()[..stripes.count * stripes.bytes], stripes.bytes);
         Ok(())
     }
 }
