@@ -2,6 +2,7 @@
 
 python bench.py taichi mpm2d
 python bench.py warp:graph cloth-large --device cuda
+python bench.py jax:plain nbody:1024
 python bench.py jax:f64 wave-tiny          # the reference values
 """
 
@@ -16,7 +17,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cases import CASES, noise
+from cases import CASES, case_named, noise
 
 
 def timed(run: Callable[[], None]) -> float:
@@ -35,22 +36,32 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "peer", help="taichi, drjit, warp:graph, warp:eager, jax:store, jax:recompute or jax:f64"
+        "peer",
+        help="taichi, drjit, warp:graph, warp:eager, jax:store, jax:recompute, jax:f64 or jax:plain",
     )
-    parser.add_argument("case", choices=CASES)
+    parser.add_argument("case", help=f"NAME:SIZE for jax:plain, or one of {', '.join(CASES)}")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "vulkan"])
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=15, help="the most timed runs")
+    parser.add_argument("--seconds", type=float, default=2, help="after which no run starts")
+    parser.add_argument(
+        "--wait", action="store_true", help="after the first run, say `ready` and read a line"
+    )
     parser.add_argument("--steps", type=int, help="in place of the case's own")
     args = parser.parse_args()
 
     name, _, variant = args.peer.partition(":")
-    build, case = importlib.import_module(f"with_{name}").build, CASES[args.case]()
+    build, case = importlib.import_module(f"with_{name}").build, case_named(args.case)
     case.steps = args.steps or case.steps
     start = time.perf_counter()
     run, result = build(case, args.device, variant)
     run()
     first = time.perf_counter() - start
-    seconds = [timed(run) for _ in range(args.runs)]
+    if args.wait:
+        print("ready", flush=True)
+        sys.stdin.readline()
+    seconds: list[float] = []
+    while len(seconds) < args.runs and sum(seconds) <= args.seconds:
+        seconds.append(timed(run))
     loss, gradient = result()
     gradient = np.asarray(gradient, dtype=np.float64).ravel()
     print(

@@ -1,4 +1,4 @@
-"""The benchmark cases: sizes, constants and inputs, in float64."""
+"""The benchmark cases: sizes, constants and inputs."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -15,8 +15,17 @@ Program = tuple[Callable[[], None], Callable[[], tuple[float, Array]]]
 
 def noise(*shape: int, start: int = 0) -> Array:
     """Repeatable values in [-1, 1], filled in row-major order from index `start`."""
-    n = (np.arange(int(np.prod(shape)), dtype=np.int64) + start) % 1009
-    return np.reshape(2 * ((7 * n * n + 13 * n + 5) % 1009) / 1008 - 1, shape)
+    n = (np.arange(1009, dtype=np.int64) + start) % 1009
+    return np.resize(2 * ((7 * n * n + 13 * n + 5) % 1009) / 1008 - 1, shape)
+
+
+def uniform(shape: tuple[int, ...], seed: int, low: float, high: float) -> Array:
+    """Repeatable float32 values, spread evenly. Unlike those of `noise`, they have no short period."""
+    counter = np.arange(np.prod(shape), dtype=np.uint32) + np.uint32(seed * 0x9E3779B9 % 2**32)
+    mixed = counter * np.uint32(2654435761)
+    mixed = (mixed ^ (mixed >> 15)) * np.uint32(2246822519)
+    unit = ((mixed ^ (mixed >> 13)) >> 8).astype(np.float32) / np.float32(2**24)
+    return np.reshape(np.float32(low) + (np.float32(high) - np.float32(low)) * unit, shape)
 
 
 def lattice(*shape: int) -> Array:
@@ -140,3 +149,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "robot-tiny": lambda: robot(3, 48),
     "wave-tiny": lambda: wave(13, 24),
 }
+
+
+def case_named(word: str) -> Case:
+    """A simulation by its name, or an everyday program as NAME:SIZE."""
+    name, _, size = word.partition(":")
+    return Case(kind=name, size=int(size), steps=None) if size else CASES[name]()

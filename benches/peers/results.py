@@ -6,6 +6,8 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
+from suites import suite_of
+
 OURS = "costate"
 REFERENCE = json.loads((Path(__file__).parent.parent / "reference.json").read_text())
 TOLERANCE = 1e-3
@@ -30,12 +32,28 @@ class Result:
         return max(self.first_seconds - self.seconds, 0)
 
     @property
-    def matches(self) -> bool:
-        """Whether loss and gradient agree with the float64 reference."""
+    def is_ours(self) -> bool:
+        return self.peer.partition(":")[0] == OURS
+
+
+def matches(row: Result, rows: list[Result]) -> bool | None:
+    """Whether loss and gradient agree with the float64 reference or, in a case without one, with
+    a peer's among the case's `rows`. None if there is neither."""
+    if row.case in REFERENCE:
         return all(
-            math.isclose(getattr(self, key), expected, rel_tol=TOLERANCE)
-            for key, expected in REFERENCE[self.case].items()
+            math.isclose(getattr(row, key), expected, rel_tol=TOLERANCE)
+            for key, expected in REFERENCE[row.case].items()
         )
+    twin = next((other for other in rows if not other.is_ours), None)
+    if twin is None or twin is row:
+        return None
+    # The probe's terms cancel, so its error is held against the size of the gradient.
+    probe_error = TOLERANCE * twin.grad_norm
+    return (
+        math.isclose(row.loss, twin.loss, rel_tol=TOLERANCE)
+        and math.isclose(row.grad_norm, twin.grad_norm, rel_tol=TOLERANCE)
+        and math.isclose(row.grad_probe, twin.grad_probe, rel_tol=TOLERANCE, abs_tol=probe_error)
+    )
 
 
 def by_case(results: list[Result]) -> dict[str, list[Result]]:
@@ -46,38 +64,51 @@ def by_case(results: list[Result]) -> dict[str, list[Result]]:
     return {case: sorted(rows, key=lambda row: row.seconds) for case, rows in cases.items()}
 
 
-def speedup(rows: list[Result]) -> float | None:
-    """The fastest peer's time over ours, where one case's rows hold both."""
-    ours = [row.seconds for row in rows if row.peer == OURS]
-    theirs = [row.seconds for row in rows if row.peer != OURS]
+def speedup(rows: list[Result], program: str = OURS) -> float | None:
+    """The fastest peer's time over that of one of our programs, where one case's rows hold both."""
+    ours = [row.seconds for row in rows if row.peer == program]
+    theirs = [row.seconds for row in rows if not row.is_ours]
     return min(theirs) / ours[0] if ours and theirs else None
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{1000 * seconds:,.{0 if seconds >= 0.1 else 1 if seconds >= 0.01 else 2}f}"
+    return f"{1000 * seconds:,.{sum(seconds < limit for limit in (0.1, 0.01, 0.001))}f}"
+
+
+def summary(results: list[Result]) -> list[str]:
+    """The geometric mean of the speed-ups and the worst one, for each suite and for all."""
+    cases, lines = by_case(results), []
+    suites = list(dict.fromkeys(map(suite_of, cases)))
+    for program in sorted({row.peer for row in results if row.is_ours}):
+        ratios = {case: ratio for case, rows in cases.items() if (ratio := speedup(rows, program))}
+        groups = {suite: [case for case in ratios if suite_of(case) == suite] for suite in suites}
+        for name, group in (groups | {"all": list(ratios)} if len(suites) > 1 else groups).items():
+            if group:
+                mean = statistics.geometric_mean(ratios[case] for case in group)
+                worst = min(group, key=ratios.__getitem__)
+                slower = sum(ratios[case] < 1 for case in group)
+                lines.append(
+                    f"- {program}, {name}: geometric mean {mean:.3g}; slower in {slower} of"
+                    f" {len(group)}; the worst is {worst} at {ratios[worst]:.3g}"
+                )
+    return ["", "Speed-up is the fastest peer's time over ours.", "", *lines] if lines else []
 
 
 def table(results: list[Result]) -> str:
-    """The results in Markdown, with the geometric mean of the speed-ups below."""
+    """The results in Markdown, with their summary below."""
     cells = [["case", "program", "ms", "peak MB", "cold start s", "reference", "speed-up"]]
-    speedups = []
     for case, rows in by_case(results).items():
-        ratio = speedup(rows)
-        speedups += [ratio] if ratio else []
         for row in rows:
             figures = [
                 milliseconds(row.seconds),
                 f"{row.peak_host_mb:,.0f}",
                 f"{row.cold_start:.2f}",
             ]
-            verdict = "matches" if row.matches else "DIFFERS"
-            lead = f"{ratio:.2f}" if ratio and row.peer == OURS else ""
-            cells.append([case, row.peer, *figures, verdict, lead])
+            verdict = {True: "matches", False: "DIFFERS", None: ""}[matches(row, rows)]
+            ratio = speedup(rows, row.peer) if row.is_ours else None
+            cells.append([case, row.peer, *figures, verdict, f"{ratio:.3g}" if ratio else ""])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     aligns = "<<>>><>"
     lines = ["| " + " | ".join(map("{:{}{}}".format, row, aligns, widths)) + " |" for row in cells]
-    if speedups:
-        mean = statistics.geometric_mean(speedups)
-        lines += ["", f"Speed-up is the fastest peer's time over ours. Geometric mean: {mean:.2f}"]
-    return "\n".join(lines)
+    return "\n".join(lines + summary(results))

@@ -2,7 +2,10 @@
 
 use costate::prelude::*;
 
-use super::{Parameter, Springs, Workload, field_from, noise};
+use super::{
+    inputs::{Springs, field_from, noise},
+    workload::Workload,
+};
 
 const DT: f64 = 0.01;
 const STIFFNESS: f64 = 500.0;
@@ -53,7 +56,7 @@ pub fn build<T: Real>(rt: &Runtime, side: usize, steps: usize) -> Result<Workloa
         parallel(n, |p| loss.add((), x.at(p).y().squared() / n));
     })?;
 
-    Workload::of(rt, Parameter::all(rt, rest, |k| k)?, loss, move || {
+    Workload::gradient(rt, &[rest], loss, move || {
         reset.launch(())?;
         for _ in 0..steps {
             springs.launch(())?;

@@ -5,7 +5,10 @@ use costate::{
     prelude::*,
 };
 
-use super::{Parameter, Workload, field_from, noise};
+use super::{
+    inputs::{field_from, noise},
+    workload::Workload,
+};
 
 const MU: f64 = 100.0;
 const LAMBDA: f64 = 100.0;
@@ -104,7 +107,7 @@ pub fn build<T: Real, const D: usize>(
     })?;
 
     let runtime = rt.clone();
-    Workload::of(rt, Parameter::all(rt, v0, |k| k)?, loss, move || {
+    Workload::gradient(rt, &[v0], loss, move || {
         reset.launch(())?;
         for _ in 0..steps {
             match storage {

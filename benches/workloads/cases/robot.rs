@@ -4,7 +4,10 @@ use std::f64::consts::TAU;
 
 use costate::{physics::Layer, prelude::*};
 
-use super::{Parameter, Springs, Workload, field_from, noise};
+use super::{
+    inputs::{Springs, field_from, noise},
+    workload::{Parameter, Workload},
+};
 
 const LATTICE: [usize; 2] = [6, 3];
 const MASSES: usize = LATTICE[0] * LATTICE[1];
@@ -35,9 +38,10 @@ pub fn build<T: Real>(rt: &Runtime, batch: usize, steps: usize) -> Result<Worklo
     let mut parameters = Vec::new();
     let mut layer = |name, inputs: usize, units: usize, first: usize| {
         // The peers list the weights unit by unit.
-        let (weights, place) =
-            (rt.field::<T>(name, [inputs, units])?, |k| first + k % units * inputs + k / units);
-        parameters.extend(Parameter::all(rt, weights, place)?);
+        let (weights, place) = (rt.field::<T>(name, [inputs, units])?, move |k| {
+            first + k % units * inputs + k / units
+        });
+        parameters.extend(Parameter::all(weights, place));
         field_from(rt, weights, |k| 0.2 * noise(100 + place(k)))
     };
     let (w1, w2) =
@@ -102,7 +106,7 @@ pub fn build<T: Real>(rt: &Runtime, batch: usize, steps: usize) -> Result<Worklo
         parallel_over(x, |mass| loss.add((), -x.at(mass).x() / (batch * MASSES)));
     })?;
 
-    Workload::of(rt, parameters, loss, move || {
+    Workload::new(rt, parameters, loss, move || {
         reset.launch(())?;
         for step in 0..steps {
             sense.launch(step as f64 * DT)?;

@@ -2,7 +2,10 @@
 
 use costate::prelude::*;
 
-use super::{Parameter, Workload, field_from, noise};
+use super::{
+    inputs::{field_from, noise},
+    workload::Workload,
+};
 
 pub fn build<T: Real>(rt: &Runtime, side: usize, steps: usize) -> Result<Workload<T>> {
     let grid = |name| rt.field::<T>(name, [side, side]);
@@ -29,7 +32,7 @@ pub fn build<T: Real>(rt: &Runtime, side: usize, steps: usize) -> Result<Workloa
     })?;
 
     let runtime = rt.clone();
-    Workload::of(rt, Parameter::all(rt, speed, |k| k)?, loss, move || {
+    Workload::gradient(rt, &[speed], loss, move || {
         levels.iter().try_for_each(|&level| runtime.copy(start, level))?;
         (0..steps)
             .try_for_each(|step| advance.launch((levels[(step + 1) % 2], levels[step % 2])))?;
