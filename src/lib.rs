@@ -38,7 +38,7 @@ mod structure;
 mod tape;
 
 pub use dsl::{Aggregate, Argument, Domain, Indices, IntoValue, KernelBody, Span};
-pub use engine::{Listing, Phase, Profile, ProfileRow};
+pub use engine::{Listing, Phase, Profile, ProfileRow, SerialLoop};
 pub use error::Culprit;
 pub use graph::{Graph, Inputs, Interface};
 pub use ir::Source;

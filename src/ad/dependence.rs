@@ -26,8 +26,8 @@ use super::{
 };
 use crate::{
     ir::{
-        AccessKind, Binary, Block, Builder, Component, ComponentSet, Op, Stmt, Task, Unary, Value,
-        ValueMap, Values, rewrite,
+        AccessKind, Binary, Block, Builder, Component, ComponentSet, Op, Reduction, Stmt, Task,
+        Unary, Value, ValueMap, Values, rewrite,
     },
     opt::clean_up,
 };
@@ -48,7 +48,8 @@ pub fn with_dependence(task: &Task, active: &[ComponentSet]) -> Task {
         }
         _ => {}
     });
-    with_shadows(task, &mut Dependence { active, loads, quotients })
+    let has_shares = task.body.any(|stmt| matches!(stmt.op, Op::Share(..)));
+    with_shadows(task, &mut Dependence { active, loads, quotients, has_shares })
 }
 
 /// Lets a task go on at singular points, once they are known not to matter.
@@ -65,6 +66,8 @@ struct Dependence<'a> {
     /// Those of the components that the task does not change.
     loads: FxHashMap<Value, (Component, &'a [Value])>,
     quotients: FxHashMap<Value, [Value; 2]>,
+    /// The task has its tangents, and so asks for the share of each term of a minimum or a maximum.
+    has_shares: bool,
 }
 
 impl ShadowAnalysis for Dependence<'_> {
@@ -75,6 +78,14 @@ impl ShadowAnalysis for Dependence<'_> {
         s.builder.push(stmt.clone());
         match (&stmt.op, stmt.op.access()) {
             (_, Some((of, _))) if !self.active[of.slot].contains(of.index) => {}
+            (&Op::Share(of, how), _) => compete(s, stmt, (of, how), stmt.result()),
+            (&Op::Rescale(of, how), _) => s.rescale(of, how, stmt.indices()),
+            (&Op::Accumulate(_, how), _) if how != Reduction::Add && self.has_shares => {}
+            (&Op::Accumulate(of, how), _) if how != Reduction::Add => {
+                let ty = s.builder.ty(stmt.value());
+                let share = s.builder.emit(Op::Share(of, how), &stmt.operands, ty);
+                compete(s, stmt, (of, how), share);
+            }
             (_, Some((from, AccessKind::Load))) => {
                 let shadow = s.load(from, stmt.indices());
                 s.set(stmt.result(), shadow);
@@ -158,6 +169,14 @@ impl Dependence<'_> {
         }
         is_same
     }
+}
+
+/// A minimum or a maximum depends on its winners alone.
+fn compete(s: &mut Shadows, stmt: &Stmt, (of, how): (Component, Reduction), share: Value) {
+    let (shadow, has_lost) = (s.of(stmt.value()), s.builder.binary_with(Binary::Eq, share, 0));
+    let shadow = s.unless(has_lost, shadow);
+    s.rescale(of, how, stmt.indices());
+    s.raise(of, stmt.indices(), shadow);
 }
 
 /// The shadow of a result, at a point that is singular unless `is_regular`.

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     ir::{
-        Binary, Block, Builder, Component, ComponentSet, Op, Refusal, Stmt, Task, Type, Value,
-        ValueMap, Values,
+        Binary, Block, Builder, Component, ComponentSet, Op, Reduction, Refusal, Stmt, Task, Type,
+        Value, ValueMap, Values,
     },
     opt::clean_up,
 };
@@ -103,6 +103,8 @@ impl<'a> Forward<'a> {
             .any(|result| self.activity.value(*result) && self.useful.contains(result));
         match stmt.op {
             Op::Custom if gives_active => self.custom(stmt),
+            Op::Accumulate(to, how) if how != Reduction::Add => self.extremum(stmt, to, how),
+            Op::Share(..) => {}
             _ if gives_active && stmt.op.is_arithmetic() => self.arithmetic(stmt),
             _ => self.memory(stmt),
         }
@@ -140,6 +142,23 @@ impl<'a> Forward<'a> {
             }
         }
         self.tangents.extend(stmt.results.iter().copied().zip(outputs));
+    }
+
+    /// The tangent of a minimum or a maximum is the mean of those of its winners.
+    fn extremum(&mut self, stmt: &Stmt, of: Component, how: Reduction) {
+        if !self.activity.component(of) {
+            return;
+        }
+        let (b, dual) = (&mut *self.builder, Component { slot: self.duals[of.slot], ..of });
+        let share = b.emit(Op::Share(of, how), &stmt.operands, b.ty(stmt.value()));
+        let zero = b.number(0.0, share);
+        b.write(Op::Rescale(dual, how), stmt.indices(), zero);
+        let Some(&tangent) = self.tangents.get(&stmt.value()) else { return };
+        let wins = b.binary(Binary::Ne, share, zero);
+        b.when(wins, |b| {
+            let term = b.binary(Binary::Mul, share, tangent);
+            b.write(Op::Accumulate(dual, Reduction::Add), stmt.indices(), term);
+        });
     }
 
     /// Does to the tangents in memory what the statement did to the values.

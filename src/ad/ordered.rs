@@ -1,38 +1,53 @@
-//! Runs a task on one thread if it has an atomic minimum, maximum or `fetch_add` on a value with a
-//! derivative. That derivative depends on which iteration came first, so the order must be repeatable. The
-//! update then becomes a plain load and store, which the other passes can differentiate.
+//! Readies the atomic minima, maxima and `fetch_add`s of values with a derivative.
+//!
+//! A minimum or maximum stays as it is if helper tasks can find its winners (`lower::extrema`); forward and
+//! reverse mode then weigh each term by its `Op::Share`. Any other such update becomes a plain load and
+//! store, which is quicker where the element is the iteration's own. If it is not, the task becomes serial.
 //!
 //! ```text
-//! parallel i: atomic_max(m[], x[i])   =>   loop i: m[] = max(m[], x[i])
+//! parallel i: atomic_max(m[i], x[i])      =>   parallel i: m[i] = max(m[i], x[i])
+//! parallel i: y[i] = fetch_add(s[], x[i])   =>   loop i: y[i] = s[]; s[] = y[i] + x[i]
 //! ```
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
+    analysis::{Access, Accesses, Variance, Variances, WriteIndependence},
     ir::{
-        Binary, Builder, ComponentSet, Constant, Op, Reduction, Stmt, Task, Type, Value, Values,
-        Variable, prepend, rewrite,
+        AccessKind, Binary, Builder, Component, ComponentSet, Constant, Op, Reduction, SerialCause,
+        Task, Type, Value, Values, Variable, prepend, rewrite,
     },
     opt::{optimise, remove_variables, serialise},
 };
 
-/// If the task has an atomic minimum, maximum or fetching add on an `active` component, makes it
-/// serial and those plain loads and stores.
+const FETCH: &str = "iterations `fetch_add` to one float, which has a derivative";
+const EXTREMUM: &str = "this minimum or maximum has a derivative, and its terms depend on what the loop \
+                        has written, or its element is also used in another way";
+
+fn is_ordered(touch: AccessKind) -> bool {
+    use {AccessKind::*, Reduction::*};
+    matches!(touch, Accumulate(Min | Max) | FetchAdd)
+}
+
+/// Leaves no `fetch_add` on an `active` component, and only minima and maxima that can have shares.
 pub fn fix_order(task: &mut Task, active: &[ComponentSet]) {
-    let update = |stmt: &Stmt| {
-        let (component, op) = match stmt.op {
-            Op::Accumulate(component, how) if how != Reduction::Add => (component, how.operation()),
-            Op::FetchAdd(component) => (component, Binary::Add),
-            _ => return None,
-        };
-        active[component.slot].contains(component.index).then_some((component, op))
-    };
-    if !task.body.any(|stmt| update(stmt).is_some()) {
+    let is_active = |of: Component| active[of.slot].contains(of.index);
+    let is_update = |op: &Op| op.access().is_some_and(|(of, how)| is_active(of) && is_ordered(how));
+    if !task.body.any(|stmt| is_update(&stmt.op)) {
         return;
     }
+    let (shared, cause) = plan(task, is_active);
     let (mut ties, mut variables) = (FxHashMap::default(), Vec::new());
+    let mut has_changed = false;
     rewrite(task, |builder, stmt| {
-        let Some((component, op)) = update(&stmt) else { return builder.push(stmt) };
+        let (component, op) = match stmt.op {
+            Op::Accumulate(to, how) if is_update(&stmt.op) && !shared.contains(&to) => {
+                (to, how.operation())
+            }
+            Op::FetchAdd(to) if is_active(to) => (to, Binary::Add),
+            _ => return builder.push(stmt),
+        };
+        has_changed = true;
         let (at, value) = (stmt.indices(), stmt.value());
         let old = builder.load(component, at, builder.ty(value));
         let new = if op == Binary::Add {
@@ -49,7 +64,12 @@ pub fn fix_order(task: &mut Task, active: &[ComponentSet]) {
         builder.write(Op::Store(component), at, new);
         stmt.results.iter().map(|_| old).collect::<Values>()
     });
-    serialise(task);
+    if !has_changed {
+        return;
+    }
+    if let Some(cause) = cause {
+        serialise(task, cause);
+    }
     prepend(task, |builder| {
         for (variable, ty) in variables {
             let zero = builder.constant(Constant::from_i64(ty, 0));
@@ -58,6 +78,42 @@ pub fn fix_order(task: &mut Task, active: &[ComponentSet]) {
     });
     remove_variables(task);
     optimise(task);
+}
+
+/// The components whose updates get shares, and why the task must become serial, if it must.
+fn plan(
+    task: &Task,
+    is_active: impl Fn(Component) -> bool,
+) -> (FxHashSet<Component>, Option<SerialCause>) {
+    let (accesses, variances) = (Accesses::of(task), Variances::of(task));
+    let known = WriteIndependence::of(task, &accesses);
+    let with_tickets = known.with_tickets(task, &accesses).ok().filter(|_| !task.domain.is_empty());
+    let known = with_tickets.map_or(known, |(known, _)| known);
+    let mut shared = FxHashSet::default();
+    for group in accesses.groups().filter(|group| is_active(group[0].component)) {
+        let updates: Vec<_> = group.iter().filter(|access| is_ordered(access.touch)).collect();
+        let is_private = updates.iter().all(|update| accesses.is_exclusive(update, group));
+        // `Ties` follows one element for each tuple of indices.
+        let has_one_name = |a: &&Access| {
+            a.indices.iter().all(|&index| variances.get(index) < Variance::PerPass)
+                && updates.iter().all(|b| a.indices == b.indices || !accesses.can_coincide(a, b))
+        };
+        let lacks_share = |a: &&&Access| {
+            a.touch == AccessKind::FetchAdd
+                || !known.updates[a.number]
+                || group.iter().any(|b| b.touch != a.touch && accesses.can_coincide(a, b))
+        };
+        match updates.iter().find(lacks_share) {
+            _ if is_private && updates.iter().all(has_one_name) => {}
+            None => _ = shared.insert(group[0].component),
+            Some(_) if is_private => {}
+            Some(update) => {
+                let reason = if update.touch == AccessKind::FetchAdd { FETCH } else { EXTREMUM };
+                return (FxHashSet::default(), Some(SerialCause { at: update.source, reason }));
+            }
+        }
+    }
+    (shared, None)
 }
 
 /// Counts the values that have tied with the element that a reduction updated last. If each new one

@@ -173,6 +173,7 @@ impl<'a> Reverse<'a> {
                 }
                 self.add_all(&[stmt.value()], &[Some(adjoint)]);
             }
+            (&Op::Accumulate(of, how), _) => self.extremum(stmt, of, how),
             _ => {
                 return Err(Refusal::not_differentiable(
                     stmt.source,
@@ -181,6 +182,18 @@ impl<'a> Reverse<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The winners of a minimum or a maximum, its element's old value among them, share its adjoint.
+    fn extremum(&mut self, stmt: &Stmt, of: Component, how: Reduction) {
+        let (target, operands) = (self.adjoint_component(of), self.primal.all(&stmt.operands));
+        let (b, indices) = (&mut *self.builder, &operands[..operands.len() - 1]);
+        let share = b.emit(Op::Share(of, how), &operands, b.ty(stmt.value()));
+        let (whole, zero) = (b.load(target, indices, b.ty(share)), b.number(0.0, share));
+        b.write(Op::Rescale(target, how), indices, zero);
+        let (wins, part) = (b.binary(Binary::Ne, share, zero), b.binary(Binary::Mul, share, whole));
+        let adjoint = b.select(wins, part, zero);
+        self.add_all(&[stmt.value()], &[Some(adjoint)]);
     }
 
     fn adjoint_component(&self, component: Component) -> Component {

@@ -84,7 +84,10 @@ impl Partial {
 
 /// Whether the derivative of a float operation is zero wherever it exists.
 pub fn is_flat(op: &Op) -> bool {
-    matches!(op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::StopGradient))
+    matches!(
+        op,
+        Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::StopGradient) | Op::Share(..)
+    )
 }
 
 /// The partial of `y = op(x)` with respect to `x[k]`.

@@ -104,6 +104,12 @@ impl Shadows {
         self.accumulate(self.in_memory(component), indices, shadow);
     }
 
+    /// Drops the shadow of an element if its old value loses the launch's minimum or maximum.
+    pub fn rescale(&mut self, component: Component, how: Reduction, indices: &[Value]) {
+        let zero = self.builder.int(0);
+        self.builder.write(Op::Rescale(self.in_memory(component), how), indices, zero);
+    }
+
     pub fn raise_verdict(&mut self, shadow: Value) {
         self.accumulate(self.verdict, &[], shadow);
     }

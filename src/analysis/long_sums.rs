@@ -4,7 +4,7 @@
 //! a derivative is compensated (`engine::compensation`).
 
 use super::terms::{Add, Indexing, SHORT_SUM, adds_in};
-use crate::ir::{AccessKind, Component, ComponentSet, Reduction, Refusal, Task};
+use crate::ir::{AccessKind, Component, ComponentSet, Op, Reduction, Refusal, Task};
 
 const NEEDS_F64: &str = "its derivative here is a sum of so many terms that `f32` would lose it, and \
                          this device cannot add in `f64`; use another device, or smaller launches";
@@ -47,7 +47,9 @@ pub struct Summation {
 /// The sums of each slot. One that the device cannot make accurate is refused.
 pub fn sums_of(task: &Task, device: Summation) -> Result<Vec<Sums>, Refusal> {
     let mut slots = vec![Sums::default(); task.slots.len()];
+    let mut rescaled = Vec::new();
     task.body.walk(&mut |stmt| match stmt.op.access() {
+        Some((component, _)) if matches!(stmt.op, Op::Rescale(..)) => rescaled.push(component),
         None | Some((_, AccessKind::Accumulate(Reduction::Add))) => {}
         Some((Component { slot, index }, _)) => slots[slot].observed.insert(index),
     });
@@ -87,6 +89,11 @@ pub fn sums_of(task: &Task, device: Summation) -> Result<Vec<Sums>, Refusal> {
         sums.irregular_terms =
             irregular.map(Add::terms).fold(sums.irregular_terms, usize::saturating_add);
         sums.terms = group.iter().map(Add::terms).fold(sums.terms, usize::saturating_add);
+    }
+    // Their sums can be widened, since a helper rescales them first. They cannot be compensated.
+    for Component { slot, index } in rescaled {
+        slots[slot].observed.insert(index);
+        slots[slot].added = slots[slot].added.without(slots[slot].observed);
     }
     Ok(slots)
 }

@@ -23,6 +23,6 @@ pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};
 pub use sharing::{Sharing, sharing_of};
 pub use terms::SHORT_SUM;
-pub use variance::Variances;
+pub use variance::{Variance, Variances};
 pub use write_independence::WriteIndependence;
 pub use written::Written;

@@ -140,6 +140,11 @@ pub trait Backend: std::any::Any {
         false
     }
 
+    /// Roughly, the threads that it runs at once. The default is that of a GPU.
+    fn threads(&self) -> usize {
+        1 << 16
+    }
+
     fn summation(&self) -> Summation {
         Summation { in_registers: true, in_f64: true }
     }

@@ -72,6 +72,10 @@ impl Backend for Interpreter {
         self.buffers.remove(buffer.0);
     }
 
+    fn threads(&self) -> usize {
+        1
+    }
+
     fn summation(&self) -> Summation {
         Summation { in_registers: false, in_f64: true }
     }

@@ -16,6 +16,6 @@ pub use self::device::{GpuKernel, compile_for_gpu};
 pub use self::{
     kernel::{KernelTask, compile_kernel},
     mode::{Analysis, Mode},
-    program::{BufferRef, ListedTask, compile_program},
+    program::{BufferRef, ListedTask, compile_program, serial_cause},
     variants::{ActiveTask, LogSlots, SweepTasks},
 };

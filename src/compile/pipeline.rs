@@ -45,6 +45,9 @@ pub enum Stage<'a> {
     /// Helper tasks are split off, to run before and after it.
     Helpers {
         long_sums: &'a [ComponentSet],
+        threads: usize,
+        room: Room,
+        around: &'a mut [Vec<Helper>; 2],
         race_checks: &'a mut Vec<Task>,
         widened: &'a mut Vec<Widened>,
     },
@@ -80,9 +83,11 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(detach_loads(task));
             }
             pass!(quantise_writes(task));
+            pass!(expand_private_counters(task));
             pass!(optimise(task));
             pass!(hoist_rule_loads(task));
             let tree_loop = pass!(lower_tree_loop(task, storages, registry));
+            pass!(note_distinct_tickets(task));
             pass!(guard_races(task));
             registry.lease_up_to(task.slots.len(), storages, leases);
             if let Some(tree_loop) = tree_loop {
@@ -141,7 +146,10 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(task = with_overwrites(task, &Vec::from_iter(storages.iter().map(of_slot))));
             }
         },
-        Stage::Helpers { long_sums, race_checks, widened } => {
+        Stage::Helpers { long_sums, threads, room, around, race_checks, widened } => {
+            let tickets = pass!(take_tickets(task, threads, room))?;
+            let [before, after] = pass!(take_extrema(task));
+            *around = [tickets.into_iter().chain(before).collect(), after];
             *race_checks = pass!(take_race_checks(task));
             *widened = pass!(widen_sums(task, long_sums));
         }

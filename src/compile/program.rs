@@ -6,8 +6,8 @@
 
 use super::pipeline::{Stage, run_passes};
 use crate::{
-    ir::{ComponentSet, Refusal, Task},
-    lower::{Reach, Widened},
+    ir::{ComponentSet, Refusal, SerialCause, Task},
+    lower::{Helper, Reach, Room, Widened},
 };
 
 /// A buffer, by a slot of the task that the list was made of.
@@ -32,17 +32,28 @@ pub struct ListedTask {
     pub buffers: Vec<BufferRef>,
     /// If present, it gives the task's arguments. Otherwise those are the launch's own.
     pub reach: Option<Reach>,
+    /// The temporary in which it leaves the [`Room`] that the later tasks need.
+    pub demand: Option<BufferRef>,
 }
 
-/// `long_sums` has the components of each slot that must be summed in `f64`.
+/// `long_sums` has the components of each slot that must be summed in `f64`. The device runs so many
+/// `threads` at once.
 pub fn compile_program(
     mut task: Task,
     long_sums: &[ComponentSet],
+    (threads, room): (usize, Room),
 ) -> Result<Vec<ListedTask>, Refusal> {
     use BufferRef::*;
-    let (mut race_checks, mut widened) = Default::default();
+    let (mut around, mut race_checks, mut widened) = Default::default();
     let operands = task.slots.len();
-    let stage = Stage::Helpers { long_sums, race_checks: &mut race_checks, widened: &mut widened };
+    let stage = Stage::Helpers {
+        long_sums,
+        threads,
+        room,
+        around: &mut around,
+        race_checks: &mut race_checks,
+        widened: &mut widened,
+    };
     run_passes(&mut task, stage)?;
 
     let buffer = |slot| if slot < operands { Operand(slot) } else { Temporary(slot) };
@@ -50,16 +61,26 @@ pub fn compile_program(
     for stamped in race_checks.iter().flat_map(|race_check| race_check.body.written()) {
         buffers[stamped.slot] = Temporary(stamped.slot);
     }
-    let check = |task| ListedTask { task, buffers: buffers.clone(), reach: None };
-    let (mut list, mut after) = (Vec::from_iter(race_checks.into_iter().map(check)), Vec::new());
+    let listed = |Helper { task, reach, demand }| ListedTask {
+        task,
+        buffers: buffers.clone(),
+        reach,
+        demand: demand.map(Temporary),
+    };
+    let [mut list, mut last] =
+        around.map(|helpers| Vec::from_iter(helpers.into_iter().map(listed)));
+    list.extend(race_checks.into_iter().map(|task| listed(task.into())));
+    let mut after = Vec::new();
     for Widened { slot, copy_in, copy_back, reach } in widened {
         let (own, wide) = (Operand(slot), Temporary(slot));
+        let copy = |task, buffers| ListedTask { task, buffers, reach: reach.clone(), demand: None };
         buffers[slot] = wide;
-        list.push(ListedTask { task: copy_in, buffers: vec![own, wide], reach: reach.clone() });
-        after.push(ListedTask { task: copy_back, buffers: vec![wide, own], reach });
+        list.push(copy(copy_in, vec![own, wide]));
+        after.push(copy(copy_back, vec![wide, own]));
     }
-    list.push(ListedTask { task, buffers, reach: None });
+    list.push(ListedTask { task, buffers, reach: None, demand: None });
     list.append(&mut after);
+    list.append(&mut last);
 
     for ListedTask { task, buffers, .. } in &mut list {
         let mut kept_slots = Vec::new();
@@ -67,4 +88,15 @@ pub fn compile_program(
         *buffers = kept_slots.into_iter().map(|slot| buffers[slot]).collect();
     }
     Ok(list)
+}
+
+/// Why a listed task that was written as a parallel loop will run on one thread, if it will.
+pub fn serial_cause(task: &Task) -> Option<SerialCause> {
+    #[cfg(feature = "compiler")]
+    if !task.domain.is_empty() {
+        let mut plain = task.clone();
+        run_passes(&mut plain, Stage::Plain { sharing: &mut Vec::new() }).ok()?;
+        return plain.serial_cause;
+    }
+    task.serial_cause
 }

@@ -200,7 +200,7 @@ impl<E: Element<Scalar: Number>> Field<E> {
 
 impl<T: Number> Field<T> {
     /// Adds to the element and gives what it held before: the way to hand out slots from a
-    /// counter. On the CPU, iterations take their turns in row-major order.
+    /// counter. On every device the results are those of a serial loop in row-major order.
     #[track_caller]
     pub fn fetch_add(self, indices: impl Indices, amount: impl Into<Expr<T>>) -> Expr<T> {
         let (indices, amount) = (indices.indices(), amount.into().term);

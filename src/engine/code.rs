@@ -83,6 +83,10 @@ impl Code {
         idle
     }
 
+    pub fn task(&self, id: ProgramId) -> &Task {
+        &self.loaded[&id].task
+    }
+
     pub fn oldest_first(&self) -> Vec<(ProgramId, &Loaded)> {
         let mut all: Vec<_> = self.loaded.iter().map(|(&id, loaded)| (id, loaded)).collect();
         all.sort_by_key(|(_, loaded)| loaded.loaded_at);

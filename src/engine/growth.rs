@@ -1,29 +1,36 @@
-//! Lets the pools of sparse fields grow.
+//! Lets the pools of sparse fields grow, and the temporaries in which `fetch_add` gets its tickets.
 //!
-//! The size of a pool is a constant in the code that uses it, so growth loads that code again. A
-//! version from before is lengthened with zeros when it is next used.
+//! The size of either is a constant in the code that uses it, so growth loads that code again. A
+//! pool's version from before is lengthened with zeros when it is next used.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
-use super::{Engine, Operand, Phase, Program, State};
+use super::{Engine, Invocation, Operand, Phase, Program, State};
 use crate::{
+    codegen::BufferId,
     error::{Error, Result},
     fields::{Capacity, HIGH, StorageId},
     ir::Task,
+    lower::Room,
+    opt::has_fetches,
 };
 
-/// What a program on pools was loaded from.
+/// What a program that may grow was loaded from.
 pub struct Blueprint {
     kernel: Rc<str>,
     phase: Phase,
     task: Task,
     storages: Vec<StorageId>,
+    room: Cell<Room>,
     /// The program for the present sizes, once those differ.
     successor: RefCell<Option<Rc<Program>>>,
 }
 
 impl Engine {
-    /// Gives the slots of pools their present sizes. `None` if there are none.
+    /// Gives the slots of pools their present sizes. `None` if nothing of the task can grow.
     pub(super) fn fit_pools(
         &self,
         (kernel, phase): (&Rc<str>, Phase),
@@ -36,25 +43,57 @@ impl Engine {
                 (slot.layout, has_pools) = (capacity.fit(&slot.layout), true);
             }
         }
-        has_pools.then(|| {
+        (has_pools || has_fetches(task)).then(|| {
             let (kernel, task, storages) = (kernel.clone(), task.clone(), storages.to_vec());
-            Box::new(Blueprint { kernel, phase, task, storages, successor: RefCell::default() })
+            let (room, successor) = Default::default();
+            Box::new(Blueprint { kernel, phase, task, storages, room, successor })
         })
     }
 
-    /// The program to run in the place of one whose pools have grown.
+    /// The program to run in the place of one whose pools or temporaries have grown.
     #[inline]
     pub(super) fn successor(&mut self, program: &Program) -> Result<Option<Rc<Program>>> {
-        let is_outgrown = |program: &Program| program.operands.iter().any(|o| o.is_outgrown());
-        let Some(blueprint) = program.blueprint.as_ref().filter(|_| is_outgrown(program)) else {
-            return Ok(None);
-        };
-        let Blueprint { kernel, phase, task, storages, successor } = &**blueprint;
+        let Some(blueprint) = &program.blueprint else { return Ok(None) };
+        let Blueprint { kernel, phase, task, storages, room, successor } = &**blueprint;
         let mut successor = successor.borrow_mut();
-        if successor.as_deref().is_none_or(is_outgrown) {
-            *successor = Some(self.load(kernel, *phase, task.clone(), storages)?.into());
+        let present = successor.as_deref().unwrap_or(program);
+        if present.room != room.get() || present.operands.iter().any(Operand::is_outgrown) {
+            let loaded = self.load_with_room((kernel, *phase), task.clone(), storages, room.get());
+            *successor = Some(loaded?.into());
         }
         Ok(successor.clone())
+    }
+
+    /// Starts a launch again that has found its temporaries too small.
+    #[cold]
+    pub(super) fn launch_with_room(
+        &mut self,
+        original: &Program,
+        room: Room,
+        buffers: &[BufferId],
+        call: Invocation,
+    ) -> Result<()> {
+        let known = &original.blueprint.as_ref().expect("it has a `fetch_add`").room;
+        let before = known.replace(room);
+        let outcome = self.successor(original).and_then(|larger| {
+            let needed = larger.expect("its room has grown").launch(self, buffers, call)?;
+            needed.map_or(Ok(()), |room| self.launch_with_room(original, room, buffers, call))
+        });
+        // A launch that was too large must not stop smaller ones.
+        outcome.inspect_err(|_| known.set(before))
+    }
+
+    /// Waits for the two counts that a helper has just written.
+    pub(super) fn await_counts(&mut self, buffer: BufferId) -> Result<[u32; 2]> {
+        self.wait_unasked();
+        let mut bytes = [[0; 4]; 2];
+        self.queue.backend.download(buffer, 0, bytes.as_flattened_mut())?;
+        Ok(bytes.map(u32::from_ne_bytes))
+    }
+
+    /// The launch that waits is not to blame for the faults of earlier ones, which the next read reports.
+    fn wait_unasked(&mut self) {
+        self.deferred = self.synchronise().err();
     }
 
     /// Waits for the demand that a launch has just written, and makes the pools that large.

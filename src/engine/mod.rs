@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 pub use compensation::Compensation;
 pub use loan::Loan;
-pub use profile::{Listing, Phase, Profile, ProfileRow};
+pub use profile::{Listing, Phase, Profile, ProfileRow, SerialLoop};
 pub use program::{Operand, Program};
 pub use queue::Queue;
 pub use state::State;
@@ -81,7 +81,7 @@ impl Engine {
     /// Queues a launch on the storages as `state` has them, and moves `state` on.
     pub fn run(&mut self, state: &mut State, program: &Program, call: Invocation) -> Result<()> {
         self.recipients.note_launch();
-        let successor = self.successor(program)?;
+        let (original, successor) = (program, self.successor(program)?);
         let program = successor.as_deref().unwrap_or(program);
         let mut kept = call.kept.map(<[Version]>::iter);
         let (mut buffers, mut replaced) = (SmallVec::<[_; 12]>::new(), SmallVec::<[_; 4]>::new());
@@ -100,7 +100,9 @@ impl Engine {
                 }
             });
         }
-        program.launch(&mut self.queue, &buffers, call)?;
+        if let Some(room) = program.launch(self, &buffers, call)? {
+            self.launch_with_room(original, room, &buffers, call)?;
+        }
         program.demand.as_ref().map_or(Ok(()), |(number, capacity)| {
             self.meet_demand(state, &program.operands[*number], capacity)
         })
@@ -109,7 +111,7 @@ impl Engine {
     /// Runs all that is queued, and reports the first check that failed.
     pub fn synchronise(&mut self) -> Result<()> {
         let (report, timed) = self.queue.finish()?;
-        self.profile.add(&self.labels, &timed, &report.durations);
+        self.add_to_profile(&timed, &report.durations);
         let fault = self.deferred.take().or_else(|| Some(self.explain(report.fault.as_ref()?)));
         // This comes first, so that a printer that panics loses no error.
         self.recipients.post(fault);

@@ -2,8 +2,14 @@
 
 use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
 
+use rustc_hash::FxHashMap;
+
 use super::{Engine, code::Loaded, program::Label, queue::Timed};
-use crate::{codegen::Arena, error::Result};
+use crate::{
+    compile::serial_cause,
+    error::Result,
+    ir::{SerialCause, Source},
+};
 
 /// The part of the work that a launch belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,13 +39,29 @@ pub struct ProfileRow {
     pub time: Duration,
 }
 
+/// A parallel loop that had to run on one thread, in a [`Profile`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SerialLoop {
+    /// The kernel's name.
+    pub kernel: String,
+    /// The line of the access that forces the order.
+    pub at: Source,
+    /// Why it does.
+    pub reason: &'static str,
+    /// The loop's time on the device, in all phases.
+    pub time: Duration,
+}
+
 /// The time per kernel and phase, from [`Runtime::profile`](crate::Runtime::profile). It prints as
-/// a table.
+/// a table, with a line below for each loop that ran on one thread.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
     /// The longest comes first.
     pub rows: Vec<ProfileRow>,
+    /// The parallel loops that had to run on one thread. The longest comes first.
+    pub serial_loops: Vec<SerialLoop>,
 }
 
 impl fmt::Display for Profile {
@@ -52,6 +74,10 @@ impl fmt::Display for Profile {
             let (ms, each, share) =
                 (1e3 * seconds, 1e6 * seconds / *launches as f64, 1e2 * seconds / total);
             writeln!(f, "{kernel:width$}  {phase:8} {launches:9} {ms:11.3} {each:9.2} {share:5.1}%")
+        })?;
+        self.serial_loops.iter().try_for_each(|SerialLoop { kernel, at, reason, time }| {
+            let ms = 1e3 * time.as_secs_f64();
+            writeln!(f, "a loop of `{kernel}` ran on one thread for {ms:.3} ms, at {at}: {reason}")
         })
     }
 }
@@ -72,24 +98,42 @@ pub struct Listing {
 }
 
 #[derive(Default)]
-pub(super) struct Totals(BTreeMap<(Rc<str>, Phase), (usize, Duration)>);
+pub(super) struct Totals {
+    times: BTreeMap<(Rc<str>, Phase), (usize, Duration)>,
+    serial_loops: Vec<SerialLoop>,
+}
 
 impl Totals {
-    pub fn add(&mut self, labels: &Arena<Label>, commands: &[Timed], durations: &[Duration]) {
-        for (command, &duration) in commands.iter().zip(durations) {
-            let key = command.map_or(("".into(), Phase::Copies), |(tag, is_replay)| {
-                (
-                    labels[tag].kernel.clone(),
-                    if is_replay { Phase::Replay } else { labels[tag].phase },
-                )
-            });
-            let (launches, time) = self.0.entry(key).or_default();
-            (*launches, *time) = (*launches + 1, *time + duration);
+    fn add_serial(
+        &mut self,
+        kernel: &str,
+        SerialCause { at, reason }: SerialCause,
+        time: Duration,
+    ) {
+        let is_same = |known: &&mut SerialLoop| (&*known.kernel, known.at) == (kernel, at);
+        match self.serial_loops.iter_mut().find(is_same) {
+            Some(known) => known.time += time,
+            None => self.serial_loops.push(SerialLoop { kernel: kernel.into(), at, reason, time }),
         }
     }
 }
 
 impl Engine {
+    pub(super) fn add_to_profile(&mut self, commands: &[Timed], durations: &[Duration]) {
+        let mut causes = FxHashMap::default();
+        for (command, &duration) in commands.iter().zip(durations) {
+            let mut key = ("".into(), Phase::Copies);
+            if let &Some((tag, is_replay)) = command {
+                let Label { kernel, phase, id, .. } = &self.labels[tag];
+                key = (kernel.clone(), if is_replay { Phase::Replay } else { *phase });
+                let cause = causes.entry(tag).or_insert_with(|| serial_cause(self.code.task(*id)));
+                cause.inspect(|&cause| self.profile.add_serial(kernel, cause, duration));
+            }
+            let (launches, time) = self.profile.times.entry(key).or_default();
+            (*launches, *time) = (*launches + 1, *time + duration);
+        }
+    }
+
     /// The times since the last call.
     pub fn take_profile(&mut self) -> Profile {
         let row = |((kernel, phase), (launches, time)): ((Rc<str>, _), _)| ProfileRow {
@@ -98,9 +142,11 @@ impl Engine {
             launches,
             time,
         };
-        let mut rows: Vec<_> = std::mem::take(&mut self.profile.0).into_iter().map(row).collect();
+        let Totals { times, mut serial_loops } = std::mem::take(&mut self.profile);
+        let mut rows: Vec<_> = times.into_iter().map(row).collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.time));
-        Profile { rows }
+        serial_loops.sort_by_key(|found| std::cmp::Reverse(found.time));
+        Profile { rows, serial_loops }
     }
 
     /// The tasks that are loaded, oldest first.

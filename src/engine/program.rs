@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::OnceCell, rc::Rc, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Engine, Invocation, Phase, growth::Blueprint, queue::Queue, slab::Slab};
+use super::{Engine, Invocation, Phase, growth::Blueprint, slab::Slab};
 use crate::{
     analysis::{Footprint, Sums, Written, footprints, sums_of},
     codegen::{BufferId, ProgramId},
@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     fields::{Capacity, Lease, StorageId, StorageKey},
     ir::{Binding, Layout, Slot, Task},
-    lower::Reach,
+    lower::{Reach, Room},
 };
 
 pub struct Operand {
@@ -83,6 +83,8 @@ pub struct Program {
     temporaries: Vec<usize>,
     /// The task, with its helpers before and after it.
     tasks: Vec<LoadedTask>,
+    /// What the temporaries have been sized for.
+    pub(super) room: Room,
     pub(super) blueprint: Option<Box<Blueprint>>,
     /// The operand in which it leaves the demand for a pool, and the size of that.
     pub(super) demand: Option<(usize, Rc<Capacity>)>,
@@ -96,30 +98,41 @@ struct LoadedTask {
     /// The number of the buffer for each of its slots.
     buffers: Vec<usize>,
     reach: Option<Reach>,
+    /// The number of the buffer in which it leaves the room that the later tasks need.
+    demand: Option<usize>,
 }
 
 impl Program {
-    /// Queues its tasks, given the buffer of each operand.
+    /// Queues its tasks, given the buffer of each operand. If it finds that they need more room, it stops
+    /// before any operand is written, and gives that room.
     #[inline]
     pub(super) fn launch(
         &self,
-        queue: &mut Queue,
+        engine: &mut Engine,
         operands: &[BufferId],
         call: Invocation,
-    ) -> Result<()> {
+    ) -> Result<Option<Room>> {
+        let queue = &mut engine.queue;
         if let [only] = &self.tasks[..] {
-            return queue.launch((only.id, only.tag), operands, call);
+            return queue.launch((only.id, only.tag), operands, call).map(|()| None);
         }
         let temporaries = self.temporaries.iter().map(|&bytes| queue.buffer(bytes));
         let temporaries = temporaries.collect::<Result<SmallVec<[_; 4]>>>()?;
         let all = operands.iter().copied().chain(temporaries.iter().map(|buffer| buffer.id));
         let all: SmallVec<[_; 16]> = all.collect();
-        self.tasks.iter().try_for_each(|task| {
+        for task in &self.tasks {
             let buffers: SmallVec<[_; 12]> = task.buffers.iter().map(|&k| all[k]).collect();
             let own = task.reach.as_ref().map(|reach| reach.arguments(call.arguments));
             let arguments = own.as_deref().unwrap_or(call.arguments);
-            queue.launch((task.id, task.tag), &buffers, Invocation { arguments, ..call })
-        })
+            engine.queue.launch((task.id, task.tag), &buffers, Invocation { arguments, ..call })?;
+            if let Some(demand) = task.demand
+                && let needed = self.room.grown_to(engine.await_counts(all[demand])?)
+                && needed != self.room
+            {
+                return Ok(Some(needed));
+            }
+        }
+        Ok(None)
     }
 
     /// The operands that are no adjoints: in an adjoint task, those that the tape has to keep.
@@ -145,8 +158,18 @@ impl Engine {
         &mut self,
         kernel: &Rc<str>,
         phase: Phase,
+        task: Task,
+        storages: &[StorageId],
+    ) -> Result<Program> {
+        self.load_with_room((kernel, phase), task, storages, Room::default())
+    }
+
+    pub(super) fn load_with_room(
+        &mut self,
+        (kernel, phase): (&Rc<str>, Phase),
         mut task: Task,
         storages: &[StorageId],
+        room: Room,
     ) -> Result<Program> {
         let blueprint = self.fit_pools((kernel, phase), &mut task, storages);
         let refused = |refusal| Error::refused(kernel, refusal);
@@ -157,7 +180,8 @@ impl Engine {
             })
             .collect();
         let long_sums: Vec<_> = sums.iter().map(|sums| sums.widened).collect();
-        let list = compile_program(task, &long_sums).map_err(refused)?;
+        let list = compile_program(task, &long_sums, (self.queue.backend.threads(), room))
+            .map_err(refused)?;
 
         // The operands come first, in the order of their slots, and then the temporaries.
         let mut order: Vec<_> = list.iter().flat_map(|listed| &listed.buffers).copied().collect();
@@ -166,15 +190,16 @@ impl Engine {
         let count = order.partition_point(|buffer| matches!(buffer, BufferRef::Operand(_)));
         let (mut temporaries, mut tasks) = (vec![0; order.len() - count], Vec::new());
         for listed in list {
-            let buffers = listed.buffers.iter().map(|buffer| order.partition_point(|b| b < buffer));
-            let buffers: Vec<_> = buffers.collect();
+            let number_of = |buffer: &BufferRef| order.partition_point(|b| b < buffer);
+            let buffers: Vec<_> = listed.buffers.iter().map(number_of).collect();
+            let demand = listed.demand.as_ref().map(number_of);
             for (&number, slot) in
                 buffers.iter().zip(&listed.task.slots).filter(|(k, _)| **k >= count)
             {
                 let bytes = &mut temporaries[number - count];
                 *bytes = slot.layout.bytes().max(*bytes);
             }
-            tasks.push(self.load_task((kernel, phase), listed, buffers, &operands)?);
+            tasks.push(self.load_task((kernel, phase), listed, (buffers, demand), &operands)?);
         }
         let mut slots = (0..).map(BufferRef::Operand);
         operands.retain(|_| slots.next().is_some_and(|slot| order.binary_search(&slot).is_ok()));
@@ -184,7 +209,7 @@ impl Engine {
         }
         let mut written = operands.iter().enumerate().filter(|(_, o)| o.footprint.writes);
         let demand = written.find_map(|(k, o)| Some((k, self.registry.demanded(o.key.storage)?)));
-        Ok(Program { operands, temporaries, tasks, blueprint, demand })
+        Ok(Program { operands, temporaries, tasks, room, blueprint, demand })
     }
 
     fn operand(
@@ -214,8 +239,8 @@ impl Engine {
     fn load_task(
         &mut self,
         (kernel, phase): (&Rc<str>, Phase),
-        ListedTask { task, buffers: bound, reach }: ListedTask,
-        buffers: Vec<usize>,
+        ListedTask { task, buffers: bound, reach, .. }: ListedTask,
+        (buffers, demand): (Vec<usize>, Option<usize>),
         by_slot: &[Operand],
     ) -> Result<LoadedTask> {
         let describe = |(buffer, own): (&BufferRef, &Slot)| match by_slot.get(buffer.slot()) {
@@ -227,6 +252,6 @@ impl Engine {
         let id = self.acquire_code((kernel, phase), task, names)?;
         let _names = self.registry.lease(slots.iter().filter_map(|&(storage, _)| storage));
         let tag = self.labels.insert(Label { kernel: kernel.clone(), phase, id, slots, _names });
-        Ok(LoadedTask { id, tag, _label: self.tags.grant(tag), buffers, reach })
+        Ok(LoadedTask { id, tag, _label: self.tags.grant(tag), buffers, reach, demand })
     }
 }

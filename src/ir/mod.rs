@@ -31,6 +31,6 @@ pub use packing::{Packing, Place, Rows, Spot};
 pub use pass::after_pass;
 pub(crate) use pass::pass;
 pub use refusal::Refusal;
-pub use task::{Axis, Binding, Block, Bound, Slot, Source, Stmt, Task, Value, Values};
+pub use task::{Axis, Binding, Block, Bound, SerialCause, Slot, Source, Stmt, Task, Value, Values};
 pub use types::{Constant, Type};
 pub use verify::verify;

@@ -277,6 +277,12 @@ pub enum Op {
     Gradient,
     /// `indices, value`: a load whose value was logged, because it cannot be repeated.
     Logged(Component),
+    /// `indices, term`: the share that a term of the launch's minimum or maximum has in its derivative.
+    /// A task asks once for each of its terms. Those that equal the result share evenly.
+    Share(Component, Reduction),
+    /// `indices, zero`: multiplies a derivative by the share of its element's old value. That happens
+    /// once in a launch, however many iterations ask for it.
+    Rescale(Component, Reduction),
 }
 
 impl From<GpuOp> for Op {
@@ -289,8 +295,12 @@ impl Op {
     /// The memory that the operation touches, and how.
     pub fn access(&self) -> Option<(Component, AccessKind)> {
         match *self {
-            Self::Load(component) | Self::Logged(component) => Some((component, AccessKind::Load)),
-            Self::Store(component) => Some((component, AccessKind::Store)),
+            Self::Load(component) | Self::Logged(component) | Self::Share(component, _) => {
+                Some((component, AccessKind::Load))
+            }
+            Self::Store(component) | Self::Rescale(component, _) => {
+                Some((component, AccessKind::Store))
+            }
             Self::Accumulate(component, how) | Self::Gpu(GpuOp::Routed(component, how, _)) => {
                 Some((component, AccessKind::Accumulate(how)))
             }
@@ -303,6 +313,8 @@ impl Op {
         match self {
             Self::Load(component)
             | Self::Logged(component)
+            | Self::Share(component, _)
+            | Self::Rescale(component, _)
             | Self::Store(component)
             | Self::Accumulate(component, _)
             | Self::Structure(component, _)
@@ -323,7 +335,7 @@ impl Op {
     /// Whether the operation itself, leaving its blocks aside, can be seen from outside the task.
     pub fn has_effect(&self) -> bool {
         match self {
-            Self::Assert(_) | Self::Print(_) => true,
+            Self::Assert(_) | Self::Print(_) | Self::Share(..) => true,
             Self::Gpu(GpuOp::Write(_) | GpuOp::Atomic(..) | GpuOp::Total(..)) => true,
             Self::Gpu(GpuOp::SubgroupBarrier | GpuOp::WorkgroupBarrier) => true,
             Self::Structure(_, verb) => {

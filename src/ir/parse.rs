@@ -215,6 +215,8 @@ fn memory_access(input: &mut Text) -> ModalResult<(Op, Values)> {
         preceded(word("store"), component).map(Op::Store),
         preceded(word("fetch_add"), component).map(Op::FetchAdd),
         preceded(word("accumulate"), (named, component)).map(|(how, to)| Op::Accumulate(to, how)),
+        preceded(word("share"), (named, component)).map(|(how, of)| Op::Share(of, how)),
+        preceded(word("rescale"), (named, component)).map(|(how, to)| Op::Rescale(to, how)),
         preceded(word("routed"), (route, named, component))
             .map(|(route, how, to)| Op::Gpu(GpuOp::Routed(to, how, route))),
         preceded(word("structure"), (named, component)).map(|(what, of)| Op::Structure(of, what)),

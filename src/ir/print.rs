@@ -157,6 +157,12 @@ fn operation(stmt: &Stmt) -> String {
         Op::Accumulate(component, how) => {
             format!("accumulate {} {}, {}", name_of(how), place(component), stmt.value())
         }
+        Op::Share(component, how) => {
+            format!("share {} {}, {}", name_of(how), place(component), stmt.value())
+        }
+        Op::Rescale(component, how) => {
+            format!("rescale {} {}, {}", name_of(how), place(component), stmt.value())
+        }
         Op::Stash(array) => format!("stash a{}/{} {operands}", array.id, array.len),
         Op::Recall(array) => format!("recall a{}/{} {operands}", array.id, array.len),
         Op::Assert(failure) => format!("assert {operands} else {failure}"),

@@ -201,6 +201,13 @@ pub struct Slot {
     pub guards: Option<usize>,
 }
 
+/// Why a loop that was written as a parallel one runs on one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SerialCause {
+    pub at: Source,
+    pub reason: &'static str,
+}
+
 /// The unit of launching and of differentiation: one parallel domain, or one serial block.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Task {
@@ -210,6 +217,8 @@ pub struct Task {
     /// The type of each value.
     pub types: Vec<Type>,
     pub body: Block,
+    /// Present if it was parallel once.
+    pub serial_cause: Option<SerialCause>,
 }
 
 impl Task {

@@ -101,7 +101,10 @@ impl Verifier<'_> {
             let Some(&ty) = ty else { return false };
             let mut expected = vec![Type::I32; rank];
             expected.extend(has_value.then_some(ty));
-            let gives = !matches!(stmt.op, Op::Store(_) | Op::Accumulate(..) | Op::Gpu(_));
+            let gives = !matches!(
+                stmt.op,
+                Op::Store(_) | Op::Accumulate(..) | Op::Rescale(..) | Op::Gpu(_)
+            );
             return operands == expected && results == Vec::from_iter(gives.then_some(ty));
         }
         match (&stmt.op, operands.as_slice(), results.as_slice()) {

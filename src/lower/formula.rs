@@ -31,10 +31,7 @@ impl<'b> Formulas<'b> {
     pub fn int(&'b self, ty: Type, value: i64) -> Num<'b> {
         self.constant(Constant::from_i64(ty, value))
     }
-}
 
-#[cfg(any(feature = "cuda", feature = "vulkan"))]
-impl<'b> Formulas<'b> {
     /// For formulas whose literals are all integers.
     pub fn of_integers(builder: &'b mut Builder) -> Self {
         Self::new(builder, Type::F32)

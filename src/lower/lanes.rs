@@ -1,5 +1,6 @@
 //! Chooses how many iterations a CPU runs at once, along the last axis of the domain. If that axis would
-//! leave most lanes idle, it is folded into the one before.
+//! leave most lanes idle, it is folded into the one before. A task that lanes would slow down gets a last axis
+//! of one iteration.
 //!
 //! ```text
 //! parallel i in 0..100, j in 0..2:   =>   parallel n in 0..200:
@@ -8,10 +9,15 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Axis, Binary, Bound, Op, Task, Type, Values, prepend};
+use crate::{
+    analysis::{Offsets, Variances},
+    ir::{Axis, Binary, Bound, Op, Task, Type, Value, Values, prepend},
+};
 
 /// A longer body has independent work enough, and no registers to spare.
 const MAX_DOUBLED_STATEMENTS: usize = 120;
+/// With more arithmetic than this for each scattered access, bounds checks included, lanes pay.
+const MAX_STATEMENTS_PER_MOVE: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Lanes {
@@ -22,12 +28,39 @@ pub struct Lanes {
 }
 
 pub fn fill_lanes(task: &mut Task, vector_bits: usize) -> Lanes {
+    if only_moves_integers(task) {
+        // All values are then the same along the last axis, and so are scalars.
+        task.domain.push(Axis { start: Bound::Const(0), end: Bound::Const(1) });
+        task.body.params.push(Value(task.types.len() as u32));
+        task.types.push(Type::I32);
+        return Lanes { count: choose_lanes(task, vector_bits), folded_row: None };
+    }
     let mut lanes = Lanes { count: choose_lanes(task, vector_bits), folded_row: None };
     while let Some(len) = fold_last_axis(task, lanes.count) {
         let folded_row = (task.domain.len() == 1).then_some(len);
         lanes = Lanes { count: choose_lanes(task, vector_bits), folded_row };
     }
     lanes
+}
+
+/// Whether each iteration goes through elements of its own in a loop, and does little with them, as in a
+/// prefix sum or a radix sort. Lanes would gather and scatter those, which is slower than scalar code.
+fn only_moves_integers(task: &Task) -> bool {
+    let ([index], variances) = (&task.body.params[..], Variances::of(task)) else { return false };
+    let (offsets, mut accesses, mut statements, mut suits) = (Offsets::of(task), 0, 0, true);
+    for body in task.body.stmts.iter().filter(|stmt| stmt.op == Op::Loop).flat_map(|s| &s.blocks) {
+        body.walk(&mut |stmt| {
+            statements += 1;
+            let computes = stmt.op.is_arithmetic() && stmt.op != Op::Bitcast;
+            suits &= !(computes && task.ty(stmt.result()).is_float());
+            if stmt.op.access().is_some() {
+                let is_scattered = stmt.indices().iter().any(|&i| variances.varies_along(0, i))
+                    && stmt.indices().last().is_some_and(|&last| offsets.split(last).0 != *index);
+                accesses += usize::from(is_scattered);
+            }
+        });
+    }
+    suits && accesses > 0 && statements <= MAX_STATEMENTS_PER_MOVE * accesses
 }
 
 /// In a short inner loop each pass waits for the last. Such a task takes two vectors at a time,

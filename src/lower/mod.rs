@@ -2,10 +2,15 @@
 
 #[cfg(feature = "compiler")]
 mod checks;
-#[cfg(feature = "compiler")]
+mod extrema;
+#[cfg_attr(
+    not(any(feature = "cuda", feature = "vulkan")),
+    allow(dead_code, reason = "GPUs use all of it")
+)]
 mod formula;
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub mod gpu;
+mod helpers;
 #[cfg(feature = "cpu")]
 mod lanes;
 #[cfg(feature = "compiler")]
@@ -13,6 +18,7 @@ mod math;
 #[cfg(feature = "compiler")]
 mod plain;
 mod slots;
+mod tickets;
 mod tiles;
 #[cfg(feature = "compiler")]
 mod units;
@@ -28,7 +34,10 @@ pub use self::{
     units::{has_compact_formats, lower_to_units},
 };
 pub use self::{
+    extrema::take_extrema,
+    helpers::{Helper, Reach},
     slots::remove_unused_slots,
+    tickets::{Room, take_tickets},
     tiles::flatten_tiles,
-    widen::{Reach, Widened, widen_sums},
+    widen::{Widened, widen_sums},
 };

@@ -13,14 +13,10 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use crate::{
-    analysis::Written,
-    ir::{
-        AccessKind, Arrangement, Axis, Binary, Bound, Builder, Component, ComponentSet, Failure,
-        Layout, Op, Source, Task, Type, Unary, Value, Values, rewrite,
-    },
+use super::Reach;
+use crate::ir::{
+    AccessKind, Arrangement, Axis, Binary, Builder, Component, ComponentSet, Failure, Layout, Op,
+    Source, Task, Type, Unary, Value, Values, rewrite,
 };
 
 /// Saturation has no slope, and an adjoint could not tell afterwards which sums had met it.
@@ -34,21 +30,6 @@ pub struct Widened {
     pub copy_back: Task,
     /// Present if their bounds are arguments, and not constants.
     pub reach: Option<Reach>,
-}
-
-/// The cells that a launch can reach, as its arguments decide.
-#[derive(Clone)]
-pub struct Reach {
-    cells: Arc<Written>,
-    layout: Arc<Layout>,
-}
-
-impl Reach {
-    /// The arguments of the copies, given those of the launch.
-    pub fn arguments(&self, of_launch: &[u64]) -> SmallVec<[u64; 8]> {
-        let ends = bounds(&self.cells, &self.layout, of_launch).into_iter();
-        ends.map(|end| u64::from(end as u32)).collect()
-    }
 }
 
 /// Widens each slot that has `long` components, or in whose compact components the task accumulates.
@@ -81,13 +62,12 @@ fn widen(task: &mut Task, slot: usize, long: ComponentSet) -> Option<Widened> {
         }
         _ => b.push(stmt),
     });
-    let reached = Written::or_read(task, slot);
-    let fixed = (!reached.varies()).then(|| bounds(&reached, &wide, &[]));
+    let (domain, reach) = Reach::of(task, slot);
     Some(Widened {
         slot,
-        copy_in: copy([&own, &wide], used, fixed.as_deref(), source),
-        copy_back: copy([&wide, &own], written, fixed.as_deref(), source),
-        reach: fixed.is_none().then(|| Reach { cells: reached.into(), layout: wide }),
+        copy_in: copy([&own, &wide], used, domain.clone(), source),
+        copy_back: copy([&wide, &own], written, domain, source),
+        reach,
     })
 }
 
@@ -106,28 +86,16 @@ fn widen_layout(layout: &Arc<Layout>, long: ComponentSet) -> Arc<Layout> {
     Arc::new(Layout::new(layout.axes().to_vec(), types, arrangement))
 }
 
-/// The start and the end of each axis.
-fn bounds(reached: &Written, layout: &Layout, arguments: &[u64]) -> Vec<i32> {
-    let axes = reached.evaluate(arguments).into_iter().zip(layout.axes());
-    let ends = axes.flat_map(|([first, last], extent)| {
-        let all = extent.coordinates();
-        [first, last + 1].map(|end| end.clamp(all.start.into(), all.end.into()) as i32)
-    });
-    ends.collect()
-}
-
-/// From the first layout to the second, within `fixed` bounds or else those in its arguments.
+/// From the first layout to the second.
 fn copy(
     layouts: [&Arc<Layout>; 2],
     components: ComponentSet,
-    fixed: Option<&[i32]>,
+    domain: Vec<Axis>,
     source: Source,
 ) -> Task {
     let (mut task, mut b) = (Task::default(), Builder::new(Vec::new()));
     let [from, to] = layouts.map(|layout| task.add_slot(layout.clone()));
-    let bound = |number| fixed.map_or(Bound::Argument(number), |ends| Bound::Const(ends[number]));
-    let axes = 0..layouts[0].axes().len();
-    task.domain = axes.map(|k| Axis { start: bound(2 * k), end: bound(2 * k + 1) }).collect();
+    task.domain = domain;
     let indices: Values = task.domain.iter().map(|_| b.fresh(Type::I32)).collect();
     b.source = source;
     for (index, &ty) in layouts[0].types().iter().enumerate() {

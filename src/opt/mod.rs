@@ -8,6 +8,7 @@
 //! x[2 * i] = f(a)         x[k] = f(x[k])
 //! ```
 
+mod counters;
 mod dead_code;
 mod divisions;
 mod fold;
@@ -19,17 +20,20 @@ mod races;
 mod rule_loads;
 mod serialise;
 mod simplify;
+mod slice;
 mod split;
 mod suspects;
 mod variables;
 
+pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
 pub use outputs::separate_outputs;
 pub use quantise::quantise_writes;
 pub use race_check::take_race_checks;
 pub use races::guard_races;
 pub use rule_loads::hoist_rule_loads;
-pub use serialise::{serialise, serialise_if_ordered};
+pub use serialise::{loop_over_axes, serialise, serialise_if_ordered, start_and_len};
+pub use slice::slice;
 pub use split::split_into_tasks;
 pub use variables::remove_variables;
 

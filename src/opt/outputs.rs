@@ -21,6 +21,10 @@ const MAX_RIM: f64 = 0.25;
 /// Gives each slot that the task updates throughout a second slot, with the same binding, for its
 /// writes. An update that leaves out a rim, as a stencil does, is made to copy that.
 pub fn separate_outputs(task: &mut Task) {
+    // The helpers that find shares work in place.
+    if task.body.any(|stmt| matches!(stmt.op, Op::Share(..))) {
+        return;
+    }
     let accesses = Accesses::of(task);
     let whole = |slot: usize| {
         Vec::from_iter(task.layout(slot).axes().iter().map(|axis| axis.coordinates()))

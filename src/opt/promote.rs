@@ -38,11 +38,16 @@ pub fn promote_elements(task: &mut Task) -> bool {
         loads: FxHashMap::default(),
         stores: FxHashMap::default(),
     };
+    let mut rescaled = Vec::new();
+    task.body.walk(&mut |stmt| {
+        rescaled.extend(stmt.op.written().filter(|_| matches!(stmt.op, Op::Rescale(..))));
+    });
     // What still accumulates in a compact component has no rounding of its own yet.
     let is_eligible = |group: &&[Access]| {
         let is_whole =
             |access: &Access| matches!(access.touch, AccessKind::Load | AccessKind::Store);
         !task.slots[group[0].component.slot].bookkeeping
+            && !rescaled.contains(&group[0].component)
             && (task.format(group[0].component).is_none() || group.iter().all(is_whole))
     };
     for group in accesses.groups().filter(is_eligible) {

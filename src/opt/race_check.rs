@@ -16,20 +16,39 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{clean_up, serialise::start_and_len, suspects::Suspects};
+use super::{serialise::start_and_len, slice, suspects::Suspects};
 use crate::{
-    analysis::WriteIndependence,
-    ir::{Axis, Binary, Builder, Constant, Failure, Op, Stmt, Task, Type, Value, Values, rewrite},
+    analysis::{Accesses, WriteIndependence},
+    ir::{
+        Axis, Binary, Builder, Constant, Op, Reduction, SerialCause, Stmt, Task, Type, Value,
+        Values, rewrite,
+    },
 };
 
 /// No iteration has this number.
 const NOBODY: f64 = 0.0;
 
-/// Says whether it could; if not, the task is as it was.
-pub(super) fn check_in_parallel(task: &mut Task, suspects: &Suspects) -> bool {
-    let is_independent = WriteIndependence::of(task).accesses;
-    if !suspects.numbers().all(|number| is_independent[number]) {
-        return false;
+const SELF_ADDRESSED: &str = "whether or where it makes this access depends on a field that it writes, \
+                              so its races are checked in order";
+
+/// If it cannot, the task is as it was.
+pub(super) fn check_in_parallel(task: &mut Task, suspects: &Suspects) -> Result<(), SerialCause> {
+    let accesses = Accesses::of(task);
+    let mut known = WriteIndependence::of(task, &accesses).despite_races(task, &accesses);
+    // The derivative of a minimum may yet make the task serial, and then no helper draws its tickets.
+    let may_become_serial = task.body.any(|stmt| {
+        matches!(stmt.op, Op::Accumulate(_, Reduction::Min | Reduction::Max))
+            && task.ty(stmt.value()).is_float()
+    });
+    let mut of_counter = None;
+    match known.with_tickets(task, &accesses) {
+        Ok((with_tickets, _)) if !may_become_serial => known = with_tickets,
+        other => of_counter = other.err(),
+    }
+    let unknown = suspects.numbers().filter(|&number| !known.accesses[number]).min();
+    if let Some(access) = accesses.groups().flatten().find(|access| Some(access.number) == unknown)
+    {
+        return Err(of_counter.unwrap_or(SerialCause { at: access.source, reason: SELF_ADDRESSED }));
     }
     let is_small = task.domain.len() == 1 || task.known_iterations().is_some_and(|n| n < 1 << 31);
     let ty = if is_small { Type::I32 } else { Type::I64 };
@@ -56,7 +75,7 @@ pub(super) fn check_in_parallel(task: &mut Task, suspects: &Suspects) -> bool {
         });
         b.push(stmt)
     });
-    true
+    Ok(())
 }
 
 /// The tasks to run ahead of this one, from which their work is taken out. The stamp tables that
@@ -69,25 +88,17 @@ pub fn take_race_checks(task: &mut Task) -> Vec<Task> {
     if !task.body.any(is_stamp) || !task.body.any(is_look) {
         return Vec::new();
     }
-    let (lost_asserts, stamped) =
-        (WriteIndependence::of(task).lost_asserts, looks_at_own_stamps(task));
+    let stamped = looks_at_own_stamps(task);
     let race_check = |wipes: bool| {
-        let mut race_check = task.clone();
-        rewrite(&mut race_check, |b, stmt| match stmt.op {
-            Op::Store(_) if is_stamp(&stmt) && !wipes => b.push(stmt),
-            Op::Load(table) if is_look(&stmt) && wipes && !stamped.contains(&stmt.result()) => {
+        let insert = |b: &mut Builder, stmt: &Stmt| match stmt.op {
+            Op::Store(_) if is_stamp(stmt) && !wipes => drop(b.push(stmt.clone())),
+            Op::Load(table) if is_look(stmt) && wipes && !stamped.contains(&stmt.result()) => {
                 let nobody = b.number(NOBODY, stmt.result());
                 b.write(Op::Store(table), stmt.indices(), nobody);
-                Values::from_slice(&[nobody])
             }
-            Op::Assert(ref failure) if matches!(**failure, Failure::Race { .. }) => Values::new(),
-            // It may shield a load or a loop.
-            Op::Assert(_) if !lost_asserts.contains(&stmt.operands[0]) => b.push(stmt),
-            _ if stmt.op.has_effect() => stmt.results.iter().map(|_| stmt.value()).collect(),
-            _ => b.push(stmt),
-        });
-        clean_up(&mut race_check);
-        race_check
+            _ => {}
+        };
+        slice(task, insert, |_| ())
     };
     let mut race_checks = vec![race_check(true), race_check(false)];
     race_checks.retain(|race_check| !race_check.body.written().is_empty());

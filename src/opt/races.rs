@@ -20,7 +20,7 @@ use super::{
     serialise::{serialise, start_and_len},
     suspects::{Suspects, add_stamp_table},
 };
-use crate::ir::{Binary, Builder, Op, Task, Type, Value, Variable, prepend};
+use crate::ir::{Binary, Builder, Op, SerialCause, Task, Type, Value, Variable, prepend};
 
 /// Leaves a task alone if it is proved free of races.
 pub fn guard_races(task: &mut Task) {
@@ -28,13 +28,13 @@ pub fn guard_races(task: &mut Task) {
     if suspects.is_empty() {
         return;
     }
-    if !check_in_parallel(task, &suspects) {
-        check_in_order(task, &suspects);
+    if let Err(cause) = check_in_parallel(task, &suspects) {
+        check_in_order(task, &suspects, cause);
     }
     clean_up(task);
 }
 
-fn check_in_order(task: &mut Task, suspects: &Suspects) {
+fn check_in_order(task: &mut Task, suspects: &Suspects, cause: SerialCause) {
     let stamp_tables = suspects.add_stamp_tables(task, Type::I64);
     let (clock, domain) = (add_stamp_table(task, Vec::new(), Type::I64), task.domain.clone());
     let [launch, me] = [(); 2].map(|()| {
@@ -65,7 +65,7 @@ fn check_in_order(task: &mut Task, suspects: &Suspects) {
         let next = builder.binary_with(Binary::Add, previous, 1);
         builder.set(me, next);
     });
-    serialise(task);
+    serialise(task, cause);
     prepend(task, |builder| {
         let now = builder.load(clock, &[], Type::I64);
         let mut iterations = builder.number(1.0, now);

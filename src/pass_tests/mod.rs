@@ -33,6 +33,17 @@ fn floats(task: &Task) -> Vec<ComponentSet> {
     task.slots.iter().map(|slot| slot.layout.floats()).collect()
 }
 
+fn tasks_of(helpers: Vec<lower::Helper>) -> Vec<Task> {
+    let mut tasks = Vec::from_iter(helpers.into_iter().map(|helper| helper.task));
+    tasks.iter_mut().for_each(|task| drop(lower::remove_unused_slots(task)));
+    tasks
+}
+
+fn with_tickets(mut task: Task) -> Vec<Task> {
+    let helpers = lower::take_tickets(&mut task, 2, Default::default()).unwrap();
+    [tasks_of(helpers), vec![task]].concat()
+}
+
 /// `name => pass` tests a pass that changes a task in place, and `name -> pass` one that gives tasks.
 macro_rules! tests {
     () => {};
@@ -64,7 +75,9 @@ tests! {
     promote_elements => opt::optimise;
     quantise_writes => opt::quantise_writes;
     hoist_rule_loads => opt::hoist_rule_loads;
-    serialise => opt::serialise;
+    serialise => |task| opt::loop_over_axes(task, 0);
+    expand_private_counters => opt::expand_private_counters;
+    note_distinct_tickets => opt::note_distinct_tickets;
     guard_races -> |mut task| {
         opt::guard_races(&mut task);
         opt::take_race_checks(&mut task).into_iter().chain([task]).collect()
@@ -93,6 +106,13 @@ tests! {
 
     detach_loads => ad::detach_loads;
 
+    take_tickets -> with_tickets;
+    take_tickets_by_key -> with_tickets;
+    take_extrema -> |task| {
+        let mut task = ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap();
+        let [before, after] = lower::take_extrema(&mut task).map(tasks_of);
+        [before, vec![task], after].concat()
+    };
     widen_sums -> |mut task| {
         let long = floats(&task);
         let helpers = lower::widen_sums(&mut task, &long).into_iter().flat_map(|sum| [sum.copy_in, sum.copy_back]);

@@ -34,6 +34,7 @@ mod misplaced_launches;
 mod neighbours;
 mod operations;
 mod optimisers;
+mod ordered;
 mod physics;
 mod races;
 mod random;

@@ -14,21 +14,22 @@ conformance! {
     fn a_launch_is_refused_exactly_if_it_races(rt: &Runtime) -> Result<()> {
         const N: usize = 5;
         let (x, seen) = (rt.field::<f32>("x", [24])?, rt.field::<f32>("seen", [N])?);
-        let at = rt.field::<i32>("at", [N, 3])?;
-        // Where an index is in memory that the loop writes, the check runs in order.
+        let at = rt.field::<i32>("at", [N, 5])?;
+        // Where an index depends on what the loop has written, the check runs in order.
         let kernels = [false, true].map(|writes_indices| {
             let visit = |i: Expr<i32>| {
-                let [read, set, add] = [0, 1, 2].map(|k| at.at((i, k)));
+                when(Expr::from(writes_indices), || at.set((i, 3 + (at.at((i, 0)) & 1)), 1));
+                let first = if writes_indices { at.at((i, 3 + (i & 1))).min(0) } else { 0.into() };
+                let [read, set, add] = [0, 1, 2].map(|k| at.at((i, k)) + first);
                 when(read.ge(0), || seen.set(i, x.at(read)));
                 when(set.ge(0), || x.set(set, i.cast::<f32>()));
                 when(add.ge(0), || x.add(add, 1.0));
-                when(Expr::from(writes_indices), || at.set((i, 0), read));
             };
             rt.kernel(if writes_indices { "in order" } else { "visit" }, || parallel(N, visit))
         });
         let kernels = kernels.into_iter().collect::<Result<Vec<_>>>()?;
         for_all(100, vec(uniform3(-8..16), N), |visits| {
-            rt.write(at, &Array::from(visits.clone()))?;
+            rt.write(at, &Array::from_shape_fn([N, 5], |(i, k)| *visits[i].get(k).unwrap_or(&0)))?;
             let clash = |a: &[i32; 3], b: &[i32; 3]| {
                 [(0, 1), (0, 2), (1, 1), (1, 2)].iter().any(|&(k, l)| a[k] >= 0 && a[k] == b[l])
             };

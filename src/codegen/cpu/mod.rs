@@ -209,6 +209,10 @@ impl Backend for Cpu {
         self.schedule.release_copies();
     }
 
+    fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
     fn prefers_recomputing(&self) -> bool {
         true
     }
