@@ -182,7 +182,7 @@ pub trait Backend: std::any::Any {
         fill: &mut dyn FnMut(&mut [u8], usize),
     ) -> Result<()>;
 
-    /// Shows stripes of a buffer to `take` in the same way, after a wait.
+    /// Shows stripes of a buffer to `take` in the same way, once those batches have ended.
     fn read(
         &mut self,
         buffer: BufferId,
@@ -190,7 +190,7 @@ pub trait Backend: std::any::Any {
         take: &mut dyn FnMut(&[u8], usize),
     ) -> Result<()>;
 
-    /// Fills `into` with the bytes of a buffer from `offset` on, after a wait.
+    /// Fills `into` with the bytes of a buffer from `offset` on, as `read` shows them.
     fn download(&mut self, buffer: BufferId, offset: usize, into: &mut [u8]) -> Result<()> {
         let most = self.staging_bytes();
         into.chunks_mut(most).enumerate().try_for_each(|(number, piece)| {

@@ -3,7 +3,7 @@
 use super::pipeline::{Stage, run_passes};
 use crate::{
     fields::{Lease, Registry},
-    ir::Refusal,
+    ir::{Refusal, Task},
     structure::{BoundTask, StructureTasks},
 };
 
@@ -38,6 +38,18 @@ pub fn compile_kernel(
 }
 
 impl KernelTask {
+    /// One task for two that have the same slots and are as the user wrote them, if that is sound.
+    pub fn fused(
+        mut first: BoundTask,
+        next: &Task,
+        leases: Vec<Lease>,
+        registry: &mut Registry,
+    ) -> Result<Option<Self>, Refusal> {
+        let mut is_fused = false;
+        run_passes(&mut first.task, Stage::Fusion { next, is_fused: &mut is_fused })?;
+        is_fused.then(|| Self::new(first, leases, registry, false)).transpose()
+    }
+
     /// With `is_detached`, all that it loads is held constant.
     pub fn new(
         written: BoundTask,

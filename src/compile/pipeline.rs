@@ -22,6 +22,8 @@ use crate::{
 pub enum Stage<'a> {
     /// A whole kernel becomes tasks.
     Kernel { storages: &'a mut Vec<StorageId>, registry: &'a Registry, tasks: &'a mut Vec<Task> },
+    /// A solver has one task take in the `next`, if it can. The result goes through the later stages anew.
+    Fusion { next: &'a Task, is_fused: &'a mut bool },
     /// A task is optimised, and gets plain arrays in the place of trees.
     Task {
         storages: &'a mut Vec<StorageId>,
@@ -78,6 +80,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             *tasks = split_into_tasks(std::mem::take(task));
             tasks.iter().for_each(|task| after_pass("split_into_tasks", task));
         }
+        Stage::Fusion { next, is_fused } => *is_fused = pass!(fuse_tasks(task, next)),
         Stage::Task { storages, leases, registry, is_detached } => {
             if is_detached {
                 pass!(detach_loads(task));

@@ -12,6 +12,7 @@ mod counters;
 mod dead_code;
 mod divisions;
 mod fold;
+mod fuse;
 mod outputs;
 mod promote;
 mod quantise;
@@ -27,6 +28,7 @@ mod variables;
 
 pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
+pub use fuse::fuse_tasks;
 pub use outputs::separate_outputs;
 pub use quantise::quantise_writes;
 pub use race_check::take_race_checks;

@@ -72,6 +72,11 @@ tests! {
     remove_dead_code => |task| opt::remove_dead_code(&mut task.body);
     clean_up => opt::clean_up;
     split_into_tasks -> opt::split_into_tasks;
+    fuse_tasks -> |kernel| {
+        let mut tasks = opt::split_into_tasks(kernel);
+        tasks.dedup_by(|next, task| opt::fuse_tasks(task, next));
+        tasks
+    };
     promote_elements => opt::optimise;
     quantise_writes => opt::quantise_writes;
     hoist_rule_loads => opt::hoist_rule_loads;

@@ -5,6 +5,7 @@
 mod action;
 mod equation;
 mod executor;
+mod fusion;
 mod kernel;
 mod operation;
 mod programs;
@@ -14,6 +15,7 @@ pub use self::{
     action::{Action, Arguments, Call, Callee, Closure, Plan, Use},
     equation::{Contents, Equation, Method, Work},
     executor::Executor,
+    fusion::NamedAfter,
     kernel::Recorded,
     operation::{Builtin, Operation},
     programs::{AnalysisProgram, LoadLog, SweepPrograms},

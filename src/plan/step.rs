@@ -2,7 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    rc::Rc,
+    rc::{Rc, Weak},
 };
 
 use super::programs::{AnalysisProgram, LoadLog, SweepPrograms, is_cheap, recomputable_output};
@@ -34,13 +34,21 @@ pub struct Step {
     pub writes: Vec<ComponentSet>,
     /// What depends on the parameters, in a step from [`derive`](Self::derive).
     pub active: Vec<ComponentSet>,
-    leases: Vec<Lease>,
+    pub(super) leases: Vec<Lease>,
     program: OnceCell<Program>,
     detached: OnceCell<Rc<Step>>,
     /// By the components that are active before it.
     derived: RefCell<Vec<(Vec<ComponentSet>, Rc<Step>)>>,
     sweeps: RefCell<Sweeps>,
     analyses: RefCell<Vec<(Analysis, Rc<AnalysisProgram>)>>,
+    fusions: RefCell<Vec<Fusion>>,
+}
+
+/// A step that has followed one with so many arguments, and the two as one if they can be fused.
+struct Fusion {
+    next: Weak<Step>,
+    arguments: usize,
+    both: Option<Rc<Step>>,
 }
 
 #[derive(Default)]
@@ -65,7 +73,7 @@ impl Step {
         Ok(tasks.into_iter().enumerate().map(step).collect())
     }
 
-    fn new(
+    pub(super) fn new(
         kernel: &Rc<str>,
         is_first: bool,
         KernelTask { written, ready, leases }: KernelTask,
@@ -80,7 +88,7 @@ impl Step {
         });
         let mut footprints = footprints(&task);
         footprints.resize(storages.len(), Footprint::default());
-        let (active, program, detached, derived, analyses) = Default::default();
+        let (active, program, detached, derived, analyses, fusions) = Default::default();
         Self {
             kernel: kernel.clone(),
             is_first,
@@ -97,6 +105,7 @@ impl Step {
             detached,
             derived,
             analyses,
+            fusions,
         }
     }
 
@@ -109,6 +118,25 @@ impl Step {
         let task = KernelTask::new(written.clone(), self.leases.clone(), registry, true);
         let task = task.map_err(|refusal| Error::refused(&self.kernel, refusal))?;
         Ok(self.detached.get_or_init(|| Self::new(&self.kernel, self.is_first, task).into()))
+    }
+
+    /// What `fuse` makes of this step, with so many `arguments`, and `next`. It is asked only once.
+    pub(super) fn fused_with(
+        &self,
+        next: &Rc<Self>,
+        arguments: usize,
+        fuse: impl FnOnce() -> Result<Option<Rc<Self>>>,
+    ) -> Result<Option<Rc<Self>>> {
+        let (mut known, next) = (self.fusions.borrow_mut(), Rc::downgrade(next));
+        known.retain(|fusion| fusion.next.strong_count() > 0);
+        let is_wanted =
+            |fusion: &&Fusion| fusion.next.ptr_eq(&next) && fusion.arguments == arguments;
+        if let Some(fusion) = known.iter().find(is_wanted) {
+            return Ok(fusion.both.clone());
+        }
+        let both = fuse()?;
+        known.push(Fusion { next, arguments, both: both.clone() });
+        Ok(both)
     }
 
     /// The step as it is differentiated when these components of its slots are active before it.

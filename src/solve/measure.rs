@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     linear::{Linear, Maps},
+    reductions::Reduction,
     report::NOT_FINITE,
     scales::{CachedScales, Floating, Scales, ScalesCache},
     space::{Map, VectorSpace, power_of_two},
@@ -26,6 +27,9 @@ use crate::{
 const SAMPLES: u64 = 8;
 /// The estimates are noisy, so rows within this factor of the typical size count as alike.
 const ALIKE: f64 = 8.0;
+/// Among millions of rows, the noise takes a few further below the typical size. Scaling those would slow
+/// the iteration. They are put down to noise if they are at most this share, and within this factor.
+const STRAYS: [f64; 2] = [1e-4, 64.0];
 const CONSTANT: &str =
     "the operator does not take zero to zero; move its constant term to the right-hand side";
 const NOT_LINEAR: &str = "the operator is not linear; use `find_root`";
@@ -46,7 +50,13 @@ impl Scales {
         let typical = power_of_two(typical);
         let sizes = space.map(work, Map::Snap, [&rows, &None], &[typical, 1.0])?;
         let diagonal = space.map(work, Map::Snap, [&rows, &None], &[typical, ALIKE])?;
+        let strays = space.add(work, &diagonal, -typical, &ones)?;
+        space.request(work, &ones, &[Reduction::Ratio(&sizes), Reduction::Ratio(&diagonal)])?;
+        [&strays, &diagonal].iter().try_for_each(|x| space.request(work, x, &[Reduction::Norm]))?;
         let spread = (space.rms(work, &sizes)? * space.ratio(work, &ones, &sizes)?.rms).max(1.0);
+        let are_rows_alike = space.rms(work, &strays)? <= STRAYS[0].sqrt() * typical
+            && space.norm(work, &diagonal)?.largest <= typical
+            && space.ratio(work, &ones, &diagonal)?.largest * typical <= STRAYS[1];
         let row_weights = space.reciprocal(work, 1.0, &diagonal)?;
         let mut equilibration = row_weights.clone();
         if maps.preconditioner.is_none() && system.is_nonsymmetric_iteration() {
@@ -58,6 +68,7 @@ impl Scales {
             spread,
             row_weights,
             equilibration,
+            are_rows_alike,
             floating: Floating::find(work, system, maps.quick, [&rows, &sizes])?,
             rows,
             sizes,
@@ -129,14 +140,15 @@ impl ScalesCache {
 fn check_linearity(work: &mut Work, system: &System, name: &'static str) -> Result<()> {
     let (space, operator) = (&system.space, &system.operator);
     let constant = operator.apply(work, None)?;
-    if space.rms(work, &constant)? > 0.0 {
-        return Err(system.reporter.failure(name, CONSTANT));
-    }
     let ones = space.fill(work, 1.0)?;
     let noise = space.noise(work, &ones, -1.0, 0)?;
     let scaled = space.scale(work, -0.25, &noise)?;
     let (image, scaled) = (operator.apply(work, noise)?, operator.apply(work, scaled)?);
     let difference = space.add(work, &image, 4.0, &scaled)?;
+    [&image, &difference].iter().try_for_each(|x| space.request(work, x, &[Reduction::Norm]))?;
+    if space.rms(work, &constant)? > 0.0 {
+        return Err(system.reporter.failure(name, CONSTANT));
+    }
     let allowed = system.tolerance.max(space.roundoff).sqrt() * space.rms(work, &image)?;
     match space.rms(work, &difference)? > allowed {
         true => Err(system.reporter.failure(name, NOT_LINEAR)),

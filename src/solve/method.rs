@@ -3,6 +3,8 @@
 use super::{
     linear::{Linear, Maps},
     problem::Problem,
+    reductions::Reduction,
+    refine::Guess,
     report::{NOT_FINITE, Report},
     system::System,
 };
@@ -14,13 +16,17 @@ use crate::{
 };
 
 const VALUE_SOLVE: &str = "solve";
+/// The cosine from which on two vectors count as parallel.
+const PARALLEL: f64 = 0.999;
 
 impl Method for System {
     fn solve(&self, work: &mut Work, guess: Contents) -> Result<Contents> {
+        let _forget = scopeguard::guard((), |()| self.space.reductions.forget());
         self.reporter.start();
         let Some(right_side) = self.right_side else { return self.find_root(work, guess) };
         let (maps, right_side) = (self.maps(Linear::Plain(&self.operator)), work.get(right_side));
-        self.solve_linear(work, VALUE_SOLVE, maps, &right_side, guess)
+        self.space.request(work, &guess, &[Reduction::Norm])?;
+        self.solve_linear(work, VALUE_SOLVE, maps, &right_side, Guess::Given(guess))
     }
 
     fn doubts_adjoints(&self) -> Option<Source> {
@@ -34,6 +40,8 @@ impl Method for System {
         vector: Contents,
         is_transposed: bool,
     ) -> Result<Contents> {
+        let _forget = scopeguard::guard((), |()| self.space.reductions.forget());
+        let guess = Guess::Predicted(self.predict(work, &root, &vector)?);
         let size = self.space.rms(work, &vector)?;
         if size.is_nan() {
             // The sweep sees it in its result, and finds out whether it matters.
@@ -46,7 +54,7 @@ impl Method for System {
         let jacobian = self.operator.jacobian(work, root)?;
         if !is_transposed {
             let maps = self.maps(Linear::Tangent(&jacobian));
-            return self.solve_linear(work, "tangent solve", maps, &vector, None);
+            return self.solve_linear(work, "tangent solve", maps, &vector, guess);
         }
         let mut maps = self.maps(Linear::Adjoint(&jacobian));
         let transpose = |function: &Option<Function>| {
@@ -59,25 +67,44 @@ impl Method for System {
                 transposes.each_ref().map(|jacobian| jacobian.as_ref().map(Linear::Adjoint));
             maps = Maps { quick: maps.exact, preconditioner, magnitudes, is_transposed, ..maps };
         }
-        self.solve_linear(work, "adjoint solve", maps, &vector, None)
+        self.solve_linear(work, "adjoint solve", maps, &vector, guess)
     }
 }
 
 impl System {
+    /// A multiple of `root` that nearly solves for `vector`, if there is one. The adjoint of a compliance
+    /// or an energy is such a multiple, since its right-hand side is that of the system itself.
+    fn predict(&self, work: &mut Work, root: &Contents, vector: &Contents) -> Result<Contents> {
+        if self.right_side.is_none() || !self.is_symmetric() {
+            return Ok(None);
+        }
+        let (space, image) = (&self.space, self.operator.apply(work, root.clone())?);
+        space.request(work, &image, &[Reduction::Norm])?;
+        space.request(work, vector, &[Reduction::Norm, Reduction::Dot(&image)])?;
+        let along = space.dot(work, vector, &image)? / space.size / space.rms(work, &image)?;
+        if !along.is_normal() || along.abs() < PARALLEL * space.rms(work, vector)? {
+            return Ok(None);
+        }
+        let factor = along / space.rms(work, &image)?;
+        space.scale(work, factor, root)
+    }
+
     fn solve_linear(
         &self,
         work: &mut Work,
         name: &'static str,
         maps: Maps,
         right_side: &Contents,
-        guess: Contents,
+        guess: Guess,
     ) -> Result<Contents> {
+        self.space.request(work, right_side, &[Reduction::Norm])?;
+        let scales = self.cache.scales(work, self, name, maps)?;
+        let mut problem = Problem::new(self, name, maps, scales);
+        problem.request_sizes(work, right_side)?;
         let size = self.space.rms(work, right_side)?;
         if size.is_nan() {
             return Err(self.reporter.failure(name, NOT_FINITE));
         }
-        let scales = self.cache.scales(work, self, name, maps)?;
-        let mut problem = Problem::new(self, name, maps, scales);
         if size == 0.0 {
             *self.reporter.last.lock() = Report::default();
             return Ok(None);

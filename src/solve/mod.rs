@@ -19,6 +19,8 @@ mod newton;
 mod operator;
 mod pattern;
 mod problem;
+mod recurrences;
+mod reductions;
 mod refine;
 mod report;
 mod rounding;

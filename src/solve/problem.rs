@@ -1,10 +1,11 @@
 //! One linear system `A x = b`: its maps, the measure of its errors, and runs of a method on it.
 
-use std::rc::Rc;
+use std::{cell::Cell, rc::Rc};
 
 use super::{
-    krylov::{KrylovProblem, Outcome},
-    linear::Maps,
+    krylov::{KrylovProblem, Outcome, Preconditioner},
+    linear::{Linear, Maps},
+    reductions::Reduction,
     report::NOT_FINITE,
     scales::Scales,
     space::{Map, VectorSpace, power_of_two},
@@ -45,6 +46,8 @@ pub struct Run {
     factor: f64,
     /// What the direct method has found.
     solved: Contents,
+    /// The residual that it starts from, until it has advanced. The norms of that may be known.
+    initial: Cell<Contents>,
 }
 
 impl KrylovProblem for Problem<'_> {
@@ -56,21 +59,22 @@ impl KrylovProblem for Problem<'_> {
         self.scales.row_weights.clone()
     }
 
-    fn multiply(&self, work: &mut Work, vector: Contents) -> Result<Contents> {
-        self.maps.quick.apply(work, vector)
+    fn operator(&self) -> Linear<'_> {
+        self.maps.quick
     }
 
-    fn precondition(&self, work: &mut Work, vector: Contents) -> Result<Contents> {
-        match self.maps.preconditioner {
-            Some(preconditioner) => preconditioner.apply(work, vector),
-            None => self.space().multiply(work, &vector, &self.scales.equilibration),
-        }
+    fn preconditioner(&self) -> Preconditioner<'_> {
+        let Scales { equilibration, typical, are_rows_alike, .. } = &*self.scales;
+        let own = Preconditioner::Diagonal(equilibration, are_rows_alike.then(|| typical.recip()));
+        self.maps.preconditioner.map_or(own, Preconditioner::Given)
     }
 
-    fn project(&self, work: &mut Work, mut residual: Contents) -> Result<Contents> {
-        if self.scales.floating.single.is_some() {
-            residual = self.space().centre(work, &residual, &self.scales.floating.single)?;
-        }
+    fn is_singular(&self) -> bool {
+        self.scales.floating.single.is_some() || !self.system.null_space.is_empty()
+    }
+
+    fn project(&self, work: &mut Work, residual: Contents) -> Result<Contents> {
+        let residual = self.centre_floating(work, residual)?;
         self.system.project(work, residual)
     }
 }
@@ -86,6 +90,19 @@ impl<'a> Problem<'a> {
 
     pub fn failure(&self, advice: &'static str) -> Error {
         self.system.reporter.failure(self.name, advice)
+    }
+
+    /// Takes out of a residual its part in the null space that has not been declared.
+    pub fn centre_floating(&self, work: &mut Work, residual: Contents) -> Result<Contents> {
+        match &self.scales.floating.single {
+            None => Ok(residual),
+            mask => self.space().centre(work, &residual, mask),
+        }
+    }
+
+    /// Starts the reductions that every right-hand side and first residual needs.
+    pub fn request_sizes(&self, work: &mut Work, x: &Contents) -> Result<()> {
+        self.space().request(work, x, &[Reduction::Norm, Reduction::Ratio(&self.scales.sizes)])
     }
 
     pub fn terms(&self, work: &mut Work, x: &Contents) -> Result<Contents> {
@@ -128,12 +145,15 @@ impl<'a> Problem<'a> {
         resolution: f64,
     ) -> Result<Contents> {
         let (space, slack, least) = (self.space(), self.slack(), resolution / self.tolerance);
-        let (size, ones) = (space.rms(work, x)?, space.fill(work, 1.0)?);
-        let variation = space.centre(work, x, &ones)?;
-        let (mut overall, mut own) = (space.rms(work, &variation)?, x.clone());
+        let own = match start {
+            Some(_) => space.map(work, Map::Change, [x, start], &[least / slack])?,
+            None => x.clone(),
+        };
+        space.request(work, x, &[Reduction::Norm, Reduction::Variation])?;
+        let (moved, size) = (space.rms(work, &own)?, space.rms(work, x)?);
+        let mut overall = space.variation(work, x)?;
         if start.is_some() {
-            own = space.map(work, Map::Change, [x, start], &[least / slack])?;
-            overall = overall.min(slack * space.rms(work, &own)?);
+            overall = overall.min(slack * moved);
         }
         self.allowance(work, (&own, slack), overall.max(least.min(1.0) * size))
     }
@@ -169,13 +189,13 @@ impl<'a> Problem<'a> {
         scale: &Contents,
     ) -> Result<Contents> {
         let (space, load) = (self.space(), self.make_consistent(work, load)?);
+        self.request_sizes(work, &load)?;
         let goal = space.ratio(work, &load, scale)?.rms * (0.1 / space.size.sqrt()).min(1e-3);
         let mut budget = self.system.max_iterations.max(ESTIMATE_ITERATIONS);
         for attempt in 0..ATTEMPTS {
             let run = self.start(work, &load, attempt)?;
             let outcome = self.advance(work, &run, (scale, goal), &mut budget)?;
-            let left = self.left(work, &run, scale)?;
-            if outcome == Outcome::Reached || left <= goal {
+            if outcome == Outcome::Reached || self.left(work, &run, scale)? <= goal {
                 let response = self.correction(work, &run)?;
                 if space.rms(work, &response)?.is_finite() {
                     return Ok(response);
@@ -202,6 +222,7 @@ impl<'a> Problem<'a> {
     /// The power of two that puts a right-hand side as far above one as its solution is below.
     pub fn balance(&self, work: &mut Work, right_side: &Contents) -> Result<f64> {
         let space = self.space();
+        self.request_sizes(work, right_side)?;
         let largest = space.norm(work, right_side)?.largest;
         let solution = space.ratio(work, right_side, &self.scales.sizes)?.largest;
         match largest {
@@ -215,7 +236,7 @@ impl<'a> Problem<'a> {
 
     /// Starts to work out the correction for a residual.
     pub fn start(&self, work: &mut Work, residual: &Contents, attempt: u64) -> Result<Run> {
-        let factor = self.balance(work, residual)?;
+        let (factor, initial) = (self.balance(work, residual)?, residual.clone().into());
         let residual = self.space().scale(work, factor, residual)?;
         let solved = match &self.system.corrector {
             Corrector::Krylov(krylov) => krylov.start(work, self, residual, attempt).map(|()| None),
@@ -230,7 +251,7 @@ impl<'a> Problem<'a> {
                 )
             }
         }?;
-        Ok(Run { factor, solved })
+        Ok(Run { factor, solved, initial })
     }
 
     /// Goes on until what is [`left`](Self::left) is at most `goal`, and counts the iterations off
@@ -244,7 +265,11 @@ impl<'a> Problem<'a> {
     ) -> Result<Outcome> {
         match &self.system.corrector {
             Corrector::Krylov(krylov) => {
-                let (space, left) = (self.space(), self.left(work, run, scale)?);
+                let space = self.space();
+                let left = match run.initial.take() {
+                    None => self.left(work, run, scale)?,
+                    initial => space.ratio(work, &initial, scale)?.rms,
+                };
                 if left <= goal {
                     return Ok(Outcome::Reached);
                 }

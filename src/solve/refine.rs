@@ -9,6 +9,7 @@ use super::{
     krylov::{KrylovProblem, Outcome},
     linear::Linear,
     problem::{ATTEMPTS, Problem},
+    reductions::Reduction,
     report::NOT_FINITE,
     scales::ROUNDOFFS_IN_A_SUM,
 };
@@ -24,6 +25,14 @@ const DIVERGES: &str = "the iteration diverges; declare the operator's null spac
 const INCONSISTENT: &str = "the operator takes a constant to zero, and the right-hand side does not \
                             sum to zero; declare the null space, or use `f64` if it has none";
 
+/// Where a solve starts.
+pub enum Guess {
+    /// The user's. The solution must be accurate in how far it moves from there, too.
+    Given(Contents),
+    /// One that only saves iterations.
+    Predicted(Contents),
+}
+
 /// A solution, its residual, and the estimate of its relative error.
 struct Refined {
     x: Contents,
@@ -33,7 +42,7 @@ struct Refined {
 
 impl Problem<'_> {
     /// A solution whose error has been judged, rounding included.
-    pub fn solve(&self, work: &mut Work, b: &Contents, guess: Contents) -> Result<Contents> {
+    pub fn solve(&self, work: &mut Work, b: &Contents, guess: Guess) -> Result<Contents> {
         self.solve_scaled(work, b, guess, |work, b, Refined { x, residual, error }| {
             let (space, size) = (self.space(), self.space().rms(work, b)?);
             if self.scales.floating.single.is_some() {
@@ -50,7 +59,7 @@ impl Problem<'_> {
 
     /// A solution as good as the method gets it, for a caller that judges its own results.
     pub fn solve_unjudged(&self, work: &mut Work, b: &Contents) -> Result<Contents> {
-        self.solve_scaled(work, b, None, |_, _, _| Ok(()))
+        self.solve_scaled(work, b, Guess::Given(None), |_, _, _| Ok(()))
     }
 
     /// Moves a system that is near either end of the floats to their middle, as the adjoints of a
@@ -59,18 +68,21 @@ impl Problem<'_> {
         &self,
         work: &mut Work,
         b: &Contents,
-        guess: Contents,
+        mut guess: Guess,
         judge: impl FnOnce(&mut Work, &Contents, &Refined) -> Result<()>,
     ) -> Result<Contents> {
         let (space, balance) = (self.space(), self.balance(work, b)?);
         let is_extreme = balance.min(balance.recip()) < space.tiny.powf(0.125);
         let factor = if is_extreme { balance } else { 1.0 };
-        let (mut b, guess) = (space.scale(work, factor, b)?, space.scale(work, factor, &guess)?);
+        let mut b = space.scale(work, factor, b)?;
+        let (Guess::Given(point) | Guess::Predicted(point)) = &mut guess;
+        *point = space.scale(work, factor, point)?;
         if !self.system.null_space.is_empty() {
             // If a second projection still takes much away, nothing but rounding was left.
             let once = self.system.project(work, b)?;
             b = self.system.project(work, once.clone())?;
-            if space.rms(work, &b)? <= 0.5 * space.rms(work, &once)? {
+            self.request_sizes(work, &b)?;
+            if 0.5 * space.rms(work, &once)? >= space.rms(work, &b)? {
                 self.system.reporter.update(|report| (report.residual, report.error) = (0.0, 0.0));
                 return Ok(None);
             }
@@ -84,7 +96,7 @@ impl Problem<'_> {
         }
     }
 
-    fn refine(&self, work: &mut Work, b: &Contents, guess: Contents) -> Result<Refined> {
+    fn refine(&self, work: &mut Work, b: &Contents, guess: Guess) -> Result<Refined> {
         let (space, sizes, whole) = (self.space(), &self.scales.sizes, self.space().rms(work, b)?);
         // The condition number holds for a residual that lies in the softest mode, and is too large
         // by the root of the size for one that is spread over all modes. This is between the two.
@@ -94,12 +106,15 @@ impl Problem<'_> {
         // Half a roundoff in one scalar is the least error that can matter.
         let resolution = 0.5 * space.roundoff / space.size.sqrt();
 
-        let (start, mut residual) = self.starting_point(work, b, guess)?;
+        let (Guess::Given(point) | Guess::Predicted(point)) = &guess;
+        let (mut x, mut residual) = self.starting_point(work, b, point)?;
+        let start = x.clone().filter(|_| matches!(guess, Guess::Given(_)));
         let slack = if start.is_some() { self.slack() } else { 1.0 };
         // There is no solution yet to compare errors with, so the first goal is a relative one.
-        let first_goal = 0.5 * slack * self.tolerance * space.ratio(work, &residual, sizes)?.rms;
-        let mut target = (sizes.clone(), first_goal);
-        let (mut x, mut last_step) = (start.clone(), None);
+        self.request_sizes(work, &residual)?;
+        let load = if x.is_some() && start.is_none() { b } else { &residual };
+        let first_goal = 0.5 * slack * self.tolerance * space.ratio(work, load, sizes)?.rms;
+        let (mut target, mut last_step) = ((sizes.clone(), first_goal), None);
         let (mut budget, mut attempt) = (self.system.max_iterations, 0);
         'runs: loop {
             let (base, run) = (x.clone(), self.start(work, &residual, attempt)?);
@@ -111,6 +126,7 @@ impl Problem<'_> {
                 let next = space.add(work, &base, 1.0, &step)?;
                 let next_residual = self.residual(work, b, &next)?;
                 let next_residual = self.project(work, next_residual)?;
+                space.request(work, &next, &[Reduction::Norm, Reduction::Variation])?;
                 let size = space.rms(work, &next_residual)?;
                 if outcome == Outcome::Diverged || size.is_nan() {
                     attempt += 1;
@@ -140,7 +156,9 @@ impl Problem<'_> {
             // The method's own residual differs from the true one by the rounding of the correction,
             // which may spoil it, and by that of the solution, which does not.
             let rounding = ROUNDOFFS_IN_A_SUM * space.roundoff;
-            let (moved, terms) = (space.ratio(work, &step, &target.0)?.rms, self.terms(work, &x)?);
+            let terms = self.terms(work, &x)?;
+            space.request(work, &terms, &[Reduction::Ratio(&target.0)])?;
+            let moved = space.ratio(work, &step, &target.0)?.rms;
             let is_rounding = left <= 2.0 * rounding * space.ratio(work, &terms, &target.0)?.rms;
             if is_rounding && claimed.max(rounding * moved) <= goal {
                 return Ok(Refined { x, residual, error: amplification * claimed });
@@ -161,22 +179,24 @@ impl Problem<'_> {
         }
     }
 
-    /// The guess and its residual, or zero and `b` if that is closer.
+    /// The guess and its residual, or zero and `b` if that is closer. `b` has no part in the declared
+    /// null space.
     fn starting_point(
         &self,
         work: &mut Work,
         b: &Contents,
-        guess: Contents,
+        guess: &Contents,
     ) -> Result<(Contents, Contents)> {
         let (space, sizes) = (self.space(), &self.scales.sizes);
-        if space.rms(work, &guess)? > 0.0 {
-            let guess = self.system.project(work, guess)?;
+        if space.rms(work, guess)? > 0.0 {
+            let guess = self.system.project(work, guess.clone())?;
             let residual = self.residual(work, b, &guess)?;
+            self.request_sizes(work, &residual)?;
             if space.ratio(work, &residual, sizes)?.rms <= space.ratio(work, b, sizes)?.rms {
                 return Ok((guess, self.project(work, residual)?));
             }
         }
-        Ok((None, self.project(work, b.clone())?))
+        Ok((None, self.centre_floating(work, b.clone())?))
     }
 
     fn residual(&self, work: &mut Work, b: &Contents, x: &Contents) -> Result<Contents> {

@@ -25,6 +25,8 @@ pub const LIMIT: f64 = 0.01;
 const PRODUCTS: u32 = 128;
 /// A common offset is large if it is so many times the variation about it.
 const LARGE_OFFSET: f64 = 8.0;
+/// A bound from an observed load must be smaller by this factor than one from a worst case.
+const MARGIN: f64 = 4.0;
 /// The most random loads that are solved for.
 const SAMPLES: u64 = 3;
 
@@ -38,11 +40,11 @@ impl Problem<'_> {
     /// has left, and `growth` a lower bound of the condition number.
     pub fn judge(&self, work: &mut Work, x: &Contents, error: f64, growth: f64) -> Result<()> {
         let (space, limit) = (self.space(), LIMIT.max(self.system.tolerance));
-        let mut rounding = self.condition.max(growth) * space.roundoff;
-        // The condition number comes from one sample. A small system can afford a wider margin.
-        if error <= limit && rounding > LIMIT * (0.01 * space.size.sqrt()).min(0.3) {
+        let condition = self.condition.max(growth);
+        let mut rounding = condition * space.roundoff;
+        if error <= limit && !self.is_harmless(rounding) {
             self.system.reporter.update(|report| report.error = rounding);
-            rounding = self.rounding_error(work, x)?;
+            rounding = self.rounding_error(work, x, condition)?;
         }
         let error = if error.is_nan() { f64::INFINITY } else { error.max(rounding) };
         self.system.reporter.update(|report| report.error = error);
@@ -58,7 +60,13 @@ impl Problem<'_> {
         self.allowance(work, (x, 10.0), size)
     }
 
-    fn rounding_error(&self, work: &mut Work, x: &Contents) -> Result<f64> {
+    /// Whether an error need not be measured, given this bound from the condition number.
+    fn is_harmless(&self, bound: f64) -> bool {
+        // The condition number comes from one sample. A small system can afford a wider margin.
+        bound <= LIMIT * (0.01 * self.space().size.sqrt()).min(0.3)
+    }
+
+    fn rounding_error(&self, work: &mut Work, x: &Contents, condition: f64) -> Result<f64> {
         let (space, scale) = (self.space(), self.own_scale(work, x)?);
         let (terms, defects) = (self.terms(work, x)?, self.defects(work)?);
         let (springs, mut squares) = (space.multiply(work, &defects.sums, x)?, 0.0);
@@ -78,9 +86,13 @@ impl Problem<'_> {
             let noise = space.noise(work, &errors, -1.0, 100 + sample)?;
             let mut load = space.add(work, &springs, 1.0, &noise)?;
             if takes_differences {
-                let image = self.maps.quick.apply(work, x.clone())?;
-                let observed = self.departure(work, (x, &image), level(sample as u32))?;
+                let observed = self.observed_rounding(work, x, level(sample as u32))?;
                 load = space.add(work, &load, 1.0, &observed)?;
+                // This load may be far below a roundoff of the terms, which the first bound assumed.
+                let bound = condition * space.ratio(work, &load, &scale)?.rms;
+                if sample == 1 && self.is_harmless(MARGIN * bound) {
+                    return Ok(bound.max(space.roundoff));
+                }
             }
             let response = self.solve_roughly(work, load, &scale)?;
             let response = self.terms(work, &response)?;
@@ -96,9 +108,8 @@ impl Problem<'_> {
     /// Whether the slopes by the operator's coefficients may be lost to rounding. Each is the product
     /// of an adjoint and an entry of `x`, so under a large common offset they are large and cancel.
     pub fn slopes_may_cancel(&self, work: &mut Work, x: &Contents) -> Result<bool> {
-        let (space, ones) = (self.space(), self.space().fill(work, 1.0)?);
-        let variation = space.centre(work, x, &ones)?;
-        let offset = space.rms(work, x)? / space.rms(work, &variation)?;
+        let space = self.space();
+        let offset = space.rms(work, x)? / space.variation(work, x)?;
         let risk = |roundoff: f64| roundoff * self.condition * offset;
         if !(offset > LARGE_OFFSET && risk(space.roundoff) > 0.1 * LIMIT) || space.size == 1.0 {
             return Ok(false);
@@ -110,6 +121,18 @@ impl Problem<'_> {
     /// The rounding error of a product with a constant, relative to the sizes of the rows.
     fn arithmetic_error(&self, work: &mut Work, defects: &Defects) -> Result<f64> {
         Ok(self.space().ratio(work, &defects.scatter, &self.scales.sizes)?.rms)
+    }
+
+    /// The rounding of the operator's own arithmetic at `x`: its departure, without the image of what
+    /// `level x` is rounded by. That image is large, but the error that it stands for is one roundoff.
+    fn observed_rounding(&self, work: &mut Work, x: &Contents, level: f64) -> Result<Contents> {
+        let (space, image) = (self.space(), self.maps.quick.apply(work, x.clone())?);
+        let departure = self.departure(work, (x, &image), level)?;
+        // The product and the sum are fused, so this difference is exact.
+        let scaled = space.scale(work, level, x)?;
+        let lost = space.add(work, &scaled, -level, x)?;
+        let harmless = self.maps.quick.apply(work, lost)?;
+        space.add(work, &departure, -level.recip(), &harmless)
     }
 
     /// `A (level x) / level - A x`, which is all rounding.

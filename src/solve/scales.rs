@@ -22,6 +22,8 @@ pub struct Scales {
     pub row_weights: Contents,
     /// The preconditioner of an operator that brings none. It makes the columns alike too.
     pub equilibration: Contents,
+    /// The typical size can stand for those of all rows.
+    pub are_rows_alike: bool,
     pub floating: Floating,
     /// These two are found when they are first needed.
     pub condition: Cell<Option<f64>>,

@@ -1,14 +1,13 @@
 //! Arithmetic on whole vectors, which stay on the device.
 
 use super::{
-    unknowns::{Coordinate, Unknowns, each},
-    workspace::{Array, Workspace},
+    reductions::{Reduction, Reductions},
+    unknowns::{Unknowns, each},
+    workspace::{Array, Workspace, with_arguments},
 };
 use crate::{
-    dsl::KEY_ARGUMENTS,
     fields::StorageId,
-    ir::Constant,
-    plan::{Action, Arguments, Contents, Plan, Work},
+    plan::{Contents, Plan, Work},
     prelude::*,
 };
 
@@ -26,13 +25,9 @@ pub struct VectorSpace {
     /// Where a kernel finds its operands, and leaves its result.
     pub result: Array,
     operands: [StorageId; 2],
-    /// The result of a reduction.
-    pair: Array,
+    pub reductions: Reductions,
     /// By [`Map`].
     maps: Vec<Plan>,
-    norm: Plan,
-    norm_of_ratio: Plan,
-    sum_logarithms: Plan,
     centre: Plan,
 }
 
@@ -41,6 +36,8 @@ pub struct VectorSpace {
 pub enum Map {
     /// `a`.
     Fill,
+    /// `x a b`.
+    Scale,
     /// `x + y a b`.
     Add,
     /// `|x| + |y| a`.
@@ -66,8 +63,9 @@ pub enum Map {
 }
 
 impl Map {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Fill,
+        Self::Scale,
         Self::Add,
         Self::AddMagnitudes,
         Self::Multiply,
@@ -84,6 +82,7 @@ impl Map {
     fn apply<T: Real>(self, [x, y]: [Expr<T>; 2], [a, b, c, d]: [Expr<T>; ARGUMENTS]) -> Expr<T> {
         match self {
             Self::Fill => a,
+            Self::Scale => x * a * b,
             Self::Add => x + y * a * b,
             Self::AddMagnitudes => x.abs() + y.abs() * a,
             Self::Multiply => x * y,
@@ -112,9 +111,7 @@ pub struct Norm {
 impl VectorSpace {
     pub fn new<T: Real>(workspace: &mut Workspace, result: Unknowns<T>) -> Result<Self> {
         let (x, y) = (workspace.vector_like("x", result)?, workspace.vector_like("y", result)?);
-        let pair = workspace.field::<Vector<T, 2>>("pair", &[])?;
-        let (first, second) =
-            (workspace.field::<T>("first", &[])?, workspace.field::<T>("second", &[])?);
+        let reductions = Reductions::new(workspace, [x, y])?;
         let sums = workspace.field::<Vector<T, 2>>("sums", &[result.width])?;
         let rt = &workspace.rt;
         let map = |map: Map| {
@@ -126,28 +123,6 @@ impl VectorSpace {
                 })?;
             workspace.capture(|| kernel.launch([0.0; ARGUMENTS]))
         };
-        let norm_of = |scalar: &dyn Fn(Coordinate) -> Expr<T>| {
-            let kernel = rt.kernel("solve: norm", |factor: Expr<T>| {
-                first.set((), 0.0);
-                second.set((), 0.0);
-                each(x, |at| {
-                    first.atomic_max((), scalar(at).abs());
-                    second.add((), (scalar(at) * factor).squared());
-                });
-                pair.set((), [first.at(()), second.at(())]);
-            })?;
-            workspace.capture(|| kernel.launch(1.0))
-        };
-        let ratio = |at: Coordinate| {
-            let (ratio, most) = ((at.of(x) / at.of(y)).abs(), T::min_positive_value().recip());
-            select::<T>(ratio.gt(most) & at.of(x).is_finite(), most, ratio)
-        };
-        let sum_logarithms = workspace.plan("solve: logarithms", || {
-            pair.set((), [0.0; 2]);
-            each(x, |at| {
-                when(at.of(x).ne(0.0), || pair.add((), [at.of(x).ln(), Expr::zero() + 1.0]))
-            });
-        })?;
         let centre = workspace.plan("solve: centre", || {
             (0..result.width).for_each(|k| sums.set(k, [0.0; 2]));
             each(x, |at| sums.add(at.component(), [at.of(x) * at.of(y), at.of(y)]));
@@ -163,11 +138,8 @@ impl VectorSpace {
             size: (array.layout.cells() * result.width).max(1) as f64,
             result: array,
             operands: [workspace.storage(&x)?, workspace.storage(&y)?],
-            pair: workspace.array(&pair)?,
+            reductions,
             maps: Map::ALL.into_iter().map(map).collect::<Result<_>>()?,
-            norm: norm_of(&|at| at.of(x))?,
-            norm_of_ratio: norm_of(&ratio)?,
-            sum_logarithms,
             centre,
         })
     }
@@ -203,6 +175,7 @@ impl VectorSpace {
         match (x, y) {
             (_, None) if factor.is_finite() => Ok(x.clone()),
             (None, _) if factor == 1.0 => Ok(y.clone()),
+            (None, _) => self.map(work, Map::Scale, [y, &None], &in_two(factor)),
             _ => self.map(work, Map::Add, [x, y], &in_two(factor)),
         }
     }
@@ -227,7 +200,7 @@ impl VectorSpace {
     }
 
     pub fn norm(&self, work: &mut Work, x: &Contents) -> Result<Norm> {
-        self.measure(work, &self.norm, [x, &None])
+        self.measure(work, x, Reduction::Norm)
     }
 
     pub fn rms(&self, work: &mut Work, x: &Contents) -> Result<f64> {
@@ -236,35 +209,39 @@ impl VectorSpace {
 
     /// The norms of `x / y`.
     pub fn ratio(&self, work: &mut Work, x: &Contents, y: &Contents) -> Result<Norm> {
-        self.measure(work, &self.norm_of_ratio, [x, y])
+        self.measure(work, x, Reduction::Ratio(y))
+    }
+
+    /// The root mean square of `x` without the mean of each component.
+    pub fn variation(&self, work: &mut Work, x: &Contents) -> Result<f64> {
+        Ok(self.measure(work, x, Reduction::Variation)?.rms)
+    }
+
+    pub fn dot(&self, work: &mut Work, x: &Contents, y: &Contents) -> Result<f64> {
+        Ok(self.reductions.get(work, x, Reduction::Dot(y), 1.0)?[0])
+    }
+
+    /// Starts reductions whose results will be needed, so that one wait serves them all.
+    pub fn request(&self, work: &mut Work, x: &Contents, all: &[Reduction]) -> Result<()> {
+        all.iter().try_for_each(|&reduction| self.reductions.request(work, x, reduction))
     }
 
     /// That of the scalars that are not zero, or one if all are.
     pub fn geometric_mean(&self, work: &mut Work, x: &Contents) -> Result<f64> {
-        let [sum, count] = self.reduce(work, &self.sum_logarithms, [x, &None])?;
+        let [sum, count] = self.reductions.get(work, x, Reduction::Logarithms, 1.0)?;
         Ok((sum / count.max(1.0)).exp())
     }
 
-    fn measure(&self, work: &mut Work, norm: &Plan, operands: [&Contents; 2]) -> Result<Norm> {
-        if operands[0].is_none() {
-            return Ok(Norm { largest: 0.0, rms: 0.0 });
-        }
-        let ([largest, mut squares], mut factor) = (self.reduce(work, norm, operands)?, 1.0);
+    fn measure(&self, work: &mut Work, x: &Contents, norm: Reduction) -> Result<Norm> {
+        let ([largest, mut squares], mut factor) = (self.reductions.get(work, x, norm, 1.0)?, 1.0);
         if largest.is_infinite() {
             squares = f64::NAN;
         } else if largest > 0.0 && largest.min(largest.recip()) < self.tiny.powf(0.25) {
             // Scaled by the largest, the squares neither overflow nor vanish.
             factor = power_of_two(largest.recip().clamp(self.tiny, self.tiny.recip()));
-            [_, squares] = self.reduce(work, &self.with_arguments(norm, &[factor], 0), operands)?;
+            [_, squares] = self.reductions.get(work, x, norm, factor)?;
         }
         Ok(Norm { largest, rms: (squares / self.size).sqrt() / factor })
-    }
-
-    fn reduce(&self, work: &mut Work, sum: &Plan, of: [&Contents; 2]) -> Result<[f64; 2]> {
-        self.run(work, sum, of)?;
-        let pair = work.take(self.pair.storage);
-        let pair = self.pair.read(work.engine, &pair)?;
-        Ok([pair[0], pair[1]])
     }
 
     fn map_with_key(
@@ -275,23 +252,9 @@ impl VectorSpace {
         numbers: &[f64],
         key: u64,
     ) -> Result<Contents> {
-        self.run(work, &self.with_arguments(&self.maps[map as usize], numbers, key), operands)?;
-        Ok(work.take(self.result.storage))
-    }
-
-    /// The launches of one kernel, with other numbers and another key for its random numbers.
-    fn with_arguments(&self, plan: &Plan, numbers: &[f64], key: u64) -> Plan {
         let ty = self.result.layout.types()[0];
-        let mut arguments = Arguments::from_slice(&[key; KEY_ARGUMENTS]);
-        arguments.extend(numbers.iter().map(|&number| Constant::from_f64(ty, number).bits));
-        arguments.resize(KEY_ARGUMENTS + ARGUMENTS, 0);
-        let mut plan = plan.clone();
-        for action in &mut plan.0 {
-            if let Action::Launch(_, given) = action {
-                given.clone_from(&arguments);
-            }
-        }
-        plan
+        self.run(work, &with_arguments(&self.maps[map as usize], ty, numbers, key), operands)?;
+        Ok(work.take(self.result.storage))
     }
 
     fn run(&self, work: &mut Work, plan: &Plan, operands: [&Contents; 2]) -> Result<()> {

@@ -5,6 +5,7 @@ use std::{cell::Cell, rc::Rc};
 use super::{
     krylov::Krylov,
     linear::{Linear, Maps},
+    reductions::Reduction,
     report::Reporter,
     scales::ScalesCache,
     space::VectorSpace,
@@ -68,11 +69,11 @@ impl System {
     }
 
     pub fn is_symmetric(&self) -> bool {
-        matches!(&self.corrector, Corrector::Krylov(krylov) if krylov.needs_symmetry)
+        matches!(&self.corrector, Corrector::Krylov(krylov) if krylov.needs_symmetry())
     }
 
     pub fn is_nonsymmetric_iteration(&self) -> bool {
-        matches!(&self.corrector, Corrector::Krylov(krylov) if !krylov.needs_symmetry)
+        matches!(&self.corrector, Corrector::Krylov(krylov) if !krylov.needs_symmetry())
     }
 
     pub fn needs_check(&self, work: &Work) -> bool {
@@ -85,12 +86,12 @@ impl System {
         let (allowed, ones) = ((2.0 * space.roundoff).powf(0.6), space.fill(work, 1.0)?);
         let noise = space.noise(work, &ones, -1.0, 0)?;
         let image = operator.apply(work, noise.clone())?;
-        let size = space.norm(work, &image)?.largest;
+        space.request(work, &image, &[Reduction::Norm])?;
         if self.is_symmetric() {
             let mirrored = transposed.apply(work, noise)?;
             let difference = space.add(work, &image, -1.0, &mirrored)?;
             let difference = space.norm(work, &difference)?;
-            let asymmetry = difference.largest / size;
+            let asymmetry = difference.largest / space.norm(work, &image)?.largest;
             if asymmetry > allowed {
                 return Err(Error::NotSymmetric {
                     field: self.reporter.name.to_string(),
@@ -99,6 +100,7 @@ impl System {
                 });
             }
         }
+        let size = space.norm(work, &image)?.largest;
         let sides =
             [operator, transposed].into_iter().take(if self.is_symmetric() { 1 } else { 2 });
         for (number, vector) in self.null_space.iter().enumerate() {

@@ -4,7 +4,7 @@ use crate::{
     Source,
     dsl::{FieldPart, SealedField},
     fields::FieldRef,
-    ir::Type,
+    ir::{Layout, Type},
     prelude::*,
 };
 
@@ -67,4 +67,20 @@ impl Coordinate {
 /// A parallel loop over all the scalars of a field.
 pub fn each<T: Real>(field: Unknowns<T>, body: impl Fn(Coordinate)) {
     parallel_over(field.first, |cell| (0..field.width).for_each(|k| body(Coordinate(cell, k))));
+}
+
+/// The same if `is_wanted`. In any case the iteration of the first cell goes on to do `once`. The field has
+/// this `layout`.
+pub fn each_and_once<T: Real>(
+    field: Unknowns<T>,
+    layout: &Layout,
+    is_wanted: impl Fn() -> Expr<bool>,
+    body: impl Fn(Coordinate),
+    once: impl Fn(),
+) {
+    parallel_over(field.first, |cell| {
+        when(is_wanted(), || (0..field.width).for_each(|k| body(Coordinate(cell, k))));
+        let are_first = layout.axes().iter().enumerate().map(|(k, axis)| cell[k].le(axis.start));
+        when(are_first.fold(true.into(), |all: Expr<bool>, is_first| all & is_first), &once);
+    });
 }

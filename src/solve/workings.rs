@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     krylov::Krylov,
+    recurrences::Recurrence,
     report::Report,
     scales::ScalesCache,
     space::VectorSpace,
@@ -76,9 +77,9 @@ impl Workings {
         let space = Rc::new(VectorSpace::new(&mut workspace, result)?);
         let krylov = match algorithm {
             Algorithm::ConjugateGradients => {
-                Some(Krylov::conjugate_gradients(&mut workspace, ends)?.into())
+                Some(Krylov(Recurrence::conjugate_gradients(&mut workspace, ends)?).into())
             }
-            Algorithm::Bicgstab => Some(Krylov::bicgstab(&mut workspace, ends)?.into()),
+            Algorithm::Bicgstab => Some(Krylov(Recurrence::bicgstab(&mut workspace, ends)?).into()),
             Algorithm::Direct => None,
         };
         Ok(Self {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::unknowns::Unknowns;
 use crate::{
     Source,
+    dsl::KEY_ARGUMENTS,
     engine::{Engine, Version},
     fields::StorageId,
-    ir::{Constant, Layout, Spot},
-    plan::{Contents, Plan},
+    ir::{Constant, Layout, Spot, Type},
+    plan::{Action, Arguments, Contents, Plan},
     prelude::*,
     runtime::{Owner, Purpose},
 };
@@ -64,6 +65,21 @@ impl Workspace {
         let kernel = self.rt.kernel(name, body)?;
         self.capture(|| kernel.launch(()))
     }
+}
+
+/// The launches of one kernel, with other numbers of type `ty` and another key for its random numbers.
+/// Those that are left out are zeros.
+pub fn with_arguments(plan: &Plan, ty: Type, numbers: &[f64], key: u64) -> Plan {
+    let mut arguments = Arguments::from_slice(&[key; KEY_ARGUMENTS]);
+    arguments.extend(numbers.iter().map(|&number| Constant::from_f64(ty, number).bits));
+    let mut plan = plan.clone();
+    for action in &mut plan.0 {
+        if let Action::Launch(_, given) = action {
+            arguments.resize(given.len(), 0);
+            given.clone_from(&arguments);
+        }
+    }
+    plan
 }
 
 /// A storage that holds one field of floats.

@@ -253,6 +253,10 @@ impl PinnedMemory {
         self.0.len()
     }
 
+    pub fn start(&self) -> *mut u8 {
+        self.0.cast()
+    }
+
     pub fn contents(&mut self) -> &mut [u8] {
         // SAFETY: this value owns the allocation, and the card is not using it.
         unsafe { &mut *self.0 }

@@ -220,7 +220,9 @@ impl Backend for Cuda {
         self.context.enter()?;
         let mut report = match std::mem::take(&mut self.serial) {
             0 => self.stream.wait().map(|()| BatchReport::default()),
-            _ => self.logs.take(&mut self.stream, |program| self.kernels.sites(program.0 as u32)),
+            commands => self
+                .logs
+                .take(&mut self.stream, commands, |program| self.kernels.sites(program.0 as u32)),
         }?;
         let durations = self.marks.drain(..).map(|[start, end]| start.until(&end));
         report.durations = durations.collect::<Result<_>>()?;
@@ -248,6 +250,9 @@ impl Backend for Cuda {
         take: &mut dyn FnMut(&[u8], usize),
     ) -> Result<()> {
         self.context.enter()?;
+        if self.serial > 0 {
+            self.logs.fetch_cursors(&mut self.stream, self.serial)?;
+        }
         let found = self.stream.read(&self.buffers[buffer.0], stripes)?;
         take(found, stripes.bytes);
         Ok(())

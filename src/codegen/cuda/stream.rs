@@ -115,6 +115,23 @@ impl Stream {
         Ok(())
     }
 
+    /// Starts to fill `into` with the first bytes of `from`.
+    ///
+    /// # Safety
+    ///
+    /// Until the next wait, `into` stays and nothing else touches it.
+    pub unsafe fn start_download(
+        &self,
+        from: &DeviceMemory,
+        into: &mut PinnedMemory,
+    ) -> Result<()> {
+        let (from, (to, bytes)) = (from.span(0, into.bytes()), (into.start(), into.bytes()));
+        // SAFETY: `span` checks the range, and the caller vouches for the target.
+        unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.handle) }
+            .result()
+            .map_err(failed)
+    }
+
     /// Room for the stripes, which counts as busy until the next wait.
     fn stage(&mut self, stripes: Stripes) -> Result<&mut [u8]> {
         let bytes = stripes.count * stripes.bytes;

@@ -204,13 +204,16 @@ impl Vulkan {
         Ok(())
     }
 
-    /// Waits for the device, and gives a buffer on the host with room for the stripes.
+    /// A buffer on the host with room for the stripes. The device may still be using it.
     fn stage(&mut self, stripes: Stripes) -> Result<&mut VulkanBuffer> {
         let bytes = stripes.count * stripes.bytes;
-        self.stream.drain()?;
-        let known = self.staging.take().filter(|known| known.bytes >= bytes);
+        if self.staging.as_ref().is_some_and(|known| known.bytes < bytes) {
+            self.stream.drain()?;
+            self.staging = None;
+        }
         let new = || VulkanBuffer::new(&self.gpu, bytes.next_power_of_two(), Heap::Host);
-        Ok(self.staging.insert(known.map_or_else(new, Ok)?))
+        let staging = self.staging.take().map_or_else(new, Ok)?;
+        Ok(self.staging.insert(staging))
     }
 
     /// Starts to copy stripes of a buffer to the staging buffer at this address, or else back.
@@ -383,6 +386,7 @@ impl Backend for Vulkan {
         stripes: Stripes,
         fill: &mut dyn FnMut(&mut [u8], usize),
     ) -> Result<()> {
+        self.stream.drain()?;
         let staging = self.stage(stripes)?;
         fill(&mut staging.contents()[..stripes.count * stripes.bytes], stripes.bytes);
         let address = staging.address;
@@ -397,6 +401,7 @@ impl Backend for Vulkan {
     ) -> Result<()> {
         let address = self.stage(stripes)?.address;
         self.copy_stripes((buffer, stripes), address, true)?;
+        self.stream.drain()?;
         take(&self.stage(stripes)?.contents()[..stripes.count * stripes.bytes], stripes.bytes);
         Ok(())
     }

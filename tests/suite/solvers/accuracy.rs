@@ -167,6 +167,26 @@ conformance! {
         Ok(())
     }
 
+    fn a_long_rod_that_takes_differences_first_reports_no_less_than_its_error(rt: &Runtime) -> Result<()> {
+        let nodes = if rt.device() == Device::interpreter() { 100 } else { 600 };
+        let (x, b) = (rt.field::<f32>("x", [nodes])?, rt.field::<f32>("b", [nodes])?);
+        let rod = rt.kernel("rod", |u: Field<f32>, image: Field<f32>| {
+            parallel(nodes, |i| {
+                let left = if_else(i.gt(0), || u.at(i - 1), Expr::zero);
+                let right = if_else(i.lt(nodes - 1), || u.at(i + 1), Expr::zero);
+                image.set(i, 1.7 * (u.at(i) - left) + 1.7 * (u.at(i) - right));
+            });
+        })?;
+        let solver = Solver::conjugate_gradients(rt, x)?;
+        rt.fill(b, 0.3 * 1.7)?;
+        solver.solve(&rod, b, x)?;
+        let exact = Array1::from_shape_fn(nodes, |i| 0.15 * ((i + 1) * (nodes - i)) as f64);
+        let error = rt.read(x)?.mapv(f64::from) - &exact;
+        let (error, report) = ((error.pow2().sum() / exact.pow2().sum()).sqrt(), solver.report());
+        assert!(error < 1e-5 && error < report.error && report.error < 0.01, "{error}, {report:?}");
+        Ok(())
+    }
+
     fn what_rounding_spoils_is_refused_and_solved_in_f64(rt: &Runtime) -> Result<()> {
         /// All of a stiff chain hangs on one weak spring.
         fn hang<T: Real>(rt: &Runtime, method: super::Method<T>) -> Result<f64> {

@@ -129,6 +129,33 @@ conformance! {
         Ok(())
     }
 
+    fn an_iteration_is_three_launches_and_a_compliance_needs_no_second_solve(rt: &Runtime) -> Result<()> {
+        let &Ring { k, b, x, loss, .. } = &Ring::<f64>::new(rt)?;
+        let gather = rt.kernel("gather", |u: Field<f64>, to: Field<f64>| {
+            parallel(N, |i| {
+                let flux = |link: Expr<i32>, j: Expr<i32>| k.at(link).exp() * (u.at(i) - u.at(j));
+                let before = (i + N - 1) % N;
+                to.set(i, 0.3 * u.at(i) + flux(i, (i + 1) % N) + flux(before, before));
+            });
+        })?;
+        let solver = Solver::conjugate_gradients(rt, x)?;
+        let compliance = sum_into(rt, loss, N, |i| -3.0 * b.at(i) * x.at(i))?;
+        let rollout = || solver.solve(&gather, b, x).and_then(|()| compliance.launch(()));
+        assert_consistent(rt, &[&k, &b], loss, rollout)?;
+
+        rt.fill(x, 0.0)?;
+        let tape = rt.record(&[&b], rollout)?;
+        assert!(solver.iterations() >= N / 2);
+        assert_close(&tape.gradient(loss)?.read(b)?, &Vec::from_iter(-6.0 * rt.read(x)?), 1e-9);
+        assert!(solver.iterations() <= 1);
+
+        let rows = rt.profile(|| rt.fill(x, 0.0).and_then(|()| solver.solve(&gather, b, x)))?.rows;
+        let launches = |name| rows.iter().filter(|row| row.kernel == name).map(|row| row.launches).sum::<usize>();
+        assert!(launches("cg: turn") >= solver.iterations() && launches("cg: step") == launches("cg: turn"));
+        assert!(launches("cg: product") < N / 2, "it is fused with the operator");
+        Ok(())
+    }
+
     fn an_assembled_matrix_is_solved_by_each_method(rt: &Runtime) -> Result<()> {
         let ring @ &Ring { b, x, .. } = &Ring::<f64>::new(rt)?;
         for (method, drift) in methods().zip([0.0, 0.7, 0.7]) {
