@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{
-    affine::{Difference, Forms},
+    affine::{Difference, Forms, gcd},
     range::{Interval, Ranges},
     variance::Variance,
     window::{Conditions, Window},
@@ -31,6 +31,8 @@ pub struct Access {
     window: Window,
     /// It has the indices of a store that its slot vouches for.
     is_sole: bool,
+    /// The number of its class in `Accesses::classes`.
+    class: usize,
 }
 
 impl Access {
@@ -66,6 +68,10 @@ pub type Distances = SmallVec<[usize; 4]>;
 
 pub struct Accesses {
     by_component: BTreeMap<Component, Vec<Access>>,
+    /// Accesses of different classes never meet, as those to `x[i, 0]` and `x[i, 1]`, or to `x[2 * i]` and
+    /// `x[2 * j + 1]`. An unrolled kernel has too many accesses to compare them all in pairs. Each class has
+    /// the positions of its members among the accesses to their component.
+    classes: Vec<Vec<usize>>,
     forms: Forms,
     /// By slot.
     is_race_free: Vec<bool>,
@@ -90,7 +96,9 @@ impl Accesses {
             None,
             &task.domain.iter().copied().map(Interval::of_axis).collect(),
         );
+        let mut classes = Vec::new();
         for (component, group) in &mut collector.by_component {
+            classify(group, &forms, &mut classes);
             if task.slots[component.slot].sole_stores.contains(component.index) {
                 let stores = group.iter().filter(|access| access.touch == AccessKind::Store);
                 let stored: FxHashSet<_> = stores.map(|store| store.indices.clone()).collect();
@@ -100,12 +108,18 @@ impl Accesses {
             }
         }
         let is_race_free = task.slots.iter().map(|slot| slot.is_race_free).collect();
-        Self { by_component: collector.by_component, forms, is_race_free }
+        Self { by_component: collector.by_component, classes, forms, is_race_free }
     }
 
     /// The accesses to each component, in program order.
     pub fn groups(&self) -> impl Iterator<Item = &[Access]> {
         self.by_component.values().map(Vec::as_slice)
+    }
+
+    /// The accesses to its component that `access` might meet, itself included, in program order.
+    pub fn near(&self, access: &Access) -> impl Iterator<Item = &Access> + use<'_> {
+        let group = &self.by_component[&access.component];
+        self.classes[access.class].iter().map(move |&position| &group[position])
     }
 
     pub fn ranges(&self) -> &Ranges {
@@ -180,16 +194,39 @@ impl Accesses {
 
     /// Whether no other iteration touches the element of `access`, which is in `group`.
     pub fn is_exclusive(&self, access: &Access, group: &[Access]) -> bool {
-        group.iter().all(|other| self.reach(access, other).is_none())
+        self.classes[access.class].iter().all(|&k| self.reach(access, &group[k]).is_none())
     }
 
     /// The pairs of accesses that would be a race if two iterations met there, and might.
     pub fn possible_races(&self) -> impl Iterator<Item = (&Access, &Access)> {
-        let open = self.groups().filter(|group| !self.is_race_free[group[0].component.slot]);
-        let pairs = open.flat_map(|group| {
-            group.iter().enumerate().flat_map(move |(k, a)| group[k..].iter().map(move |b| (a, b)))
+        let open = self.groups().filter(|group| {
+            !self.is_race_free[group[0].component.slot]
+                && !group.iter().all(|access| access.commutes_with(&group[0]))
         });
+        let pairs = open
+            .flatten()
+            .flat_map(|a| self.near(a).filter(|b| b.number >= a.number).map(move |b| (a, b)));
         pairs.filter(|(a, b)| !a.commutes_with(b) && self.reach(a, b).is_some())
+    }
+}
+
+/// Puts the accesses to one component into new classes, by the remainders that their indices leave.
+fn classify(group: &mut [Access], forms: &Forms, classes: &mut Vec<Vec<usize>>) {
+    let step_along = |axis: usize| {
+        group.iter().fold(0, |all, access| gcd(all, forms.congruence(access.indices[axis]).1))
+    };
+    let steps = Vec::from_iter((0..group[0].indices.len()).map(step_along));
+    let mut numbers = FxHashMap::<SmallVec<[i128; 4]>, usize>::default();
+    for (position, access) in group.iter_mut().enumerate() {
+        let remainders = access.indices.iter().zip(&steps).map(|(&index, &step)| {
+            let (constant, _) = forms.congruence(index);
+            constant.checked_rem_euclid(step).unwrap_or(constant)
+        });
+        access.class = *numbers.entry(remainders.collect()).or_insert_with(|| {
+            classes.push(Vec::new());
+            classes.len() - 1
+        });
+        classes[access.class].push(position);
     }
 }
 
@@ -222,6 +259,7 @@ impl Collector<'_> {
                     loop_depth,
                     window: window.clone(),
                     is_sole: false,
+                    class: 0,
                 });
                 self.count += 1;
             }

@@ -110,6 +110,12 @@ impl Forms {
         self.forms.get(&value).cloned().unwrap_or_else(atom)
     }
 
+    /// A constant and a step, such that the value is the constant plus a multiple of the step.
+    pub fn congruence(&self, value: Value) -> (i128, i128) {
+        let Form { constant, terms } = self.form(value);
+        (constant, terms.iter().fold(0, |step, term| gcd(step, term.1)))
+    }
+
     pub fn variance(&self, value: Value) -> Variance {
         self.variances.get(value)
     }

@@ -25,19 +25,14 @@ pub fn sharing_of(task: &Task) -> Option<Vec<Sharing>> {
     let mut all = Vec::new();
     for group in accesses.groups() {
         for access in group {
-            all.push((access.number, classify(task, &accesses, access, group)?));
+            all.push((access.number, classify(task, &accesses, access)?));
         }
     }
     all.sort_unstable_by_key(|&(number, _)| number);
     Some(all.into_iter().map(|(_, sharing)| sharing).collect())
 }
 
-fn classify(
-    task: &Task,
-    accesses: &Accesses,
-    access: &Access,
-    group: &[Access],
-) -> Option<Sharing> {
+fn classify(task: &Task, accesses: &Accesses, access: &Access) -> Option<Sharing> {
     if matches!(access.touch, AccessKind::Load | AccessKind::Store) {
         return Some(Sharing::Exclusive);
     }
@@ -48,12 +43,13 @@ fn classify(
             && access.path.starts_with(other.block())
     };
     let is_add = access.touch == AccessKind::Accumulate(Reduction::Add);
-    if is_add && task.slots[access.component.slot].is_race_free && group.iter().any(claims) {
+    if is_add && task.slots[access.component.slot].is_race_free && accesses.near(access).any(claims)
+    {
         return Some(Sharing::Exclusive);
     }
     let is_seen =
         |other: &Access| other.touch != access.touch && accesses.can_coincide(access, other);
-    let can_wait = !group.iter().any(is_seen);
+    let can_wait = !accesses.near(access).any(is_seen);
     let fetches = access.touch == AccessKind::FetchAdd;
     let repeats = !task.domain.is_empty() || access.path.len() > 1;
     if can_wait && !fetches && repeats && accesses.is_fixed(access) {
@@ -61,7 +57,7 @@ fn classify(
     }
     let rows = task.domain.first().map(|axis| axis.known_len().unwrap_or(1 << 30));
     let (mut sharing, mut furthest) = (Sharing::Exclusive, 0);
-    for reach in group.iter().filter_map(|other| accesses.reach(access, other)) {
+    for reach in accesses.near(access).filter_map(|other| accesses.reach(access, other)) {
         furthest = reach[0].max(furthest);
         if furthest > 0 && Some(furthest * 8) > rows {
             sharing = Sharing::Anywhere;

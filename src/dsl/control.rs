@@ -4,13 +4,11 @@ use std::ops::{Index, Range, RangeInclusive, RangeTo, RangeToInclusive};
 
 use super::{
     Aggregate, Element, Expr, Field, Vector, assert,
+    jumps::Stretches,
     local::Variables,
     recorder::{Jumps, Recorder, RegionKind, locate, recorder},
 };
 use crate::ir::{Binary, MAX_RANK, Op, StructureOp, Type, Values};
-
-/// Each jump nests the rest of its block, and passes over the IR recurse.
-const MAX_DEPTH: usize = 400;
 
 /// Runs `then` where the condition holds.
 #[track_caller]
@@ -166,7 +164,7 @@ fn flag(recorder: &mut Recorder) -> crate::ir::Variable {
 
 fn innermost_loop(recorder: &Recorder) -> Option<Jumps> {
     let mut kinds = recorder.regions.iter().rev().map(|region| region.kind);
-    match kinds.find(|kind| !matches!(kind, RegionKind::Branch | RegionKind::Guard(_))) {
+    match kinds.find(|kind| !matches!(kind, RegionKind::Branch)) {
         Some(RegionKind::Loop(jumps) | RegionKind::Parallel(jumps)) => Some(jumps),
         _ => None,
     }
@@ -184,18 +182,9 @@ fn skip_the_rest(recorder: &mut Recorder) {
 /// Makes what follows, to the end of the open block, depend on no jump having been taken.
 fn guard_the_rest(recorder: &mut Recorder) {
     let Some(jumps) = innermost_loop(recorder) else { return };
-    if recorder.regions.len() > MAX_DEPTH {
-        return recorder.refuse(format!(
-            "more than {MAX_DEPTH} jumps and branches enclose this point; use `repeat` in place of a Rust loop"
-        ));
-    }
-    let mut regions = recorder.regions.iter_mut().rev();
-    if let Some(region) = regions.find(|region| !matches!(region.kind, RegionKind::Guard(_))) {
-        region.left_early = true;
-    }
-    let alive = recorder.builder.get(jumps.alive);
-    recorder.builder.open();
-    recorder.enter(RegionKind::Guard(alive));
+    let Recorder { builder, regions, .. } = recorder;
+    let region = regions.last_mut().expect("a region is open");
+    region.stretches.get_or_insert_with(|| Stretches::new(builder, jumps.alive)).open(builder);
 }
 
 /// The indices of a parallel loop: a [`Span`], or an array or a tuple with one for each axis.

@@ -24,6 +24,7 @@ mod elements;
 mod expr;
 mod field;
 mod field_part;
+mod jumps;
 mod linearity;
 mod local;
 mod matrix;

@@ -5,10 +5,11 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use super::jumps::Stretches;
 use crate::{
     error::{Error, Result},
     fields::FieldRef,
-    ir::{Block, Builder, Constant, Op, Source, Stmt, Task, Type, Value, Values, Variable, eval},
+    ir::{Builder, Constant, Op, Source, Stmt, Task, Type, Value, Values, Variable, eval},
 };
 
 /// The first arguments of every kernel are the key of its random numbers.
@@ -48,8 +49,6 @@ pub enum RegionKind {
     Parallel(Jumps),
     Loop(Jumps),
     Branch,
-    /// The rest of a block after a possible jump, which runs if this value is true.
-    Guard(Value),
     /// A function of its inputs, with no effects: an energy or a derivative rule.
     Pure,
 }
@@ -57,8 +56,8 @@ pub enum RegionKind {
 pub struct Region {
     pub id: RegionId,
     pub kind: RegionKind,
-    /// A jump in the region may leave it.
-    pub left_early: bool,
+    /// What follows the jumps that may have left the region.
+    pub stretches: Option<Stretches>,
 }
 
 /// Where the storage of a slot comes from. Components count from the field's first.
@@ -301,19 +300,15 @@ impl Recorder {
 
     /// Ends the innermost region, but not its block, and says whether a jump may have left it.
     pub fn leave(&mut self) -> bool {
-        loop {
-            let region = self.regions.pop().expect("a region is open");
-            let RegionKind::Guard(alive) = region.kind else { return region.left_early };
-            let rest = self.builder.close(Values::new(), Values::new());
-            self.builder.branch(alive, rest, Block::default());
-        }
+        let region = self.regions.pop().expect("a region is open");
+        region.stretches.map(|stretches| stretches.close(&mut self.builder)).is_some()
     }
 }
 
 impl Region {
     fn new(kind: RegionKind) -> Self {
         static REGIONS: AtomicU64 = AtomicU64::new(0);
-        Self { id: RegionId(REGIONS.fetch_add(1, Ordering::Relaxed)), kind, left_early: false }
+        Self { id: RegionId(REGIONS.fetch_add(1, Ordering::Relaxed)), kind, stretches: None }
     }
 }
 

@@ -19,29 +19,29 @@ pub fn insert_checks(task: &mut Task, wanted: fn(&Layout) -> bool) {
         builder: Builder::new(task.types.clone()),
         ranges: Ranges::of(task),
         offsets: Offsets::of(task),
+        checked: FxHashMap::default(),
         wanted,
         task,
     };
-    checker.statements(&task.body, Checked::default());
+    checker.statements(&task.body);
     let (builder, params) = (checker.builder, task.body.params.clone());
     builder.finish(task, params);
 }
-
-/// For a base and an extent: the least and the greatest offset that are known to be inside.
-type Checked = FxHashMap<(Value, Extent), [i32; 2]>;
 
 struct Checker<'a> {
     builder: Builder,
     task: &'a Task,
     ranges: Ranges,
     offsets: Offsets,
+    /// For a base and an extent: the least and the greatest offset that are known to be inside.
+    checked: FxHashMap<(Value, Extent), [i32; 2]>,
     wanted: fn(&Layout) -> bool,
 }
 
 impl Checker<'_> {
     /// Of all the indices `base + offset` in a block, only the two extremes are checked, ahead of
     /// the first of them: a stencil of 27 cells costs six checks.
-    fn statements(&mut self, block: &Block, mut checked: Checked) {
+    fn statements(&mut self, block: &Block) {
         let mut extremes = FxHashMap::<(Value, Extent), [_; 2]>::default();
         for stmt in &block.stmts {
             let Some((component, _)) = stmt.op.access() else { continue };
@@ -61,14 +61,16 @@ impl Checker<'_> {
             }
         }
 
+        let mut known_outside = Vec::new();
         for stmt in &block.stmts {
             let axes =
                 stmt.op.access().map(|(component, _)| self.task.layout(component.slot).axes());
             for (&index, &extent) in stmt.operands.iter().zip(axes.unwrap_or_default()) {
                 let key = (self.offsets.split(index).0, extent);
                 for (offset, failure, source) in extremes.remove(&key).into_iter().flatten() {
-                    let known = checked.entry(key).or_insert([i32::MAX, i32::MIN]);
+                    let known = self.checked.entry(key).or_insert([i32::MAX, i32::MIN]);
                     if !(known[0]..=known[1]).contains(&offset) {
+                        known_outside.push((key, *known));
                         *known = [known[0].min(offset), known[1].max(offset)];
                         self.builder.source = source;
                         self.check_index(key, offset, failure);
@@ -86,13 +88,14 @@ impl Checker<'_> {
             }
             let mut check_nested = |nested: &Block| {
                 self.builder.open();
-                self.statements(nested, checked.clone());
+                self.statements(nested);
                 self.builder.close(nested.params.clone(), nested.yields.clone())
             };
             let blocks = stmt.blocks.iter().map(&mut check_nested).collect();
             self.builder.source = stmt.source;
             self.builder.nest(stmt.op.clone(), &stmt.operands, blocks, stmt.results.clone());
         }
+        self.checked.extend(known_outside.into_iter().rev());
     }
 
     fn check_index(&mut self, (base, extent): (Value, Extent), offset: i32, failure: Failure) {

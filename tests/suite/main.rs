@@ -24,6 +24,7 @@ mod interop;
 mod launches;
 mod limits;
 mod listings;
+mod long_kernels;
 mod long_runs;
 mod long_sums;
 // Other processors are tested under an emulator, which ignores limits on memory.

@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use crate::analysis::{Offsets, StencilPoint};
 use crate::ir::{AccessKind, Block, Component, Op, Stmt, Task, Type, Value};
 
+/// These bound the search for a write's group and cell, which would otherwise take quadratic time.
+const MAX_OPEN_GROUPS: usize = 128;
+const MAX_CELLS: usize = 512;
+
 /// Writes of one kind to one cell.
 pub struct CellWrite {
     pub place: StencilPoint,
@@ -57,6 +61,7 @@ pub fn group_writes<K: PartialEq>(
             };
             (group.slot, group.touch, group.ty) == (component.slot, touch, ty)
                 && group.kind == kind
+                && group.cells.len() < MAX_CELLS
                 && group.cells[0].place.bases == place.bases
                 && !group.cells.iter().any(is_taken)
         };
@@ -70,6 +75,7 @@ pub fn group_writes<K: PartialEq>(
                     cells: Vec::new(),
                 });
                 open.push(groups.len() - 1);
+                open.drain(..open.len().saturating_sub(MAX_OPEN_GROUPS));
                 groups.len() - 1
             });
         close_before(stmt, &groups, &mut open, Some(number));

@@ -16,7 +16,7 @@ pub enum Class {
 }
 
 /// Where a write goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WriteRoute {
     /// To the buffer: no thread that runs at the same time writes the element.
     Direct,

@@ -7,7 +7,7 @@ use inkwell::{
     builder::{Builder, BuilderError},
     context::Context,
     intrinsics::Intrinsic,
-    module::Module,
+    module::{Linkage, Module},
     types::{BasicType, BasicTypeEnum, VectorType},
     values::{
         BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode, PointerValue,
@@ -57,6 +57,47 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
         prologue.position_before(&built(prologue.build_unconditional_branch(start)));
         builder.position_at_end(start);
         Self { context, module, function, builder, prologue }
+    }
+
+    /// Starts another function of the module, with parameters like `arguments`. It is never inlined.
+    pub fn subroutine(&self, arguments: &[Val<'ctx>], results: &[BasicTypeEnum<'ctx>]) -> Self {
+        let params = Vec::from_iter(arguments.iter().map(|argument| argument.get_type().into()));
+        let signature = match results {
+            [] => self.context.void_type().fn_type(&params, false),
+            _ => self.context.struct_type(results, false).fn_type(&params, false),
+        };
+        let function = self.module.add_function("subroutine", signature, Some(Linkage::Internal));
+        let is_for_kernel = |attribute: &Attribute| {
+            attribute.is_string() && attribute.get_string_kind_id().to_bytes().starts_with(b"nvvm.")
+        };
+        let mut attributes = self.function.attributes(AttributeLoc::Function);
+        attributes.retain(|attribute| !is_for_kernel(attribute));
+        // The lanes of a GPU may exchange values in it.
+        attributes.extend(["noinline", "convergent"].map(|name| {
+            self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
+        }));
+        attributes.into_iter().for_each(|own| function.add_attribute(AttributeLoc::Function, own));
+        Self::new(self.context, self.module, function)
+    }
+
+    /// Ends a subroutine.
+    pub fn return_values(&self, values: &[Val<'ctx>]) {
+        built(match values {
+            [] => self.builder.build_return(None),
+            _ => self.builder.build_aggregate_return(values),
+        });
+    }
+
+    pub fn call_subroutine(
+        &self,
+        callee: FunctionValue<'ctx>,
+        arguments: &[Val<'ctx>],
+    ) -> Vec<Val<'ctx>> {
+        let arguments: Vec<_> = arguments.iter().map(|&argument| argument.into()).collect();
+        let results = built(self.builder.build_call(callee, &arguments, "")).try_as_basic_value();
+        let Some(Val::StructValue(results)) = results.basic() else { return Vec::new() };
+        let result = |k| built(self.builder.build_extract_value(results, k, ""));
+        (0..results.get_type().count_fields()).map(result).collect()
     }
 
     pub fn scalar_type(&self, ty: Type) -> BasicTypeEnum<'ctx> {

@@ -31,7 +31,7 @@ use crate::{
 /// Replaces each elementary function in `task` with arithmetic. Value numbering should follow.
 pub fn expand_math(task: &mut Task) {
     let mut reducers = FxHashMap::default();
-    find_reducers(&task.body, FxHashMap::default(), &mut reducers);
+    find_reducers(&task.body, &mut FxHashMap::default(), &mut reducers);
     let (mut reductions, mut constants) = (FxHashMap::default(), FxHashMap::default());
 
     rewrite(task, |builder, stmt| {
@@ -106,7 +106,7 @@ fn small_power(x: Num<'_>, halves: usize) -> Num<'_> {
 /// reduction it shares. Value numbering would not merge those, as they hold a branch.
 fn find_reducers(
     block: &Block,
-    mut first_by_angle: FxHashMap<Value, Value>,
+    first_by_angle: &mut FxHashMap<Value, Value>,
     reducers: &mut FxHashMap<Value, Value>,
 ) {
     for stmt in &block.stmts {
@@ -115,7 +115,12 @@ fn find_reducers(
             reducers.insert(stmt.result(), *first);
         }
         for inner in &stmt.blocks {
-            find_reducers(inner, first_by_angle.clone(), reducers);
+            find_reducers(inner, first_by_angle, reducers);
+        }
+    }
+    for stmt in &block.stmts {
+        if stmt.results.first().is_some_and(|result| reducers.get(result) == Some(result)) {
+            first_by_angle.remove(&stmt.operands[0]);
         }
     }
 }

@@ -167,15 +167,22 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     }
 
     /// The bytes from the start of an array to each lane's cell.
+    pub(super) fn offsets_of(&self, slot: usize, cells: Val<'ctx>, stride: usize) -> Val<'ctx> {
+        let stride = Constant::from_i64(self.offset_type(slot), stride as i64);
+        self.e.op(Mul, cells, self.e.constant_like(stride, cells))
+    }
+
     pub(super) fn lane_offsets(
         &self,
         slot: usize,
         cells: Val<'ctx>,
         stride: usize,
     ) -> LaneOffsets<'ctx> {
-        let (e, ty) = (&self.e, self.offset_type(slot));
-        let offsets =
-            e.op(Mul, cells, e.constant_like(Constant::from_i64(ty, stride as i64), cells));
+        self.stacked_offsets(slot, self.offsets_of(slot, cells, stride))
+    }
+
+    pub(super) fn stacked_offsets(&self, slot: usize, offsets: Val<'ctx>) -> LaneOffsets<'ctx> {
+        let ty = self.offset_type(slot);
         LaneOffsets { stack: self.on_stack(&[offsets], ty.size()), ty }
     }
 

@@ -70,6 +70,10 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 });
                 self.deinterleave(&vectors, position)
             }
+            Cells::Scattered(cells) if self.shares_accesses => {
+                let start = self.e.offset_by(self.buffers[slot], offset as i64);
+                self.gather_by_call((slot, ty), start, (cells, stride))
+            }
             Cells::Scattered(cells) if self.tries_adjacency(stride, ty) => {
                 let start = offset - position * size;
                 let key = (slot, place, ty, start);

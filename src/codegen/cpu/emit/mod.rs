@@ -7,6 +7,7 @@ mod control;
 mod load;
 mod report;
 mod scratch;
+mod subroutines;
 mod transpose;
 mod write;
 
@@ -28,7 +29,7 @@ use crate::{
     analysis::Offsets,
     codegen::{
         cpu::groups::group_writes,
-        llvm::{Emitter, Local, Val, built},
+        llvm::{Emitter, Local, Segmenter, Val, built},
     },
     ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value, Values},
 };
@@ -37,6 +38,9 @@ use crate::{
 /// a row, and a short cut for scattered cells that turn out adjacent. In a larger one they would
 /// save too little to be worth the time to compile.
 const MAX_SMALL_STATEMENTS: usize = 400;
+
+/// A heavier block is cut into segments. It is twice that of the adjoints of a 3D material point method.
+const MAX_WEIGHT: usize = 8000;
 
 /// The generated function. It gives zero, or one more than the number of the site that failed.
 ///
@@ -110,6 +114,8 @@ struct VectorEmitter<'a, 'ctx> {
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
+    shares_accesses: bool,
+    shared_accesses: FxHashMap<subroutines::SharedAccess, FunctionValue<'ctx>>,
     accesses_seen: usize,
     loaded: load::LoadedCells<'ctx>,
     totals: Vec<write::LaneTotal<'ctx>>,
@@ -156,6 +162,8 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
                 .collect(),
             arguments: params[1],
             workspace: params[4],
+            shares_accesses: subroutines::shares_accesses(strategy),
+            shared_accesses: FxHashMap::default(),
             accesses_seen: 0,
             loaded: load::LoadedCells::default(),
             totals: Vec::new(),
@@ -191,6 +199,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         self.carries.iter().for_each(|carry| self.flush_carry(carry));
         self.report_touched();
         built(self.e.builder.build_return(Some(&self.e.get(self.status))));
+        self.e.outline_segments(Default::default());
         self.interface
     }
 
@@ -260,14 +269,19 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         }
         let groups =
             group_writes(&strategy.task, block, &self.offsets, |position| routes[position]);
-        let mut writes = write::Writes::new(&groups);
+        let (mut writes, mut segments) =
+            (write::Writes::new(&groups), Segmenter::of(block, MAX_WEIGHT));
         for (position, stmt) in block.stmts.iter().enumerate() {
+            if segments.before(&self.e, stmt) {
+                self.loaded = Default::default();
+            }
             self.accesses_seen += usize::from(stmt.op.access().is_some());
             match stmt.op {
                 Op::Store(_) | Op::Accumulate(..) => self.write(&mut writes, position),
                 _ => self.stmt(stmt),
             }
         }
+        segments.end(&self.e);
     }
 
     fn stmt(&mut self, stmt: &Stmt) {

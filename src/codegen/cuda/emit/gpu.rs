@@ -20,6 +20,7 @@ use crate::{
 pub enum StateSpace {
     Global = 1,
     Shared = 3,
+    Local = 5,
 }
 
 impl From<StateSpace> for AddressSpace {
@@ -39,6 +40,12 @@ impl<'a, 'ctx> Deref for PtxEmitter<'a, 'ctx> {
 }
 
 impl<'ctx> PtxEmitter<'_, 'ctx> {
+    /// Ends the kernel.
+    pub fn finish(self) {
+        built(self.builder.build_return(None));
+        self.0.outline_segments(StateSpace::Local.into());
+    }
+
     pub fn i32(&self, value: i64) -> Val<'ctx> {
         self.int(Type::I32, value)
     }

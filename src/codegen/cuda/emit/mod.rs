@@ -18,11 +18,7 @@ use super::{
     record::{DEPENDS, HeaderField, LENGTH_MASK, SEQUENCE_HEADER_WORDS, TABLE_WORDS},
     target::PtxTarget,
 };
-use crate::{
-    codegen::llvm::{Emitter, built},
-    compile::GpuKernel,
-    ir::Type,
-};
+use crate::{codegen::llvm::Emitter, compile::GpuKernel, ir::Type};
 
 /// LLVM's number for the calling convention of a kernel.
 const PTX_KERNEL: u32 = 71;
@@ -67,7 +63,8 @@ pub fn add_kernel<'ctx>(
     name: &str,
     work: KernelKind,
 ) {
-    let g = &begin_kernel(context, module, name, LaunchBounds::of(work));
+    let kernel = begin_kernel(context, module, name, LaunchBounds::of(work));
+    let g = &kernel;
     let (parameters, threads) = (g.function.get_params(), g.register("ntid.x"));
     let frame = RecordContext {
         record: parameters[0],
@@ -80,7 +77,7 @@ pub fn add_kernel<'ctx>(
         KernelKind::Task(lowered) => task::emit(g, lowered, frame),
         KernelKind::Transfer => transfer::emit(g, frame),
     }
-    built(g.builder.build_return(None));
+    kernel.finish();
 }
 
 /// A kernel of one block that does a run of records, each a transfer or one of the numbered `tasks`.
@@ -90,7 +87,8 @@ pub fn add_sequence<'ctx>(
     name: &str,
     tasks: &[(u32, &GpuKernel)],
 ) {
-    let g = &begin_kernel(context, module, name, LaunchBounds::SEQUENCE);
+    let kernel = begin_kernel(context, module, name, LaunchBounds::SEQUENCE);
+    let g = &kernel;
     let (header, logs) = (g.function.get_params()[0], g.function.get_params()[1]);
     let words = g.load(g.scalar_type(Type::I32), header, 8);
     let (records, copy) =
@@ -122,7 +120,7 @@ pub fn add_sequence<'ctx>(
     transfer::emit(g, frame);
     reconverge();
     g.leave(next, end);
-    built(g.builder.build_return(None));
+    kernel.finish();
 }
 
 /// A kernel takes the address of its record, and that of the logs.

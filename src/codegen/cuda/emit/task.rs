@@ -13,12 +13,16 @@ use crate::{
             logs::start_of,
             record::{HeaderField, IS_REPLAY},
         },
-        llvm::{Local, Val},
+        llvm::{Local, Segmenter, Val},
     },
     compile::GpuKernel,
     ir::{Address, Block, GpuOp, Input, Op, Scratch, Space, Stmt, Task, Type, Unary, Value},
     lower::gpu::log::LogKind,
 };
+
+/// A heavier block is cut into segments. The values between those pass through local memory, so the limit
+/// is well above the weight of any usual kernel.
+const MAX_WEIGHT: usize = 24_000;
 
 pub fn emit<'ctx>(g: &PtxEmitter<'_, 'ctx>, kernel: &GpuKernel, frame: RecordContext<'ctx>) {
     let GpuKernel { task, geometry, .. } = kernel;
@@ -66,10 +70,13 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
 
     /// Emits a block, and puts what it yields in `locals`.
     fn block(&mut self, block: &Block, locals: &[Local<'ctx>]) {
+        let mut segments = Segmenter::of(block, MAX_WEIGHT);
         for stmt in &block.stmts {
+            segments.before(self.g, stmt);
             let results = self.stmt(stmt, &self.all(&stmt.operands));
             self.define(&stmt.results, results);
         }
+        segments.end(self.g);
         locals
             .iter()
             .zip(self.all(&block.yields))

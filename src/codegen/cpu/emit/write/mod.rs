@@ -93,6 +93,9 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             Cells::Consecutive(_) => {
                 self.write_consecutive(target, group, cell, delay == Delay::Any)
             }
+            Cells::Scattered(cells) if self.shares_accesses => {
+                self.scatter_by_call(target, cell, cells)
+            }
             Cells::Scattered(_) => {
                 let is_last = position == group.last();
                 match self.write_scattered(target, group, cell, &mut writes.staged[number], is_last)

@@ -7,7 +7,10 @@ use super::{CellScalars, Group, VectorEmitter, WriteKind};
 use crate::{
     codegen::{
         cpu::{
-            emit::address::{Cells, LaneOffsets, displacement},
+            emit::{
+                address::{Cells, LaneOffsets, displacement},
+                subroutines::SharedAccess,
+            },
             groups::CellWrite,
             strategy::WriteRoute,
         },
@@ -100,6 +103,34 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         };
         self.by_adjacency(target.slot, cells, adjacent, unrolled);
         None
+    }
+
+    /// Writes each scalar of the cell through a subroutine.
+    pub(super) fn scatter_by_call(
+        &mut self,
+        target: WriteKind<'ctx>,
+        cell: &CellWrite,
+        cells: Val<'ctx>,
+    ) {
+        let WriteKind { slot, touch, route, ty, .. } = target;
+        let access = SharedAccess { touch, route, ty, offset_type: self.offset_type(slot) };
+        self.touch(target, cells, [0, 0]);
+        let offsets = self.offsets_of(slot, cells, target.stride);
+        for (&component, &value) in &cell.values {
+            let start =
+                self.e.offset_by(target.buffer, self.layout(target).offset(component) as i64);
+            let arguments =
+                [start, offsets, self.e.stored(self.vector(value), ty), self.full_mask()];
+            self.call_shared(access, &arguments, |this, own| {
+                this.mask = Some(own[3]);
+                let values = this.on_stack(&own[2..3], ty.size());
+                let piece = Piece { vectors: Vec::new(), stack: Some(values), width: 1, bytes: 0 };
+                let (target, offsets) =
+                    (WriteKind { buffer: own[0], ..target }, this.stacked_offsets(slot, own[1]));
+                this.scatter(&[Scatter { target, offsets, pieces: vec![piece] }]);
+                Vec::new()
+            });
+        }
     }
 
     /// Cuts up the row of the cell that lies `cells` after the first of its stencil.

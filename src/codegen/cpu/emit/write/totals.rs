@@ -3,8 +3,8 @@
 use super::{VectorEmitter, WriteKind};
 use crate::{
     codegen::{
-        cpu::groups::CellWrite,
-        llvm::{Local, Val},
+        cpu::{emit::MAX_WEIGHT, groups::CellWrite},
+        llvm::{Local, Segmenter, Val},
     },
     ir::{AccessKind, Reduction, Type},
 };
@@ -54,8 +54,11 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     }
 
     pub(in super::super) fn flush_totals(&self) {
-        let e = &self.e;
+        const WEIGHT: usize = 30;
+        let (e, mut segments) =
+            (&self.e, Segmenter::of_weight(WEIGHT * self.totals.len(), MAX_WEIGHT));
         for &LaneTotal { sums, address, how, target } in &self.totals {
+            segments.before_weight(e, WEIGHT);
             let (address, wide) = (e.get(address), widened(target.ty));
             let after = e.begin_if(e.differ(address, e.pointer_type().const_zero()));
             self.combine(
@@ -65,6 +68,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             );
             e.fall_into(after);
         }
+        segments.end(e);
     }
 
     /// Combines the lanes, as a tree.
