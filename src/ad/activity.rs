@@ -3,11 +3,11 @@
 use rustc_hash::FxHashSet;
 
 use super::rules::is_flat;
-use crate::ir::{Block, Component, ComponentSet, Op, Refusal, Stmt, Task, Type, Value};
+use crate::ir::{Block, Component, ComponentSet, Op, Refusal, Scratch, Stmt, Task, Type, Value};
 
 pub struct Activity {
     values: FxHashSet<Value>,
-    arrays: FxHashSet<u32>,
+    arrays: FxHashSet<Scratch>,
     /// By slot. A slot past the end has nothing active.
     slots: Vec<ComponentSet>,
     grew: bool,
@@ -48,17 +48,24 @@ impl Activity {
         self.values.contains(&value)
     }
 
-    pub fn array(&self, id: u32) -> bool {
-        self.arrays.contains(&id)
+    pub fn array(&self, array: Scratch) -> bool {
+        self.arrays.contains(&array)
     }
 
     pub fn component(&self, component: Component) -> bool {
         self.slots.get(component.slot).is_some_and(|set| set.contains(component.index))
     }
 
-    /// Whether the statement, or one within it, changes an active component.
+    /// Whether the statement, or one within it, changes an active component or shared array, or orders such changes.
     pub fn is_written_by(&self, stmt: &Stmt) -> bool {
-        stmt.any(|inner| inner.op.written().is_some_and(|c| self.component(c)))
+        stmt.any(|inner| {
+            inner.op.written().is_some_and(|c| self.component(c))
+                || inner
+                    .op
+                    .written_array()
+                    .is_some_and(|array| array.is_shared && self.array(array))
+                || inner.op == Op::Barrier
+        })
     }
 
     fn block(&mut self, types: &[Type], block: &Block) -> Result<(), Refusal> {
@@ -77,9 +84,9 @@ impl Activity {
             &(Op::Load(component) | Op::Logged(component) | Op::FetchAdd(component)) => {
                 self.component(component)
             }
-            Op::Recall(array) => self.array(array.id),
-            Op::Stash(array) => {
-                self.grew |= self.value(stmt.value()) && self.arrays.insert(array.id);
+            &Op::Recall(array) => self.array(array),
+            &(Op::Stash(array) | Op::Combine(array, _)) => {
+                self.grew |= self.value(stmt.value()) && self.arrays.insert(array);
                 false
             }
             Op::If => {

@@ -187,6 +187,9 @@ impl ShadowAnalysis for Blaming<'_> {
             let shadow = s.of(result);
             self.define(s, stmt, result, &[shadow, control]);
         }
+        if stmt.any(|inner| inner.op.written_array().is_some_and(|array| array.is_shared)) {
+            s.raise_verdict(control);
+        }
         let mut writes = Vec::new();
         stmt.walk(&mut |inner| writes.extend(inner.op.written().map(|to| (to, inner))));
         writes.retain(|(to, _)| !self.task.slots[to.slot].bookkeeping);

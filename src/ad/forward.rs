@@ -12,10 +12,11 @@ use super::{
     Products,
     activity::Activity,
     partials::Partials,
-    summation::{add_compensated, is_running_sum, short_limits},
+    summation::{add_compensated, short_limits},
     useful::useful_values,
 };
 use crate::{
+    analysis::is_running_sum,
     ir::{
         Binary, Block, Builder, Component, ComponentSet, Op, Reduction, Refusal, Stmt, Task, Type,
         Value, ValueMap, Values,
@@ -62,12 +63,6 @@ impl<'a> Forward<'a> {
         code: &Block,
     ) -> Self {
         let useful = useful_values(builder.types(), code);
-        let (tangents, mut array_offset) = (FxHashMap::default(), 0);
-        code.walk(&mut |stmt| {
-            if let Op::Stash(array) = stmt.op {
-                array_offset = array_offset.max(array.id + 1);
-            }
-        });
         Self {
             builder,
             activity,
@@ -76,8 +71,8 @@ impl<'a> Forward<'a> {
             products,
             partials: Partials::new(code, activity),
             short_limits: short_limits(code),
-            tangents,
-            array_offset,
+            tangents: FxHashMap::default(),
+            array_offset: code.array_ids(),
         }
     }
 
@@ -105,6 +100,7 @@ impl<'a> Forward<'a> {
             Op::Custom if gives_active => self.custom(stmt),
             Op::Accumulate(to, how) if how != Reduction::Add => self.extremum(stmt, to, how),
             Op::Share(..) => {}
+            Op::Exchange(_) if gives_active => self.exchange(stmt),
             _ if gives_active && stmt.op.is_arithmetic() => self.arithmetic(stmt),
             _ => self.memory(stmt),
         }
@@ -144,6 +140,13 @@ impl<'a> Forward<'a> {
         self.tangents.extend(stmt.results.iter().copied().zip(outputs));
     }
 
+    fn exchange(&mut self, stmt: &Stmt) {
+        let mut operands = stmt.operands.clone();
+        operands[0] = self.tangent(operands[0]);
+        let tangent = self.builder.emit(stmt.op.clone(), &operands, self.builder.ty(stmt.result()));
+        self.tangents.insert(stmt.result(), tangent);
+    }
+
     /// The tangent of a minimum or a maximum is the mean of those of its winners.
     fn extremum(&mut self, stmt: &Stmt, of: Component, how: Reduction) {
         if !self.activity.component(of) {
@@ -164,9 +167,7 @@ impl<'a> Forward<'a> {
     /// Does to the tangents in memory what the statement did to the values.
     fn memory(&mut self, stmt: &Stmt) {
         let mut op = stmt.op.clone();
-        if let Op::Stash(array) | Op::Recall(array) = &mut op
-            && self.activity.array(array.id)
-        {
+        if let Some(array) = op.array_mut().filter(|array| self.activity.array(**array)) {
             array.id += self.array_offset;
         } else if let Some(component) = op.component_mut().filter(|c| self.activity.component(**c))
         {
@@ -177,7 +178,9 @@ impl<'a> Forward<'a> {
         if let [result] = stmt.results[..] {
             let tangent = self.builder.emit(op, &stmt.operands, self.builder.ty(result));
             self.tangents.insert(result, tangent);
-        } else if self.tangents.contains_key(&stmt.value()) || !matches!(op, Op::Accumulate(..)) {
+        } else if self.tangents.contains_key(&stmt.value())
+            || !matches!(op, Op::Accumulate(..) | Op::Combine(..))
+        {
             let tangent = self.tangent(stmt.value());
             self.builder.write(op, stmt.indices(), tangent);
         }

@@ -10,19 +10,22 @@
 //!
 //! A logged load of a float keeps its address, as `Op::Logged`, so its adjoint still reaches that element.
 //!
+//! The results of a long sum are logged too, as `Op::LoggedResult`. That spares the adjoint the loop, and lets
+//! a device add the terms in any order. So is a load from a shared array that may change afterwards.
+//!
 //! The log is an ordinary slot, with a row for each logged value and a column for each iteration. If its
 //! size depends on the data, the task reports the size that it needed. If that was more than it had, the tape
 //! undoes the launch, and runs it again with a larger log.
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::{Accesses, Ranges},
+    analysis::{Accesses, Nests, Ranges},
     ir::{
         AccessKind, Arrangement, Binary, Block, Builder, Component, Extent, Layout, Op, Reduction,
-        Stmt, Task, Type, Value, Values, Variable, append, prepend, rewrite,
+        Scratch, Stmt, Task, Type, Value, Values, Variable, append, prepend, rewrite,
     },
     opt::{clean_up, remove_variables},
 };
@@ -43,13 +46,14 @@ pub struct Logged {
 
 /// `None` if nothing needs logging. `capacity` is the demand of an earlier launch, if any.
 pub fn log_loads(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
-    let (logged, mut types) = unrepeatable(task);
+    let (logged, mut types) = (logged_values(task), Vec::new());
+    types.extend(logged.iter().map(|&value| task.ty(value)));
     if logged.is_empty() {
         return None;
     }
     types.sort_unstable();
     types.dedup();
-    let entries = most_entries(&task.body, &logged, &Ranges::of(task), &mut 0);
+    let entries = most_entries(&task.body, &logged, &Ranges::of(task));
     let known = [entries].into_iter().chain(task.domain.iter().map(|axis| axis.known_len()));
     let shape: Vec<_> = (known.clone().enumerate())
         .map(|(axis, len)| len.unwrap_or(capacity.map_or(FIRST_CAPACITY, |lens| lens[axis])))
@@ -62,38 +66,101 @@ pub fn log_loads(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
         let lens = vec![Type::I32; shape.len()];
         base.add_slot(Arc::new(Layout::new(Vec::new(), lens, Arrangement::Interleaved)))
     });
-    let column = |builder: &Builder, stmt: &Stmt| Component {
+    let column = |builder: &Builder, value: Value| Component {
         slot: log,
-        index: types.partition_point(|&ty| ty < builder.ty(stmt.result())),
+        index: types.partition_point(|&ty| ty < builder.ty(value)),
     };
 
-    let writer = with_cursor(&base, &logged, demand, |builder, stmt, place| {
-        let (store, value) = (Op::Store(column(builder, &stmt)), stmt.result());
-        builder.push(stmt);
-        let mut fits = builder.bool(true);
-        for (&index, &len) in place.iter().zip(&shape).filter(|_| demand.is_some()) {
-            let inside = builder.binary_with(Binary::Lt, index, len as f64);
-            fits = builder.binary(Binary::And, fits, inside);
-        }
-        builder.when(fits, |builder| builder.write(store, place, value));
-        value
-    });
-    let reader = with_cursor(&base, &logged, None, |builder, stmt, place| {
-        let ty = builder.ty(stmt.result());
-        let value = builder.load(column(builder, &stmt), place, ty);
-        match stmt.op {
-            Op::Load(component) if ty.is_float() => {
-                builder.emit(Op::Logged(component), &[stmt.indices(), &[value]].concat(), ty)
+    let writer = with_cursor(&base, &logged, demand, |builder, stmt, places| {
+        let results = builder.push(stmt);
+        for (&value, place) in results.iter().zip(places) {
+            let (store, mut fits) = (Op::Store(column(builder, value)), builder.bool(true));
+            for (&index, &len) in place.iter().zip(&shape).filter(|_| demand.is_some()) {
+                let inside = builder.binary_with(Binary::Lt, index, len as f64);
+                fits = builder.binary(Binary::And, fits, inside);
             }
-            _ => value,
+            builder.when(fits, |builder| builder.write(store, place, value));
         }
+        results
+    });
+    let reader = with_cursor(&base, &logged, None, |builder, stmt, places| {
+        if stmt.op.access().is_none() {
+            builder.push(stmt.clone());
+        }
+        let recall = |(&result, place): (&Value, &Vec<Value>)| {
+            let ty = builder.ty(result);
+            let value = builder.load(column(builder, result), place, ty);
+            match stmt.op {
+                Op::Load(component) if ty.is_float() => {
+                    builder.emit(Op::Logged(component), &[stmt.indices(), &[value]].concat(), ty)
+                }
+                Op::Loop | Op::Recall(_) => builder.emit(Op::LoggedResult, &[result, value], ty),
+                _ => value,
+            }
+        };
+        stmt.results.iter().zip(places).map(recall).collect()
     });
     Some(Logged { writer, reader, log, demand })
 }
 
-/// The numbers of the accesses to log, and their types.
-fn unrepeatable(task: &Task) -> (FxHashSet<usize>, Vec<Type>) {
-    let (accesses, mut numbers, mut types) = (Accesses::of(task), FxHashSet::default(), Vec::new());
+fn logged_values(task: &Task) -> FxHashSet<Value> {
+    let (unrepeatable, mut numbers, mut values) = (unrepeatable(task), 0.., FxHashSet::default());
+    task.body.walk(&mut |stmt| {
+        if stmt.op.access().and_then(|_| numbers.next()).is_some_and(|n| unrepeatable.contains(&n))
+        {
+            values.insert(stmt.result());
+        }
+    });
+    let changing = changing_arrays(&task.body);
+    task.body.walk(&mut |stmt| {
+        values.extend(
+            matches!(stmt.op, Op::Recall(array) if changing.contains(&array))
+                .then(|| stmt.result()),
+        );
+    });
+    if let Some(nests) = Nests::of(task) {
+        values.extend(nests.reduction_nests().flat_map(|nest| &nest.outermost.stmt.results));
+    }
+    values
+}
+
+/// The shared arrays that may be written after they have been read. An adjoint fills any other array again, in
+/// the block that declares it, and finds it unchanged wherever it needs it.
+fn changing_arrays(block: &Block) -> FxHashSet<Scratch> {
+    // By array: the first statement of the block to use it, the first to read it, and the last to write it.
+    let mut uses = FxHashMap::<Scratch, (usize, Option<usize>, Option<usize>)>::default();
+    for (position, stmt) in block.stmts.iter().enumerate() {
+        stmt.walk(&mut |inner| {
+            let Some((array, touch)) = inner.op.array_access().filter(|(array, _)| array.is_shared)
+            else {
+                return;
+            };
+            let (_, read, written) = uses.entry(array).or_insert((position, None, None));
+            match touch {
+                AccessKind::Load => _ = read.get_or_insert(position),
+                _ => *written = Some(position),
+            }
+        });
+    }
+    let mut changing = FxHashSet::default();
+    for (array, (first, read, written)) in uses {
+        // The declaration clears the array in a statement of its own, so one that also reads encloses that.
+        let is_changing = match read.zip(written) {
+            Some((read, _)) if read == first => block.stmts[first]
+                .blocks
+                .iter()
+                .any(|inner| changing_arrays(inner).contains(&array)),
+            Some((read, written)) => read <= written,
+            None => false,
+        };
+        changing.extend(is_changing.then_some(array));
+    }
+    changing
+}
+
+/// The numbers of the accesses that an adjoint cannot repeat.
+fn unrepeatable(task: &Task) -> FxHashSet<usize> {
+    let (accesses, mut numbers) = (Accesses::of(task), FxHashSet::default());
     for group in accesses.groups().filter(|group| !task.slots[group[0].component.slot].bookkeeping)
     {
         for access in group {
@@ -107,46 +174,37 @@ fn unrepeatable(task: &Task) -> (FxHashSet<usize>, Vec<Type>) {
             };
             if is_unrepeatable {
                 numbers.insert(access.number);
-                types.push(task.component_type(access.component));
             }
         }
     }
-    (numbers, types)
+    numbers
 }
 
 /// The most entries that one run of the block logs, unless that may be far more than it needs.
-fn most_entries(
-    block: &Block,
-    logged: &FxHashSet<usize>,
-    ranges: &Ranges,
-    next: &mut usize,
-) -> Option<usize> {
+fn most_entries(block: &Block, logged: &FxHashSet<Value>, ranges: &Ranges) -> Option<usize> {
     let mut total = Some(0usize);
     for stmt in &block.stmts {
         let mut entries = Some(0);
-        if stmt.op.access().is_some() {
-            entries = Some(logged.contains(next).into());
-            *next += 1;
-        }
         for nested in &stmt.blocks {
-            let inner = most_entries(nested, logged, ranges, next);
+            let inner = most_entries(nested, logged, ranges);
             entries = entries.zip(inner).map(|(a, b)| a.max(b));
         }
         if stmt.op == Op::Loop && entries != Some(0) {
             let passes = ranges.get(stmt.operands[0]).single().filter(|&passes| passes <= 1 << 12);
             entries = entries.zip(passes).map(|(each, passes)| each * passes.max(0) as usize);
         }
-        total = total.zip(entries).map(|(a, b)| a + b).filter(|&total| total <= 1 << 16);
+        let own = stmt.results.iter().filter(|result| logged.contains(result)).count();
+        total = total.zip(entries).map(|(a, b)| a + b + own).filter(|&total| total <= 1 << 16);
     }
     total
 }
 
-/// The task with each logged access replaced by what `replace` makes of it and its place in the log.
+/// The task with each logged statement replaced by what `replace` makes of it and its results' places in the log.
 fn with_cursor(
     base: &Task,
-    logged: &FxHashSet<usize>,
+    logged: &FxHashSet<Value>,
     demand: Option<usize>,
-    replace: impl Fn(&mut Builder, Stmt, &[Value]) -> Value,
+    replace: impl Fn(&mut Builder, Stmt, &[Vec<Value>]) -> Values,
 ) -> Task {
     let mut task = base.clone();
     let cursor = Variable(task.types.len() as u32);
@@ -159,15 +217,18 @@ fn with_cursor(
         }
         place
     };
-    let mut numbers = 0..;
     rewrite(&mut task, |builder, stmt| {
-        if !stmt.op.access().and_then(|_| numbers.next()).is_some_and(|n| logged.contains(&n)) {
+        if !stmt.results.iter().any(|result| logged.contains(result)) {
             return builder.push(stmt);
         }
-        let place = place(builder);
-        let next = builder.binary_with(Binary::Add, place[0], 1);
-        builder.set(cursor, next);
-        Values::from_slice(&[replace(builder, stmt, &place)])
+        let take_place = |_| {
+            let place = place(builder);
+            let next = builder.binary_with(Binary::Add, place[0], 1);
+            builder.set(cursor, next);
+            place
+        };
+        let places = Vec::from_iter(stmt.results.iter().map(take_place));
+        replace(builder, stmt, &places)
     });
     prepend(&mut task, |builder| {
         let first = builder.int(0);

@@ -3,14 +3,22 @@
 //! Going backwards, each pass needs the values that were carried into it. They are checkpointed by
 //! the hexadecimal digits of the counter: the state before pass `m` is kept at the level of `m`'s
 //! lowest nonzero digit, in the place of that digit. Stepping back across a multiple of `16^l`
-//! replays `16^l` passes, so `n` passes cost `n log₁₆ n` in all. Where the adjoint needs no carried
-//! value, as for a sum, all of this is dead code and goes.
+//! replays `16^l` passes, so `n` passes cost `n log₁₆ n` in all. A loop that carries only sums
+//! needs none of this.
+//!
+//! If no pass depends on another either, the adjoint takes them forwards, as the program did. It then reads memory in
+//! the same order, and its loop can be split and interchanged like any other.
+
+use rustc_hash::FxHashMap;
 
 use super::{
     reverse::{Reverse, is_recomputed},
     summation::add_compensated,
 };
-use crate::ir::{Binary, Block, Builder, Op, Refusal, Scratch, Stmt, Type, Unary, Value, Values};
+use crate::{
+    analysis::is_running_sum,
+    ir::{Binary, Block, Builder, Op, Refusal, Scratch, Stmt, Type, Unary, Value, Values},
+};
 
 const DIGIT_BITS: i32 = 4;
 const DIGITS: i32 = 1 << DIGIT_BITS;
@@ -21,7 +29,7 @@ impl Reverse<'_> {
         let (body, initial) = (&stmt.blocks[0], self.primal.all(&stmt.operands[1..]));
         let passes = self.count_passes(stmt);
         let arrays: Vec<_> = (initial.iter())
-            .map(|_| Scratch { id: self.builder.fresh(Type::I32).0, len: PLACES })
+            .map(|_| Scratch { id: self.builder.fresh(Type::I32).0, len: PLACES, is_shared: false })
             .collect();
         let first = self.builder.int(0);
         stash(self.builder, &arrays, first, &initial);
@@ -46,10 +54,16 @@ impl Reverse<'_> {
         let (of_carried, rest) = params[1..].split_at(positions.len());
         let (of_captures, rest) = rest.split_at(captures.len());
         let (sums, lost) = rest.split_at(compensated.len());
-        let done = self.builder.binary(Binary::Sub, passes, params[0]);
-        let pass = self.builder.binary_with(Binary::Sub, done, 1);
-        let start = latest_checkpoint(self.builder, done, params[0]);
-        let carried = self.replay(body, &arrays, start, pass);
+        let (mut pass, mut carried) = (params[0], initial.clone());
+        let only_sums = (1..body.params.len()).all(|k| is_running_sum(body, k));
+        if !only_sums || !stores_apart(body) {
+            let done = self.builder.binary(Binary::Sub, passes, params[0]);
+            pass = self.builder.binary_with(Binary::Sub, done, 1);
+            if !only_sums {
+                let start = latest_checkpoint(self.builder, done, params[0]);
+                carried = self.replay(body, &arrays, start, pass);
+            }
+        }
         self.primal.bind(&body.params, &[&[pass], &carried[..]].concat());
 
         let mut body_seeds = vec![None; body.yields.len()];
@@ -107,6 +121,20 @@ impl Reverse<'_> {
         stash(self.builder, arrays, place, &next[1..]);
         self.builder.close_loop(distance, &recalled, params, &next[1..])
     }
+}
+
+/// Whether each pass of a loop stores to elements of its own. Loads need no test: one that could see the write
+/// of another pass has been logged, and the loop then carries its place in the log, which is no sum.
+fn stores_apart(body: &Block) -> bool {
+    let (mut writes, mut stores) = (FxHashMap::<_, usize>::default(), Vec::new());
+    body.walk(&mut |stmt| {
+        stmt.op.written().inspect(|&to| *writes.entry(to).or_default() += 1);
+        if let Op::Store(to) = stmt.op {
+            stores.push((to, stmt.indices().contains(&body.params[0])));
+        }
+    });
+    stores.iter().all(|(to, is_own)| *is_own && writes[to] == 1)
+        && !body.any(|stmt| stmt.op.written_array().is_some())
 }
 
 fn stash(builder: &mut Builder, arrays: &[Scratch], place: Value, values: &[Value]) {

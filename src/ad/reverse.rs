@@ -14,13 +14,15 @@
 //! The adjoint task sees memory as it was before the task ran. `log` records the loads for which that is
 //! not enough.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Products, activity::Activity, partials::Partials, summation::short_limits};
 use crate::{
     ir::{
-        Binary, Block, Builder, Component, ComponentSet, Constant, Op, Reduction, Refusal, Stmt,
-        Task, Value, ValueMap, Values, rewrite,
+        Binary, Block, Builder, Component, ComponentSet, Constant, Op, Reduction, Refusal, Scratch,
+        Stmt, Task, Threads, Value, ValueMap, Values, prepend, rewrite,
     },
     opt::optimise,
 };
@@ -38,12 +40,29 @@ pub fn adjoint_of(
     let mut builder = Builder::new(task.types.clone());
     Reverse::new(&mut builder, &activity, &slots, products, &task.body).block(&task.body, &[])?;
     builder.finish(&mut adjoint, task.body.params.clone());
+    clear_shared_adjoints(&mut adjoint, task.body.array_ids());
     rewrite(&mut adjoint, |builder, stmt| match stmt.op {
-        Op::Logged(_) => Values::from_slice(&[stmt.value()]),
+        Op::Logged(_) | Op::LoggedResult => Values::from_slice(&[stmt.value()]),
         _ => builder.push(stmt),
     });
     optimise(&mut adjoint);
     Ok(adjoint)
+}
+
+/// Those are the shared arrays from the id `first` on.
+fn clear_shared_adjoints(task: &mut Task, first: u32) {
+    let (Some(threads), mut arrays) = (Threads::of(task), BTreeMap::new()) else { return };
+    task.body.walk(&mut |stmt| match stmt.op {
+        Op::Recall(array) if array.is_shared && array.id >= first => {
+            _ = arrays.insert(array, stmt.result())
+        }
+        _ => {}
+    });
+    prepend(task, |b| {
+        let zeros =
+            Vec::from_iter(arrays.into_iter().map(|(array, like)| (array, b.number(0.0, like))));
+        threads.fill(b, &zeros);
+    });
 }
 
 /// Appends the pullback of `seeds` through a block without effects, at `arguments`, and gives the
@@ -77,6 +96,8 @@ pub(super) struct Reverse<'a> {
     pub truths: FxHashSet<Value>,
     pub short_limits: FxHashSet<Value>,
     adjoint_slots: &'a [usize],
+    /// What is added to the number of a shared array, to get that of its adjoints.
+    array_offset: u32,
     products: Products,
     partials: Partials<'a>,
 }
@@ -99,6 +120,7 @@ impl<'a> Reverse<'a> {
             truths,
             short_limits: short_limits(code),
             adjoint_slots,
+            array_offset: code.array_ids(),
             products,
             partials: Partials::new(code, activity),
         }
@@ -117,7 +139,16 @@ impl<'a> Reverse<'a> {
             self.stmt(stmt)?;
         }
         let reversed = self.builder.close(Values::new(), Values::new());
-        interleave(self.builder, recomputed.stmts, reversed.stmts);
+        if recomputed.any(|stmt| stmt.op.needs_workgroup()) {
+            // What a shared array holds depends on the order of the statements, and not just on their operands.
+            recomputed
+                .stmts
+                .into_iter()
+                .chain(reversed.stmts)
+                .for_each(|stmt| _ = self.builder.push(stmt));
+        } else {
+            interleave(self.builder, recomputed.stmts, reversed.stmts);
+        }
         Ok(())
     }
 
@@ -158,6 +189,10 @@ impl<'a> Reverse<'a> {
             (Op::If, _) => return self.branch(stmt, &seeds),
             (Op::Loop, _) => return self.repeat(stmt, &seeds),
             (Op::Custom, _) => return self.custom(stmt, &seeds),
+            (op, _) if op.needs_workgroup() => {
+                self.workgroup(stmt, seeds.first().copied().flatten())
+            }
+            (Op::LoggedResult, _) => self.add_all(&stmt.operands, &seeds),
             (op, Some(&Some(seed))) if op.is_arithmetic() => self.arithmetic(stmt, seed),
             (&(Op::Load(component) | Op::Logged(component)), Some(&Some(seed))) => {
                 let add = Op::Accumulate(self.adjoint_component(component), Reduction::Add);
@@ -194,6 +229,33 @@ impl<'a> Reverse<'a> {
         let (wins, part) = (b.binary(Binary::Ne, share, zero), b.binary(Binary::Mul, share, whole));
         let adjoint = b.select(wins, part, zero);
         self.add_all(&[stmt.value()], &[Some(adjoint)]);
+    }
+
+    /// A shared array is differentiated as a field is. Barriers keep their places, and so part the same phases.
+    fn workgroup(&mut self, stmt: &Stmt, seed: Option<Value>) {
+        let (b, mut operands) = (&mut *self.builder, self.primal.all(&stmt.operands));
+        let adjoint_of = |array: Scratch| Scratch { id: array.id + self.array_offset, ..array };
+        match (&stmt.op, seed) {
+            (&Op::Exchange(how), Some(seed)) => {
+                operands[0] = seed;
+                let adjoint =
+                    how.transposed().map(|how| b.emit(Op::Exchange(how), &operands, b.ty(seed)));
+                self.add_all(&stmt.operands, &[adjoint]);
+            }
+            (&Op::Recall(array), Some(seed)) => {
+                b.effect(Op::Combine(adjoint_of(array), Reduction::Add), &[operands[0], seed]);
+            }
+            (&(Op::Stash(array) | Op::Combine(array, _)), _) => {
+                let adjoint =
+                    b.emit(Op::Recall(adjoint_of(array)), &operands[..1], b.ty(stmt.value()));
+                if let Op::Stash(_) = stmt.op {
+                    let zero = b.number(0.0, adjoint);
+                    b.effect(Op::Stash(adjoint_of(array)), &[operands[0], zero]);
+                }
+                self.add_all(&[stmt.value()], &[Some(adjoint)]);
+            }
+            _ => b.effect(Op::Barrier, &[]),
+        }
     }
 
     fn adjoint_component(&self, component: Component) -> Component {

@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     ir::{
-        Arrangement, Binary, Block, Builder, Component, Layout, Op, Reduction, Stmt, Task, Type,
-        Value, Values,
+        Arrangement, Binary, Block, Builder, Component, Exchange, Layout, Op, Reduction, Stmt,
+        Task, Type, Value, Values,
     },
     opt::clean_up,
 };
@@ -34,6 +34,8 @@ pub(super) struct Shadows {
     values: FxHashMap<Value, Value>,
     /// What is added to the number of a slot, to get that of its shadows.
     slot_offset: usize,
+    /// The same for a shared array.
+    array_offset: u32,
     verdict: Component,
 }
 
@@ -55,7 +57,13 @@ pub(super) fn with_shadows(task: &Task, analysis: &mut impl ShadowAnalysis) -> T
     let verdict = Component { slot: extended.add_slot(Arc::new(scalar)), index: 0 };
 
     let (builder, values) = (Builder::new(task.types.clone()), FxHashMap::default());
-    let mut shadows = Shadows { builder, values, slot_offset: task.slots.len(), verdict };
+    let mut shadows = Shadows {
+        builder,
+        values,
+        slot_offset: task.slots.len(),
+        array_offset: task.body.array_ids(),
+        verdict,
+    };
     shadows.statements(&task.body, analysis);
     shadows.builder.finish(&mut extended, task.body.params.clone());
     clean_up(&mut extended);
@@ -153,6 +161,10 @@ impl Shadows {
             let control = match stmt.op {
                 Op::If => self.branch(stmt, analysis),
                 Op::Loop => self.repeat(stmt, analysis),
+                _ if stmt.op.needs_workgroup() => {
+                    self.workgroup(stmt);
+                    continue;
+                }
                 _ => {
                     analysis.operation(self, stmt);
                     continue;
@@ -160,6 +172,30 @@ impl Shadows {
             };
             analysis.after_control_flow(self, stmt, control);
         }
+    }
+
+    /// A shared array has shadows as a field does. A sum over lanes takes the greatest of all theirs.
+    fn workgroup(&mut self, stmt: &Stmt) {
+        self.builder.push(stmt.clone());
+        let (mut op, shadows) = (stmt.op.clone(), self.of_each(&stmt.operands));
+        let shadow = self.greatest(&shadows);
+        op.array_mut().into_iter().for_each(|array| array.id += self.array_offset);
+        let b = &mut self.builder;
+        let passed = match op {
+            Op::Recall(_) => b.emit(op, &stmt.operands, Type::I32),
+            Op::Exchange(Exchange::Shuffle) => {
+                b.emit(op, &[shadows[0], stmt.operands[1]], Type::I32)
+            }
+            Op::Exchange(_) => b.emit(Op::Exchange(Exchange::Greatest), &[shadow], Type::I32),
+            Op::Stash(_) => return b.effect(op, &[stmt.operands[0], shadow]),
+            Op::Combine(array, _) => {
+                return b.effect(Op::Combine(array, Reduction::Max), &[stmt.operands[0], shadow]);
+            }
+            _ => return,
+        };
+        let of_index = shadows[shadows.len() - 1];
+        let shadow = self.greatest(&[passed, of_index]);
+        self.set(stmt.result(), shadow);
     }
 
     fn branch(&mut self, stmt: &Stmt, analysis: &mut impl ShadowAnalysis) -> Value {

@@ -21,7 +21,7 @@ pub fn useful_values(types: &[Type], block: &Block) -> FxHashSet<Value> {
             link(&body.params, &stmt.operands);
             link(&body.params, &body.yields);
         }
-        op if op.written().is_some() || matches!(op, Op::Stash(_)) => wanted.push(stmt.value()),
+        op if op.written().is_some() || op.written_array().is_some() => wanted.push(stmt.value()),
         op if is_flat(op) => {}
         _ => {
             for &result in &stmt.results {

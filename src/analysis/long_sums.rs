@@ -35,6 +35,21 @@ pub struct Sums {
     pub irregular_terms: usize,
 }
 
+impl Sums {
+    /// Those of two tasks that one launch runs.
+    pub fn followed_by(self, next: Self) -> Self {
+        let observed = self.observed.union(next.observed);
+        Self {
+            added: self.added.union(next.added).without(observed),
+            observed,
+            widened: self.widened.union(next.widened),
+            roundings: self.roundings.saturating_add(next.roundings),
+            terms: self.terms.saturating_add(next.terms),
+            irregular_terms: self.irregular_terms.saturating_add(next.irregular_terms),
+        }
+    }
+}
+
 /// How a device adds.
 #[derive(Clone, Copy)]
 pub struct Summation {

@@ -5,12 +5,15 @@ mod affine;
 mod cost;
 mod footprint;
 mod long_sums;
+mod nests;
 mod offsets;
 mod range;
+mod shared_races;
 mod sharing;
 mod terms;
 mod variance;
 mod window;
+mod workgroups;
 mod write_independence;
 mod written;
 
@@ -19,10 +22,15 @@ pub use affine::gcd;
 pub use cost::{Weights, cost_of, known_passes};
 pub use footprint::{Footprint, covers, footprints};
 pub use long_sums::{Summation, Sums, sums_of};
+pub use nests::{
+    AxisSet, Contraction, LEAST_NEST_WORK, Nests, Placed, ReductionNest, Slice, is_running_sum,
+};
 pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};
+pub use shared_races::{SharedRaces, THREAD_BITS};
 pub use sharing::{Sharing, sharing_of};
 pub use terms::SHORT_SUM;
 pub use variance::{Variance, Variances};
+pub use workgroups::{check_still_parallel, check_workgroups};
 pub use write_independence::WriteIndependence;
 pub use written::Written;

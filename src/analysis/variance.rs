@@ -29,6 +29,8 @@ pub enum Variance {
 pub struct Variances {
     causes: Vec<Causes>,
     written: FxHashSet<Component>,
+    /// In a task with workgroups, that of the threads.
+    last_axis: Causes,
     /// A loop carries a value whose causes have grown since its body was visited.
     is_stale: bool,
 }
@@ -36,7 +38,8 @@ pub struct Variances {
 impl Variances {
     pub fn of(task: &Task) -> Self {
         let (causes, written) = (vec![0; task.types.len()], task.body.written());
-        let mut this = Self { causes, written, is_stale: true };
+        let mut this =
+            Self { causes, written, last_axis: 1 << task.domain.len() >> 1, is_stale: true };
         for (axis, index) in task.body.params.iter().enumerate() {
             this.causes[index.index()] = 1 << axis;
         }
@@ -64,6 +67,11 @@ impl Variances {
         self.deciding(stmt) & (AXES | OPAQUE) == 0
     }
 
+    /// Whether iterations that differ only along `axis` can take different ways through an `If` or a `Loop`.
+    pub fn diverges_along(&self, axis: usize, stmt: &Stmt) -> bool {
+        self.deciding(stmt) & 1 << axis != 0
+    }
+
     fn union(&self, values: &[Value]) -> Causes {
         values.iter().fold(0, |all, value| all | self.causes[value.index()])
     }
@@ -84,7 +92,10 @@ impl Variances {
                     continue;
                 }
                 Op::Load(component) if !self.written.contains(&component) => inherited,
-                Op::Recall(_) => unknown | AXES,
+                Op::Recall(array) if array.is_shared => {
+                    inherited | unknown | AXES & !self.last_axis
+                }
+                Op::Recall(_) | Op::Exchange(_) => unknown | AXES,
                 ref op if op.is_arithmetic() => inherited,
                 _ => inherited | unknown,
             };

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Access, Accesses};
 use crate::ir::{
-    AccessKind, Block, Component, Op, Reduction, SerialCause, Source, Stmt, Task, Value,
+    AccessKind, Block, Component, Op, Reduction, Scratch, SerialCause, Source, Stmt, Task, Value,
 };
 
 const FLOAT_COUNTER: &str =
@@ -24,6 +24,7 @@ pub struct WriteIndependence {
     /// The numbers of the accesses whose results a helper cannot get.
     opaque: FxHashSet<usize>,
     unknown: FxHashSet<Value>,
+    unknown_arrays: FxHashSet<Scratch>,
     /// For each access, in program order: it is known whether it is made, and where.
     pub accesses: Vec<bool>,
     /// The same, and the value that it writes is known too.
@@ -94,11 +95,11 @@ impl WriteIndependence {
     fn solve(self, task: &Task) -> Self {
         let mut found = Self { opaque: self.opaque, ..Self::default() };
         loop {
-            let before = found.unknown.len();
+            let before = found.unknown.len() + found.unknown_arrays.len();
             found.accesses.clear();
             found.updates.clear();
             found.block(&task.body, true);
-            if found.unknown.len() == before {
+            if found.unknown.len() + found.unknown_arrays.len() == before {
                 return found;
             }
         }
@@ -125,6 +126,10 @@ impl WriteIndependence {
             }
             (Op::Assert(_), _) if !is_due || !is_known => {
                 self.lost_asserts.insert(stmt.operands[0]);
+            }
+            (Op::Recall(array), _) => is_known &= !self.unknown_arrays.contains(array),
+            (op, _) if !(is_due && is_known) && op.written_array().is_some() => {
+                self.unknown_arrays.extend(op.written_array());
             }
             (op, _) if op.access().is_some() => {
                 self.updates.push(is_due && is_known);

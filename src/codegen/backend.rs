@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc, sync::Arc, time::Duration};
 
 use super::Foreign;
 use crate::{
-    analysis::Summation,
+    compile::Machine,
     error::Result,
     ir::{Constant, Failure, Source, Task},
 };
@@ -140,14 +140,7 @@ pub trait Backend: std::any::Any {
         false
     }
 
-    /// Roughly, the threads that it runs at once. The default is that of a GPU.
-    fn threads(&self) -> usize {
-        1 << 16
-    }
-
-    fn summation(&self) -> Summation {
-        Summation { in_registers: true, in_f64: true }
-    }
+    fn machine(&self) -> Machine;
 
     /// Whether the same commands always give the same bits.
     fn is_repeatable(&self) -> bool {

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     analysis::Summation,
-    error::Result,
+    compile::{Machine, compile_for_interpreter},
+    error::{Error, Result},
     ir::{
         Binary, Block, Bound, Component, Constant, Failure, Op, Reduction, Stmt, Task, Type, Value,
         eval,
@@ -72,20 +73,22 @@ impl Backend for Interpreter {
         self.buffers.remove(buffer.0);
     }
 
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn summation(&self) -> Summation {
-        Summation { in_registers: false, in_f64: true }
+    fn machine(&self) -> Machine {
+        Machine {
+            processor: None,
+            threads: 1,
+            summation: Summation { in_registers: false, in_f64: true },
+        }
     }
 
     fn free_memory(&self) -> usize {
         host::free_memory()
     }
 
-    fn load(&mut self, task: &Task, _: Names) -> Result<ProgramId> {
-        Ok(ProgramId(self.programs.insert(task.clone())))
+    fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId> {
+        let task = compile_for_interpreter(task.clone())
+            .map_err(|refusal| Error::refused(&names.kernel, refusal))?;
+        Ok(ProgramId(self.programs.insert(task)))
     }
 
     fn unload(&mut self, programs: &[ProgramId]) {
@@ -234,7 +237,12 @@ impl Interpretation<'_> {
             Op::If => return self.block(&stmt.blocks[usize::from(!operands[0].is_true())], &[]),
             Op::Loop => return self.repeat(&stmt.blocks[0], operands),
             Op::Custom => return Ok(operands.into()),
-            Op::Recall(array) => return Ok(one(self.scratch[&(array.id, operands[0].to_i64())])),
+            Op::Recall(array) => {
+                let held = self.scratch.get(&(array.id, operands[0].to_i64())).copied();
+                return Ok(one(
+                    held.unwrap_or(Constant { ty: self.task.ty(stmt.result()), bits: 0 })
+                ));
+            }
             &Op::Argument(index) => {
                 return Ok(one(Constant {
                     ty: self.task.ty(stmt.result()),

@@ -1,4 +1,4 @@
-//! The last stage, whose result an emitter translates.
+//! The last stage, whose result an emitter translates or the interpreter runs.
 
 use super::pipeline::{Stage, run_passes};
 use crate::ir::{self, Task};
@@ -6,6 +6,10 @@ use crate::ir::{self, Task};
 use crate::lower::gpu::{Capabilities, Geometry, ReportSite};
 #[cfg(feature = "cpu")]
 use crate::{analysis::Sharing, lower::Lanes};
+
+pub fn compile_for_interpreter(mut task: Task) -> Result<Task, ir::Refusal> {
+    run_passes(&mut task, Stage::Phases).map(|()| task)
+}
 
 #[cfg(feature = "cpu")]
 pub struct CpuKernel {
@@ -19,6 +23,7 @@ pub struct CpuKernel {
 #[cfg(feature = "cpu")]
 pub fn compile_for_cpu(mut task: Task, vector_bits: usize) -> Result<CpuKernel, ir::Refusal> {
     let (mut sharing, mut lanes) = Default::default();
+    run_passes(&mut task, Stage::Phases)?;
     run_passes(&mut task, Stage::Plain { sharing: &mut sharing })?;
     run_passes(&mut task, Stage::Cpu { vector_bits, lanes: &mut lanes })?;
     Ok(CpuKernel { task, sharing, lanes })
@@ -37,6 +42,8 @@ pub struct GpuKernel {
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub fn compile_for_gpu(mut task: Task, device: &Capabilities) -> Result<GpuKernel, ir::Refusal> {
     let (mut sharing, mut geometry, mut sites) = Default::default();
+    run_passes(&mut task, Stage::Workgroups { device })?;
+    run_passes(&mut task, Stage::Phases)?;
     run_passes(&mut task, Stage::Plain { sharing: &mut sharing })?;
     let is_written = Vec::from_iter(crate::analysis::footprints(&task).iter().map(|f| f.writes));
     let stage =

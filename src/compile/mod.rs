@@ -1,7 +1,6 @@
 //! The compiler's driver. `pipeline` lists every pass in order, and the other files each run some of its
 //! stages and say what comes out of them.
 
-#[cfg(feature = "compiler")]
 mod device;
 mod kernel;
 mod mode;
@@ -14,8 +13,9 @@ pub use self::device::{CpuKernel, compile_for_cpu};
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub use self::device::{GpuKernel, compile_for_gpu};
 pub use self::{
+    device::compile_for_interpreter,
     kernel::{KernelTask, compile_kernel},
     mode::{Analysis, Mode},
-    program::{BufferRef, ListedTask, compile_program, serial_cause},
+    program::{BufferRef, ListedTask, Machine, compile_program, serial_cause},
     variants::{ActiveTask, LogSlots, SweepTasks},
 };

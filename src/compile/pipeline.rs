@@ -7,16 +7,17 @@
 use super::mode::{Analysis, Mode};
 #[cfg(feature = "compiler")]
 use crate::analysis::Sharing;
-#[cfg(any(feature = "cuda", feature = "vulkan"))]
-use crate::lower::gpu::*;
 use crate::{
     ad::*,
+    analysis::{check_still_parallel, check_workgroups},
     fields::{Lease, Registry, StorageId},
-    ir::{ComponentSet, Refusal, Slot, Task, after_pass, pass},
+    ir::{ComponentSet, Refusal, Slot, Task, Threads, after_pass, pass},
     lower::*,
     opt::*,
     structure::{expand_structure, lower_tree_accesses, lower_tree_loop},
 };
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+use crate::{analysis::sharing_of, lower::gpu::*};
 
 /// A stage, with what it needs to know. It leaves its further results where it has a `&mut`.
 pub enum Stage<'a> {
@@ -44,6 +45,8 @@ pub enum Stage<'a> {
         storages: &'a [StorageId],
         question: usize,
     },
+    /// Its nests of loops are restructured, which may give several tasks. All have the same slots.
+    Nests { processor: Processor, parts: &'a mut Vec<Task> },
     /// Helper tasks are split off, to run before and after it.
     Helpers {
         long_sums: &'a [ComponentSet],
@@ -53,8 +56,13 @@ pub enum Stage<'a> {
         race_checks: &'a mut Vec<Task>,
         widened: &'a mut Vec<Widened>,
     },
-    /// Each of those tasks gets the slots that a launch binds. The interpreter runs it like this.
+    /// Each of those tasks gets the slots that a launch binds.
     Launch { kept_slots: &'a mut Vec<usize> },
+    /// Its workgroups, if it has any, become loops.
+    Phases,
+    /// Or else they become those of a GPU, if that can run them.
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    Workgroups { device: &'a Capabilities },
     /// What every compiled back end needs.
     #[cfg(feature = "compiler")]
     Plain { sharing: &'a mut Vec<Sharing> },
@@ -82,6 +90,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         Stage::Fusion { next, is_fused } => *is_fused = pass!(fuse_tasks(task, next)),
         Stage::Task { storages, leases, registry, is_detached } => {
+            check_workgroups(task)?;
             if is_detached {
                 pass!(detach_loads(task));
             }
@@ -149,7 +158,33 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(task = with_overwrites(task, &Vec::from_iter(storages.iter().map(of_slot))));
             }
         },
+        Stage::Nests { processor, parts } => {
+            let new = &mut Temporaries::after(task);
+            let gathers = pass!(gather_adds(task, processor, new));
+            parts.extend(pass!(transpose_operands(task, processor, new)));
+            parts.extend(pass!(split_nests(task, processor, new)));
+            parts.push(std::mem::take(task));
+            for mut gather in gathers {
+                parts.extend(pass!(transpose_operands(&mut gather, processor, new)));
+                pass!(split_gather(&mut gather, processor));
+                parts.push(gather);
+            }
+            for mut part in std::mem::take(parts) {
+                part.slots = new.slots_for(&part);
+                if let Processor::Cpu { vector_registers } = processor {
+                    parts.extend(pass!(unroll_and_jam(&mut part, vector_registers)));
+                }
+                parts.push(part);
+            }
+        }
         Stage::Helpers { long_sums, threads, room, around, race_checks, widened } => {
+            check_still_parallel(task)?;
+            // An adjoint races only where its task does.
+            if let Some(threads) =
+                Threads::of(task).filter(|_| !task.slots.iter().any(|slot| slot.binding.adjoint))
+            {
+                pass!(check_shared_races(task, threads));
+            }
             let tickets = pass!(take_tickets(task, threads, room))?;
             let [before, after] = pass!(take_extrema(task));
             *around = [tickets.into_iter().chain(before).collect(), after];
@@ -159,6 +194,27 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         Stage::Launch { kept_slots } => {
             *kept_slots = pass!(remove_unused_slots(task));
             pass!(flatten_tiles(task));
+        }
+        Stage::Phases => {
+            let Some(threads) = Threads::of(task) else { return Ok(()) };
+            pass!(expand_exchanges(task, threads));
+            pass!(shuffle_through_arrays(task, threads));
+            pass!(run_in_phases(task, threads));
+        }
+        #[cfg(any(feature = "cuda", feature = "vulkan"))]
+        Stage::Workgroups { device } => {
+            let Some(threads) = Threads::of(task) else { return Ok(()) };
+            let has_own_shuffles = has_own_shuffles(threads, device);
+            if has_own_shuffles {
+                pass!(sum_uniform_adds(task, threads));
+            }
+            pass!(expand_exchanges(task, threads));
+            if !has_own_shuffles {
+                pass!(shuffle_through_arrays(task, threads));
+            }
+            if can_run_workgroups(task, threads, device) && sharing_of(task).is_some() {
+                pass!(lower_workgroups(task, threads, device));
+            }
         }
         #[cfg(feature = "compiler")]
         Stage::Plain { sharing } => {
@@ -180,7 +236,8 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         #[cfg(any(feature = "cuda", feature = "vulkan"))]
         Stage::Gpu { device, sharing, geometry, sites } => {
-            pass!(route_accumulates(task, sharing));
+            pass!(route_accumulates(task, sharing, device));
+            pass!(tile_contraction(task, device));
             check_support(task, device)?;
             pass!(split_fmas(task, device));
             pass!(insert_checks(task, |_| true));

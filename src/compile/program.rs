@@ -6,8 +6,9 @@
 
 use super::pipeline::{Stage, run_passes};
 use crate::{
+    analysis::{Summation, Sums, sharing_of, sums_of},
     ir::{ComponentSet, Refusal, SerialCause, Task},
-    lower::{Helper, Reach, Room, Widened},
+    lower::{Helper, Processor, Reach, Room, Widened, can_restructure},
 };
 
 /// A buffer, by a slot of the task that the list was made of.
@@ -36,16 +37,68 @@ pub struct ListedTask {
     pub demand: Option<BufferRef>,
 }
 
-/// `long_sums` has the components of each slot that must be summed in `f64`. The device runs so many
-/// `threads` at once.
+/// What a list of tasks is made for.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    /// `None` for the interpreter, which runs loops as they were written.
+    pub processor: Option<Processor>,
+    /// Roughly, the threads that it runs at once.
+    pub threads: usize,
+    pub summation: Summation,
+}
+
+impl Machine {
+    #[cfg(feature = "cpu")]
+    pub fn cpu(threads: usize, vector_registers: usize) -> Self {
+        let summation = Summation { in_registers: true, in_f64: true };
+        Self { processor: Some(Processor::Cpu { vector_registers }), threads, summation }
+    }
+
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    pub fn gpu(adds_f64: bool) -> Self {
+        let summation = Summation { in_registers: true, in_f64: adds_f64 };
+        Self { processor: Some(Processor::Gpu), threads: 1 << 16, summation }
+    }
+}
+
+/// Also gives what the whole list does to the sums in each slot of the task.
 pub fn compile_program(
+    task: &Task,
+    machine: Machine,
+    room: Room,
+) -> Result<(Vec<ListedTask>, Vec<Sums>), Refusal> {
+    let (mut list, mut all_sums) = (Vec::new(), vec![Sums::default(); task.slots.len()]);
+    for part in restructured(task, machine.processor)? {
+        let sums = sums_of(&part, machine.summation)?;
+        all_sums.iter_mut().zip(&sums).for_each(|(all, own)| *all = all.followed_by(*own));
+        let long_sums = Vec::from_iter(sums.iter().map(|sums| sums.widened));
+        list.extend(with_helpers(part, task.slots.len(), &long_sums, (machine.threads, room))?);
+    }
+    Ok((list, all_sums))
+}
+
+fn restructured(task: &Task, processor: Option<Processor>) -> Result<Vec<Task>, Refusal> {
+    let mut parts = Vec::new();
+    if let Some(processor) = processor.filter(|_| can_restructure(task)) {
+        run_passes(&mut task.clone(), Stage::Nests { processor, parts: &mut parts })?;
+        parts.retain(|part| part.body.any(|stmt| stmt.op.has_effect()));
+    }
+    // The passes count on iterations that run in any order, and nothing is gained unless the parts' do too.
+    let is_changed = parts.iter().any(|part| part.body != task.body);
+    let is_better = is_changed && parts.iter().chain([task]).all(|part| sharing_of(part).is_some());
+    Ok(if is_better { parts } else { vec![task.clone()] })
+}
+
+/// The task's first slots are the `operands`. `long_sums` has the components of each slot that must be summed
+/// in `f64`.
+fn with_helpers(
     mut task: Task,
+    operands: usize,
     long_sums: &[ComponentSet],
     (threads, room): (usize, Room),
 ) -> Result<Vec<ListedTask>, Refusal> {
     use BufferRef::*;
     let (mut around, mut race_checks, mut widened) = Default::default();
-    let operands = task.slots.len();
     let stage = Stage::Helpers {
         long_sums,
         threads,

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     ad::Logged,
+    analysis::footprints,
     fields::StorageId,
     ir::{Bound, ComponentSet, Op, Refusal, Task},
 };
@@ -47,14 +48,21 @@ impl ActiveTask<'_> {
         if let Some(task) = &mut backward {
             run_passes(task, Stage::Log { capacity, logged: &mut logged })?;
         }
-        if let Some(Logged { writer, reader, log: slot, demand }) = logged {
-            (forward, backward, log) = (writer, Some(reader), Some(LogSlots { log: slot, demand }));
+        let mut own_slots = forward.slots.len();
+        if let Some(Logged { reader, .. }) = &mut logged {
+            own_slots = reader.slots.len();
+            backward = Some(std::mem::take(reader));
         }
-        let own_slots = forward.slots.len();
-        for (task, is_adjoint) in [&mut forward].into_iter().chain(&mut backward).zip([false, true])
+        let sweep = |task: &mut Task, is_adjoint| {
+            run_passes(task, Stage::Sweep { mode, active, writes_active, is_adjoint })
+        };
+        backward.as_mut().map(|task| sweep(task, true)).transpose()?;
+        if let Some(Logged { writer, log: slot, demand, .. }) = logged
+            && backward.as_ref().is_some_and(|task| footprints(task)[slot].reads)
         {
-            run_passes(task, Stage::Sweep { mode, active, writes_active, is_adjoint })?;
+            (forward, log) = (writer, Some(LogSlots { log: slot, demand }));
         }
+        sweep(&mut forward, false)?;
         Ok(SweepTasks { forward, backward, log, own_slots })
     }
 

@@ -297,7 +297,7 @@ impl Index<usize> for Cell {
 }
 
 #[track_caller]
-fn parallel_axes(axes: &[Range<Expr<i32>>], body: &dyn Fn(&[Expr<i32>])) {
+pub(super) fn parallel_axes(axes: &[Range<Expr<i32>>], body: &dyn Fn(&[Expr<i32>])) {
     let (bounds, params, indices) = recorder(|recorder| {
         if recorder.regions.len() > 1 {
             recorder.refuse(

@@ -179,8 +179,13 @@ impl<'a> Degrees<'a> {
                 self.memory.insert(place, steered(by, self.held_in(place)));
                 steered(by, Constant)
             }
-            Op::Stash(array) => write(self, Storable::Scratch(array.id), true),
+            Op::Stash(array) | Op::Combine(array, _) => {
+                write(self, Storable::Scratch(array.id), true)
+            }
             Op::Const(_) | Op::Argument(_) => return self.of(&stmt.results),
+            Op::Exchange(how) if how.transposed().is_some() => {
+                steered(x.get(1).copied().unwrap_or(Constant), x[0])
+            }
             Op::Unary(Unary::Neg) => x[0],
             Op::Cast if self.task.ty(stmt.result()).is_float() => x[0],
             Op::Binary(Binary::Add | Binary::Sub) => sum(x[0], x[1]),

@@ -38,6 +38,7 @@ mod signature;
 mod sparse;
 mod structs;
 mod vector;
+mod workgroup;
 
 pub use aggregate::{Aggregate, Element, IntoValue, select};
 pub use control::{
@@ -61,3 +62,4 @@ pub use scalar::{Integer, Number, Real, Scalar};
 pub use signature::{Argument, Given, KernelBody, Supplied};
 pub use structs::{Member, Structure};
 pub use vector::{Vec2, Vec3, Vector, vector};
+pub use workgroup::{SharedArray, Workgroup, workgroups};

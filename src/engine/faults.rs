@@ -19,6 +19,13 @@ impl Engine {
         let kernel = label.kernel.to_string();
         let name = |of: Component| self.field_name(label.slots[of.slot].0, of.index);
         let integers: Vec<_> = fault.details.iter().map(|detail| detail.to_i64() as i32).collect();
+        let conflict = |other, other_source, this| {
+            format!(
+                "which one {} at {other_source} and another {} at {at}",
+                verb(other),
+                verb(this)
+            )
+        };
         match &*fault.failure {
             Failure::Message(text) => {
                 Error::AssertionFailed { kernel, at, message: fill_in(text, &fault.details) }
@@ -44,12 +51,16 @@ impl Engine {
                 field: name(component),
                 element: integers,
                 at: Box::new([other_source, at]),
-                conflict: format!(
-                    "which one {} at {other_source} and another {} at {at}",
-                    verb(other),
-                    verb(this)
-                ),
+                conflict: conflict(other, other_source, this),
                 way_out: way_out([this, other]),
+            },
+            &Failure::SharedRace { this, other, other_source } => Error::Race {
+                kernel,
+                field: "(shared array)".into(),
+                element: integers,
+                at: Box::new([other_source, at]),
+                conflict: conflict(other, other_source, this),
+                way_out: "put a barrier between the two, or give each thread an element of its own",
             },
             Failure::Singular(reason) => {
                 Error::NotDifferentiable { kernel, at, reason: reason.to_string() }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Engine, Invocation, Phase, growth::Blueprint, slab::Slab};
 use crate::{
-    analysis::{Footprint, Sums, Written, footprints, sums_of},
+    analysis::{Footprint, Sums, Written, footprints},
     codegen::{BufferId, ProgramId},
     compile::{BufferRef, ListedTask, compile_program},
     error::{Error, Result},
@@ -173,15 +173,13 @@ impl Engine {
     ) -> Result<Program> {
         let blueprint = self.fit_pools((kernel, phase), &mut task, storages);
         let refused = |refusal| Error::refused(kernel, refusal);
-        let sums = sums_of(&task, self.queue.backend.summation()).map_err(refused)?;
+        let (list, sums) =
+            compile_program(&task, self.queue.backend.machine(), room).map_err(refused)?;
         let mut operands: Vec<_> = (footprints(&task).into_iter().zip(&sums).enumerate())
             .map(|(slot, (footprint, &sums))| {
                 self.operand(&task, slot, storages, (footprint, sums))
             })
             .collect();
-        let long_sums: Vec<_> = sums.iter().map(|sums| sums.widened).collect();
-        let list = compile_program(task, &long_sums, (self.queue.backend.threads(), room))
-            .map_err(refused)?;
 
         // The operands come first, in the order of their slots, and then the temporaries.
         let mut order: Vec<_> = list.iter().flat_map(|listed| &listed.buffers).copied().collect();

@@ -9,8 +9,8 @@ use super::numbered::Numbered;
 use crate::{
     dsl::{Draft, SlotSource},
     ir::{
-        Binary, Block, Component, Constant, Failure, Op, Reduction, Source, Stmt, StructureOp,
-        Task, Type, Unary, Value, Values, verify_draft,
+        Binary, Block, Component, Constant, Exchange, Failure, Op, Reduction, Scratch, Source,
+        Stmt, StructureOp, Task, Type, Unary, Value, Values, verify_draft,
     },
     plan::Recorded,
 };
@@ -64,6 +64,12 @@ enum SavedOp {
     Print(String),
     /// The slot, the axis, and whether it is the upper one.
     Edge(usize, usize, bool),
+    /// These three have the number and the length of a shared array.
+    SharedLoad(u32, u32),
+    SharedStore(u32, u32),
+    SharedAdd(u32, u32),
+    Barrier,
+    Exchange(Exchange),
 }
 
 impl SavedOp {
@@ -95,12 +101,18 @@ impl SavedOp {
             },
             Op::Print(ref text) => Self::Print(text.to_string()),
             Op::Edge { slot, axis, upper } => Self::Edge(slot, axis, upper),
+            Op::Recall(array) => Self::SharedLoad(array.id, array.len),
+            Op::Stash(array) => Self::SharedStore(array.id, array.len),
+            Op::Combine(array, Reduction::Add) => Self::SharedAdd(array.id, array.len),
+            Op::Barrier => Self::Barrier,
+            Op::Exchange(how) => Self::Exchange(how),
             ref other => unreachable!("the builder leaves no {other:?}"),
         }
     }
 
     fn into_op(self) -> Op {
         let at = |slot, index| Component { slot, index };
+        let shared = |id, len| Scratch { id, len, is_shared: true };
         match self {
             Self::Const(ty, bits) => Op::Const(Constant { ty, bits }),
             Self::Argument(number) => Op::Argument(number),
@@ -127,6 +139,11 @@ impl SavedOp {
             }
             Self::Print(text) => Op::Print(text.into()),
             Self::Edge(slot, axis, upper) => Op::Edge { slot, axis, upper },
+            Self::SharedLoad(id, len) => Op::Recall(shared(id, len)),
+            Self::SharedStore(id, len) => Op::Stash(shared(id, len)),
+            Self::SharedAdd(id, len) => Op::Combine(shared(id, len), Reduction::Add),
+            Self::Barrier => Op::Barrier,
+            Self::Exchange(how) => Op::Exchange(how),
         }
     }
 }

@@ -242,6 +242,20 @@ impl Builder {
         self.nest(Op::Loop, &[&[limit], initial].concat(), vec![body], results)
     }
 
+    /// As [`close_loop`](Self::close_loop), for a constant number of passes.
+    pub fn close_counted_loop(
+        &mut self,
+        passes: usize,
+        initial: &[Value],
+        params: Values,
+        next: &[Value],
+    ) -> Values {
+        let body = self.open.pop().expect("a block is open");
+        let limit = self.int(passes as i32);
+        self.open.push(body);
+        self.close_loop(limit, initial, params, next)
+    }
+
     /// Appends copies of the statements of `block` that `wanted` accepts, at any depth, with new
     /// results, and gives the copies of its yields. The parameters must be in `map` already.
     pub fn inline(
@@ -251,22 +265,27 @@ impl Builder {
         wanted: fn(&Stmt) -> bool,
     ) -> Values {
         for stmt in block.stmts.iter().filter(|stmt| wanted(stmt)) {
-            let results = self.fresh_like(&stmt.results);
-            map.bind(&stmt.results, &results);
-            // A derivative rule is not run where it stands, so nothing is left out of it.
-            let wanted = if stmt.op == Op::Custom { |_: &Stmt| true } else { wanted };
-            let mut copy = |block: &Block| {
-                let params = self.fresh_like(&block.params);
-                map.bind(&block.params, &params);
-                self.open();
-                let yields = self.inline(block, map, wanted);
-                self.close(params, yields)
-            };
-            let blocks = stmt.blocks.iter().map(&mut copy).collect();
-            let operands = map.all(&stmt.operands);
-            self.push(Stmt { op: stmt.op.clone(), operands, blocks, results, source: stmt.source });
+            self.copy(stmt, map, wanted);
         }
         map.all(&block.yields)
+    }
+
+    /// Appends a copy of one statement, as [`inline`](Self::inline) does.
+    pub fn copy(&mut self, stmt: &Stmt, map: &mut ValueMap, wanted: fn(&Stmt) -> bool) {
+        let results = self.fresh_like(&stmt.results);
+        map.bind(&stmt.results, &results);
+        // A derivative rule is not run where it stands, so nothing is left out of it.
+        let wanted = if stmt.op == Op::Custom { |_: &Stmt| true } else { wanted };
+        let mut copy = |block: &Block| {
+            let params = self.fresh_like(&block.params);
+            map.bind(&block.params, &params);
+            self.open();
+            let yields = self.inline(block, map, wanted);
+            self.close(params, yields)
+        };
+        let blocks = stmt.blocks.iter().map(&mut copy).collect();
+        let operands = map.all(&stmt.operands);
+        self.push(Stmt { op: stmt.op.clone(), operands, blocks, results, source: stmt.source });
     }
 }
 

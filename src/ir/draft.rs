@@ -62,12 +62,13 @@ impl<'a> Rules<'a> {
         let are_floats = |values: &[Value]| types(values).iter().all(|ty| ty.is_float());
         let is_known = |slot: usize, index| slot < self.slots.len() && index < MAX_COMPONENTS;
         if matches!(place, DraftPosition::Pure)
-            && stmt.op.has_effect()
+            && (stmt.op.has_effect() || stmt.op.needs_workgroup())
             && !matches!(stmt.op, Op::Assert(_))
         {
             return false;
         }
         match stmt.op {
+            _ if stmt.op.needs_workgroup() => !matches!(place, DraftPosition::Top),
             Op::Const(constant) => constant.is_valid(),
             Op::Argument(number) => {
                 let ty = self.task.ty(stmt.result());

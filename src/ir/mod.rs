@@ -17,6 +17,7 @@ mod refusal;
 mod task;
 mod types;
 mod verify;
+mod workgroup;
 
 pub use builder::{Builder, ValueMap, append, prepend, rewrite};
 pub use draft::verify_draft;
@@ -34,3 +35,4 @@ pub use refusal::Refusal;
 pub use task::{Axis, Binding, Block, Bound, SerialCause, Slot, Source, Stmt, Task, Value, Values};
 pub use types::{Constant, Type};
 pub use verify::verify;
+pub use workgroup::{Exchange, MAX_SHARED_BYTES, MAX_THREADS, SUBGROUP_SIZE, Threads};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constant, Extent, Format, GpuOp, Source, Type};
+use super::{Constant, Exchange, Extent, Format, GpuOp, Source, Type};
 
 /// One scalar of every cell of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,11 +19,13 @@ pub struct Component {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Variable(pub u32);
 
-/// An array private to one iteration, in which the reverse pass keeps loop checkpoints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An array that lasts for one iteration, such as that in which the reverse pass keeps loop checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scratch {
     pub id: u32,
     pub len: u32,
+    /// The threads of a workgroup have one between them.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -175,6 +177,12 @@ pub enum Failure {
         other: AccessKind,
         other_source: Source,
     },
+    /// The operand is the position in a shared array at which two threads met.
+    SharedRace {
+        this: AccessKind,
+        other: AccessKind,
+        other_source: Source,
+    },
     /// The derivative asked for does not exist here, for this reason.
     Singular(&'static str),
     /// The operand says which of these lines gave an infinity or a NaN.
@@ -242,6 +250,11 @@ pub enum Op {
     Stash(Scratch),
     /// `position`.
     Recall(Scratch),
+    /// `position, value`: an accumulate into a shared array.
+    Combine(Scratch, Reduction),
+    /// Waits for all threads of the workgroup, and then sees what they wrote to shared arrays.
+    Barrier,
+    Exchange(Exchange),
 
     /// `condition`. Two blocks; the one that runs yields the results.
     If,
@@ -277,6 +290,8 @@ pub enum Op {
     Gradient,
     /// `indices, value`: a load whose value was logged, because it cannot be repeated.
     Logged(Component),
+    /// `computed, logged`: a result whose value was logged, so that its statement need not be repeated.
+    LoggedResult,
     /// `indices, term`: the share that a term of the launch's minimum or maximum has in its derivative.
     /// A task asks once for each of its terms. Those that equal the result share evenly.
     Share(Component, Reduction),

@@ -124,7 +124,9 @@ fn stmt(input: &mut Text) -> ModalResult<Stmt> {
 
 /// The operations that are written as a name and their operands.
 fn plain_op(input: &mut Text) -> ModalResult<Op> {
-    const OTHERS: [Op; 10] = [
+    const OTHERS: &[Op] = &[
+        Op::Barrier,
+        Op::LoggedResult,
         Op::Fma,
         Op::Norm,
         Op::Select,
@@ -136,8 +138,14 @@ fn plain_op(input: &mut Text) -> ModalResult<Op> {
         Op::Parallel,
         Op::Gradient,
     ];
-    let array =
-        || separated_pair(numbered("a"), "/", dec_uint).map(|(id, len)| Scratch { id, len });
+    let array = || {
+        let id = alt((numbered("a").map(|id| (id, false)), numbered("g").map(|id| (id, true))));
+        separated_pair(id, "/", dec_uint).map(|((id, is_shared), len)| Scratch {
+            id,
+            len,
+            is_shared,
+        })
+    };
     let edge = (numbered("s"), index, alt((word("start").value(false), word("end").value(true))));
     alt((
         named.map(Op::Unary),
@@ -148,6 +156,8 @@ fn plain_op(input: &mut Text) -> ModalResult<Op> {
         alt((
             preceded(word("stash"), array()).map(Op::Stash),
             preceded(word("recall"), array()).map(Op::Recall),
+            preceded(word("combine"), (named, array())).map(|(how, array)| Op::Combine(array, how)),
+            preceded(word("exchange"), named).map(Op::Exchange),
         )),
         alt((
             preceded(word("get"), numbered("x")).map(|number| Op::Get(Variable(number))),
@@ -253,6 +263,15 @@ fn failure(input: &mut Text) -> ModalResult<Failure> {
         )
         .map(|(component, this, _, other, _, other_source)| Failure::Race {
             component,
+            this,
+            other,
+            other_source,
+        }),
+        preceded(
+            word("shared_race"),
+            (access_kind, word("against"), access_kind, word("on line"), line()),
+        )
+        .map(|(this, _, other, _, other_source)| Failure::SharedRace {
             this,
             other,
             other_source,

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    AccessKind, Arrangement, Block, Bound, Component, ComponentSet, Failure, Op, Stmt, Task, Value,
+    AccessKind, Arrangement, Block, Bound, Component, ComponentSet, Failure, Op, Scratch, Stmt,
+    Task, Value,
     gpu::{Address, GpuOp, Space, WorkgroupArray},
 };
 
@@ -49,6 +50,10 @@ impl Display for Failure {
         };
         match self {
             Self::Message(text) => write!(f, "{text:?}"),
+            Self::SharedRace { this, other, other_source } => {
+                let [this, other] = [access(this), access(other)];
+                write!(f, "shared_race {this} against {other} on line {}", other_source.line)
+            }
             Self::Singular(reason) => write!(f, "singular {reason:?}"),
             Self::OutOfBounds { component, axis } => {
                 write!(f, "out_of_bounds {component} axis {axis}")
@@ -141,6 +146,12 @@ impl Task {
     }
 }
 
+impl Display for Scratch {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}/{}", if self.is_shared { "g" } else { "a" }, self.id, self.len)
+    }
+}
+
 fn operation(stmt: &Stmt) -> String {
     let operands = list(&stmt.operands);
     let place = |component| format!("{component}[{}]", list(stmt.indices()));
@@ -163,8 +174,10 @@ fn operation(stmt: &Stmt) -> String {
         Op::Rescale(component, how) => {
             format!("rescale {} {}, {}", name_of(how), place(component), stmt.value())
         }
-        Op::Stash(array) => format!("stash a{}/{} {operands}", array.id, array.len),
-        Op::Recall(array) => format!("recall a{}/{} {operands}", array.id, array.len),
+        Op::Stash(array) => format!("stash {array} {operands}"),
+        Op::Recall(array) => format!("recall {array} {operands}"),
+        Op::Combine(array, how) => format!("combine {} {array} {operands}", name_of(how)),
+        Op::Exchange(how) => format!("exchange {} {operands}", name_of(how)),
         Op::Assert(failure) => format!("assert {operands} else {failure}"),
         Op::Print(text) => format!("print {text:?} {operands}"),
         Op::TripleProduct(multiply) => format!("triple {} {operands}", name_of(multiply)),

@@ -129,6 +129,15 @@ impl Block {
         self.stmts.iter().any(|stmt| stmt.any(&test))
     }
 
+    /// One more than the greatest id of an array that it uses.
+    pub fn array_ids(&self) -> u32 {
+        let mut count = 0;
+        self.walk(&mut |stmt| {
+            count = stmt.op.array_access().map_or(count, |(array, _)| count.max(array.id + 1))
+        });
+        count
+    }
+
     /// The number of its statements, nested ones too.
     pub fn size(&self) -> usize {
         let mut size = 0;

@@ -1,7 +1,7 @@
 //! Checks that a task is well formed: values are defined once, used in scope, and typed rightly.
 
 use super::{
-    Binary, Block, Op, Stmt, Task, Type, Unary, Value,
+    Binary, Block, Exchange, Op, Stmt, Task, Type, Unary, Value,
     gpu::{Address, GpuOp, Input, Space},
 };
 
@@ -116,6 +116,7 @@ impl Verifier<'_> {
                     && binary_takes(op, a)
                     && ty == if op.is_comparison() { Type::Bool } else { a }
             }
+            (Op::LoggedResult, &[a, b], &[ty]) => [a, b] == [ty; 2],
             (Op::Fma, &[a, b, c], &[ty]) => ty.is_float() && [a, b, c] == [ty; 3],
             (Op::TripleProduct(Binary::Mul | Binary::MulOrZero), [_, _, _], &[ty])
             | (Op::Norm, [_, ..], &[ty]) => ty.is_float() && operands.iter().all(|&a| a == ty),
@@ -126,6 +127,18 @@ impl Verifier<'_> {
             (Op::Edge { .. }, [], [Type::I32]) => true,
             (Op::Structure(..), indices, [] | [_]) => indices.iter().all(|&ty| ty == Type::I32),
             (Op::Stash(_), [Type::I32, _], []) | (Op::Recall(_), [Type::I32], [_]) => true,
+            (Op::Combine(array, _), &[Type::I32, ty], []) => array.is_shared && ty != Type::Bool,
+            (Op::Barrier, [], []) | (Op::Exchange(Exchange::Ballot), [Type::Bool], [Type::U32]) => {
+                true
+            }
+            (Op::Exchange(Exchange::Shuffle | Exchange::Scatter), &[a, Type::I32], &[ty])
+            | (
+                Op::Exchange(
+                    Exchange::Sum | Exchange::Prefix | Exchange::Suffix | Exchange::Greatest,
+                ),
+                &[a],
+                &[ty],
+            ) => a == ty && ty != Type::Bool,
             (Op::Assert(_), [Type::Bool, ..], []) | (Op::Print(_), _, []) => true,
             (&Op::Gpu(op), operands, results) => gpu_op_fits(op, operands, results),
             _ => false,

@@ -10,7 +10,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    analysis::{Offsets, Variances},
+    analysis::{Nests, Offsets, Variances},
     ir::{Axis, Binary, Bound, Op, Task, Type, Value, Values, prepend},
 };
 
@@ -79,6 +79,12 @@ fn choose_lanes(task: &Task, vector_bits: usize) -> usize {
             is_wide |= task.component_type(component) == Type::F64 && !only_sums;
         }
     });
+    // Beside a long nest, the rest of the body takes no time.
+    if let Some(nests) = Nests::of(task)
+        && let Some(nest) = nests.reduction_nests().max_by_key(|nest| nests.size(nest.loops))
+    {
+        statements = nest.innermost.blocks[0].size();
+    }
     let lanes = (vector_bits / if is_wide { 64 } else { 32 }).max(4);
     let vectors = axis.known_len().map_or(usize::MAX, |len| len.div_ceil(lanes));
     let wastes_little = vectors.is_multiple_of(2) || vectors > 8;

@@ -15,6 +15,7 @@ mod helpers;
 mod lanes;
 #[cfg(feature = "compiler")]
 mod math;
+mod nests;
 #[cfg(feature = "compiler")]
 mod plain;
 mod slots;
@@ -23,6 +24,7 @@ mod tiles;
 #[cfg(feature = "compiler")]
 mod units;
 mod widen;
+mod workgroups;
 
 #[cfg(feature = "cpu")]
 pub use self::lanes::{Lanes, fill_lanes};
@@ -36,8 +38,13 @@ pub use self::{
 pub use self::{
     extrema::take_extrema,
     helpers::{Helper, Reach},
+    nests::{
+        Processor, Temporaries, can_restructure, gather_adds, split_gather, split_nests,
+        transpose_operands, unroll_and_jam,
+    },
     slots::remove_unused_slots,
     tickets::{Room, take_tickets},
     tiles::flatten_tiles,
     widen::{Widened, widen_sums},
+    workgroups::{check_shared_races, expand_exchanges, run_in_phases, shuffle_through_arrays},
 };

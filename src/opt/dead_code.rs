@@ -9,7 +9,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Block, Op, Reduction, Stmt, Task, Value, Values};
+use crate::ir::{Block, Op, Reduction, Scratch, Stmt, Task, Value, Values};
 
 pub fn remove_dead_statements(task: &mut Task) {
     remove_dead_code(&mut task.body);
@@ -33,7 +33,7 @@ pub fn remove_dead_code(block: &mut Block) {
 #[derive(Default)]
 struct Liveness {
     values: FxHashSet<Value>,
-    arrays: FxHashSet<u32>,
+    arrays: FxHashSet<Scratch>,
 }
 
 impl Liveness {
@@ -76,7 +76,7 @@ impl Liveness {
                     self.values.extend(stmt.operands.iter().copied());
                 }
                 if needed && let Op::Recall(array) = op {
-                    self.arrays.insert(array.id);
+                    self.arrays.insert(*array);
                 }
             }
         }
@@ -89,7 +89,8 @@ impl Liveness {
 
     fn has_live_effect(&self, stmt: &Stmt) -> bool {
         match stmt.op {
-            Op::Stash(array) => self.arrays.contains(&array.id),
+            Op::Stash(array) | Op::Combine(array, _) => self.arrays.contains(&array),
+            Op::Barrier => self.arrays.iter().any(|array| array.is_shared),
             _ => stmt.op.has_effect(),
         }
     }

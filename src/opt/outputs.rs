@@ -9,9 +9,10 @@
 use std::ops::Range;
 
 use crate::{
-    analysis::{Access, Accesses},
+    analysis::{Access, Accesses, Nests},
     ir::{
-        AccessKind, Axis, Binary, Bound, Builder, Component, Op, Stmt, Task, Value, Values, rewrite,
+        AccessKind, Axis, Binary, Bound, Builder, Component, Op, Stmt, Task, Threads, Value,
+        Values, rewrite,
     },
 };
 
@@ -42,7 +43,7 @@ pub fn separate_outputs(task: &mut Task) {
     let Some(shape) = shapes
         .clone()
         .find(|shape| *shape == domain)
-        .or_else(|| shapes.find(|shape| has_thin_rim(shape, &domain)))
+        .or_else(|| shapes.find(|shape| has_thin_rim(shape, &domain)).filter(|_| can_widen(task)))
     else {
         return;
     };
@@ -81,6 +82,13 @@ pub fn separate_outputs(task: &mut Task) {
         .iter()
         .map(|ends| Axis { start: Bound::Const(ends.start), end: Bound::Const(ends.end) })
         .collect();
+}
+
+/// Workgroups need their domain as it is. Beside a long nest a copy costs next to nothing, whereas a branch
+/// around the nest could keep it from being tiled.
+fn can_widen(task: &Task) -> bool {
+    Threads::of(task).is_none()
+        && Nests::of(task).is_none_or(|nests| nests.reduction_nests().next().is_none())
 }
 
 fn known_range(axis: &Axis) -> Option<Range<i32>> {

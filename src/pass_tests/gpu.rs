@@ -19,7 +19,7 @@ fn inexact() -> Capabilities {
 
 fn route(task: &mut Task) {
     let sharing = opt::serialise_if_ordered(task);
-    route_accumulates(task, &sharing);
+    route_accumulates(task, &sharing, &card());
 }
 
 fn with_addresses(task: &mut Task, device: &Capabilities) -> Geometry {

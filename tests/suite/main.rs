@@ -33,6 +33,7 @@ mod memory;
 mod minimisers;
 mod misplaced_launches;
 mod neighbours;
+mod nests;
 mod operations;
 mod optimisers;
 mod ordered;
@@ -54,4 +55,5 @@ mod threads;
 mod trees;
 #[cfg(feature = "vulkan")]
 mod vulkan;
+mod workgroups;
 mod workloads;

@@ -34,6 +34,7 @@ use super::{
     host,
 };
 use crate::{
+    compile::Machine,
     compile::compile_for_cpu,
     error::{Error, Result},
     ir::Task,
@@ -209,8 +210,8 @@ impl Backend for Cpu {
         self.schedule.release_copies();
     }
 
-    fn threads(&self) -> usize {
-        self.pool.current_num_threads()
+    fn machine(&self) -> Machine {
+        Machine::cpu(self.pool.current_num_threads(), self.target.vector_registers())
     }
 
     fn prefers_recomputing(&self) -> bool {

@@ -43,6 +43,10 @@ impl Target {
         Ok(Self { cpu, features, vector_bits, has_cheap_masks: vector_bits == 512 })
     }
 
+    pub fn vector_registers(&self) -> usize {
+        if self.vector_bits == 512 || cfg!(target_arch = "aarch64") { 32 } else { 16 }
+    }
+
     /// All that the code depends on, beside the module.
     pub fn fingerprint(&self) -> String {
         let (llvm, triple) =

@@ -25,6 +25,7 @@ use super::{
     foreign::aligned_for_gpu,
 };
 use crate::{
+    compile::Machine,
     error::{Error, Result},
     ir::Task,
 };
@@ -157,6 +158,10 @@ impl Backend for Cuda {
         let _ = self.context.enter().and_then(|()| self.stream.wait());
         self.buffers.remove(buffer.0);
         self.release_workspace();
+    }
+
+    fn machine(&self) -> Machine {
+        Machine::gpu(true)
     }
 
     fn free_memory(&self) -> usize {

@@ -108,8 +108,13 @@ impl PreparedCommand {
 /// The most threads that a program with a workspace is launched with, and the bytes that they need.
 /// They are never fewer than those of a sequence.
 pub fn workspace_size(card: &Card, kernels: &Kernels, program: u32) -> Option<(usize, usize)> {
-    let (lowered, group) = (kernels.lowered(program)?, LaunchBounds::SEQUENCE.threads);
+    let lowered = kernels.lowered(program)?;
     let (workspace, kernel) = (lowered.geometry.checkpoints.as_ref()?, kernels.of(program));
+    let group = if lowered.geometry.has_own_groups {
+        kernel.threads
+    } else {
+        LaunchBounds::SEQUENCE.threads
+    };
     let resident = card.multiprocessors * kernel.resident * kernel.threads;
     let wanted =
         lowered.geometry.iterations.map_or(resident, |count| count.min(resident)).div_ceil(group);
@@ -146,7 +151,9 @@ impl LaunchTable<'_> {
             let lowered = self.kernels.lowered(job.program);
             job.iterations.is_some_and(|iterations| iterations <= SMALL_LAUNCH)
                 && lowered.is_none_or(|lowered| {
-                    lowered.geometry.arrays.is_empty() && counts[&job.program] > 2
+                    lowered.geometry.arrays.is_empty()
+                        && !lowered.geometry.has_own_groups
+                        && counts[&job.program] > 2
                 })
         };
         let (mut runs, mut start) = (Vec::new(), 0);
@@ -166,8 +173,13 @@ impl LaunchTable<'_> {
         let iterations = job.iterations.unwrap_or(processors * kernel.resident * kernel.threads);
         let most_threads = job.most_threads.unwrap_or(usize::MAX);
         let iterations = iterations.min(most_threads);
+        let least = if lowered.is_some_and(|lowered| lowered.geometry.has_own_groups) {
+            kernel.threads
+        } else {
+            32
+        };
         let threads =
-            iterations.div_ceil(processors).next_multiple_of(32).clamp(32, kernel.threads);
+            iterations.div_ceil(processors).next_multiple_of(32).clamp(least, kernel.threads);
         let blocks = iterations.div_ceil(threads).clamp(1, processors * kernel.resident * waves);
         let blocks = blocks.min(most_threads / threads);
         let is_early = !self.dispatches.is_empty() && self.kernels.target() == PtxTarget::Hopper;

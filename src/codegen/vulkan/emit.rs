@@ -209,9 +209,9 @@ impl<'a> Shader<'a> {
             (GpuOp::Atomic(_, how), AccessTarget::Device(to)) => {
                 values.map(|(k, x)| w.atomic(how, to.plus(k * x.ty.size() as i64), x)).collect()
             }
-            (GpuOp::Atomic(..), AccessTarget::Workgroup(array, first)) => {
-                values.map(|(k, x)| w.add_in_workgroup(element(array, first, k), x)).collect()
-            }
+            (GpuOp::Atomic(_, how), AccessTarget::Workgroup(array, first)) => values
+                .map(|(k, x)| w.atomic_in_workgroup(how, element(array, first, k), x))
+                .collect(),
             (_, AccessTarget::Device(to)) => {
                 w.store(to, &Vec::from_iter(values.map(|(_, x)| x)));
                 Vec::new()

@@ -33,7 +33,7 @@ use super::{
     Stripes, foreign::aligned_for_gpu,
 };
 use crate::{
-    analysis::Summation,
+    compile::Machine,
     error::{Error, Result},
     ir::{Op, Task, Type},
     lower::gpu::{Capabilities, log::LogKind},
@@ -330,8 +330,8 @@ impl Backend for Vulkan {
         segment::MAX_STEPS
     }
 
-    fn summation(&self) -> Summation {
-        Summation { in_registers: true, in_f64: self.programs.capabilities.adds_f64() }
+    fn machine(&self) -> Machine {
+        Machine::gpu(self.programs.capabilities.adds_f64())
     }
 
     fn free_memory(&self) -> usize {

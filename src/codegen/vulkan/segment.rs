@@ -63,6 +63,7 @@ pub fn slices(kernel: &GpuKernel, arguments: &[u64]) -> impl Iterator<Item = [u6
         Some(count.saturating_mul((known(axis.end)? - known(axis.start)?).max(0)))
     });
     let most = (MAX_WORK / kernel.geometry.cost).clamp(MIN_WIDTH, MAX_WIDTH);
+    let most = most - most % u64::from(kernel.geometry.group_size);
     // Where only the device knows the count, one dispatch that fills it takes the whole.
     let (count, most) = count.map_or((1 << 17, 1 << 17), |count| (count as u64, most));
     (0..count.div_ceil(most)).map(move |slice| [slice * most, count.min((slice + 1) * most)])

@@ -73,6 +73,19 @@ impl Capabilities {
         }
     }
 
+    pub(super) fn adds_atomically(&self, float: Type) -> bool {
+        if float == Type::F64 { self.f64 } else { Some(self.f32) }
+            .is_some_and(|floats| floats.adds_atomically)
+    }
+
+    pub(super) fn adds_in_workgroup(&self, ty: Type) -> bool {
+        match ty {
+            Type::F32 => self.f32.adds_in_workgroup,
+            Type::F64 => self.f64.is_some_and(|f64| f64.adds_in_workgroup),
+            _ => ty.size() == 4 || self.adds_i64_in_workgroup,
+        }
+    }
+
     /// Whether iterations can add to the same `f64`.
     pub fn adds_f64(&self) -> bool {
         self.f64.is_some_and(|f64| f64.adds_atomically || self.has_64_bit_atomics)

@@ -1,11 +1,13 @@
 //! Decides how a launch is spread over workgroups, and what memory they need.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashSet;
 
 use super::{capabilities::Capabilities, checkpoints::CheckpointLayout};
 use crate::{
     analysis::{Ranges, Weights, cost_of, known_passes},
-    ir::{Axis, Block, Bound, GpuOp, Op, Reduction, Route, Task, Type, WorkgroupArray},
+    ir::{Axis, Block, Bound, GpuOp, Op, Reduction, Route, Space, Task, Type, WorkgroupArray},
 };
 
 /// Up to this many iterations, latency is all that counts, and one workgroup can run them all.
@@ -16,6 +18,8 @@ const FILLS_DEVICE: usize = 1 << 19;
 const LIGHT: usize = 224;
 /// A row of this many iterations is worth padding to a multiple of the second number.
 const LONG_ROW: [i32; 2] = [200, 32];
+/// What a task with arrays of its own leaves for the totals of a workgroup.
+pub(super) const SPARE_BYTES: usize = 1 << 10;
 /// For all the copies of one workgroup.
 const MAX_COPIED_BYTES: usize = 32 << 10;
 /// A slot is worth a copy if its scalars get this many terms each, and all of them together the second
@@ -32,6 +36,8 @@ pub struct Geometry {
     pub iterations: Option<usize>,
     /// The threads in a workgroup. A back end that picks the number of workgroups may use fewer.
     pub group_size: u32,
+    /// The task has barriers, and the last axis of its domain is the threads of one workgroup.
+    pub has_own_groups: bool,
     /// `None` if a launch has a thread for each iteration. Otherwise each thread takes several in turn.
     pub most_groups: Option<u32>,
     /// The slots that get so many terms that each workgroup first sums them in a copy of its own.
@@ -52,28 +58,32 @@ pub struct Geometry {
 impl Geometry {
     /// The accumulates have been routed.
     pub fn of(task: &Task, device: &Capabilities) -> Self {
-        let domain = padded(&task.domain);
+        let has_own_groups = task.body.any(|stmt| stmt.op == GpuOp::WorkgroupBarrier.into());
+        let domain = if has_own_groups { task.domain.clone() } else { padded(&task.domain) };
         let mut lengths = domain.iter().map(|axis| axis.known_len());
         let mut this = Self {
             iterations: lengths.try_fold(1usize, |count, len| Some(count.saturating_mul(len?))),
             domain,
+            has_own_groups,
             checkpoints: CheckpointLayout::of(task, device.private_bytes),
             // A watchdog's limit rests on this, so it errs on the high side.
             cost: 1u64.saturating_add(cost_of(task, Weights { access: 8, unknown_passes: 64 })),
             room: device.workgroup_bytes,
             ..Self::default()
         };
+        this.adopt_arrays(task);
         this.choose_copies(task, device);
         let is_total = |op: &Op| matches!(op, Op::Gpu(GpuOp::Routed(.., Route::Total(_))));
         this.ends_with_sums = !this.copies.is_empty() || task.body.any(|stmt| is_total(&stmt.op));
-        this.is_short_of_registers = this.has_at_least(FILLS_DEVICE) && task.body.size() > LIGHT;
+        this.is_short_of_registers =
+            !has_own_groups && this.has_at_least(FILLS_DEVICE) && task.body.size() > LIGHT;
         this.group_size = this.choose_group_size(device);
         this.most_groups = this.choose_most_groups(task, device);
         this
     }
 
     pub fn is_small(&self) -> bool {
-        self.iterations.is_some_and(|count| count <= SMALL_LAUNCH)
+        !self.has_own_groups && self.iterations.is_some_and(|count| count <= SMALL_LAUNCH)
     }
 
     fn has_at_least(&self, iterations: usize) -> bool {
@@ -86,6 +96,24 @@ impl Geometry {
         self.room = self.room.checked_sub((ty.size() * len).next_multiple_of(16))?;
         self.arrays.push(WorkgroupArray { id: self.arrays.len() as u32, len: len as u32, ty });
         self.arrays.last().copied()
+    }
+
+    /// Takes note of the arrays that the task already has. Their ids count from zero.
+    fn adopt_arrays(&mut self, task: &Task) {
+        let mut arrays = BTreeMap::new();
+        task.body.walk(&mut |stmt| {
+            if let Op::Gpu(GpuOp::Read(at) | GpuOp::Write(at) | GpuOp::Atomic(at, _)) = stmt.op
+                && let Space::Workgroup(array) = at.memory
+            {
+                arrays.insert(array.id, array);
+            }
+        });
+        for id in 0..arrays.last_key_value().map_or(0, |(last, _)| last + 1) {
+            // One that has become dead code keeps its id, and next to no room.
+            let (ty, len) = arrays.get(&id).map_or((Type::U32, 1), |array| (array.ty, array.len));
+            self.allocate(ty, len as usize)
+                .expect("the pass that made the array has checked its room");
+        }
     }
 
     fn choose_copies(&mut self, task: &Task, device: &Capabilities) {
@@ -102,10 +130,7 @@ impl Geometry {
                     >= CROWDED[1].max(CROWDED[0] * (layout.cells() * layout.types().len()) as u64)
                 && !terms.otherwise_used.contains(&slot)
                 && layout.types().iter().all(|&other| other == ty)
-                && match ty {
-                    Type::F32 | Type::F64 => device.floats(ty).adds_in_workgroup,
-                    _ => ty.size() == 4 || device.adds_i64_in_workgroup,
-                }
+                && device.adds_in_workgroup(ty)
                 && let Some(copy) = self.allocate(ty, layout.bytes() / ty.size())
             {
                 room -= layout.bytes();
@@ -115,6 +140,11 @@ impl Geometry {
     }
 
     fn choose_group_size(&self, device: &Capabilities) -> u32 {
+        if let Some(threads) =
+            self.domain.last().and_then(|axis| axis.known_len()).filter(|_| self.has_own_groups)
+        {
+            return threads as u32;
+        }
         let wanted = match self.iterations {
             _ if self.domain.is_empty() && device.max_groups.is_some() => return 1,
             _ if device.is_software => 64,

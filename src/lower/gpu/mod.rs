@@ -21,9 +21,12 @@ mod reports;
 mod rounding;
 mod routes;
 mod runs;
+mod shared;
 mod subgroup;
 mod support;
 mod threads;
+mod tile;
+mod tiling;
 mod totals;
 mod transpose;
 mod unroll;
@@ -38,8 +41,10 @@ pub use self::{
     reports::{ReportSite, detect_cut_loops, log_reports},
     rounding::{correct_rounding, split_fmas},
     routes::route_accumulates,
+    shared::{can_run_workgroups, has_own_shuffles, lower_workgroups, sum_uniform_adds},
     support::check_support,
     threads::distribute_iterations,
+    tile::tile_contraction,
     totals::sum_in_registers,
     unroll::unroll_loops,
 };

@@ -9,19 +9,27 @@
 //!   grid[i + 1] += d          grid[i + 1] += d     by overlaps
 //! ```
 
+use super::{capabilities::Capabilities, tile::is_tiled};
 use crate::{
     analysis::{Access, Accesses, Offsets, Sharing},
-    ir::{AccessKind, Binary, GpuOp, Op, Route, Stmt, Task, Values, rewrite},
+    ir::{AccessKind, Binary, GpuOp, Op, Reduction, Route, Stmt, Task, Type, Values, rewrite},
 };
 
 /// With more totals than this, the registers are better spent otherwise.
 const MAX_TOTALS: usize = 32;
 
 /// `sharing` has that of each access. Only a serial task has a `FetchAdd`.
-pub fn route_accumulates(task: &mut Task, sharing: &[Sharing]) {
+pub fn route_accumulates(task: &mut Task, sharing: &[Sharing], device: &Capabilities) {
+    // The few threads of a tile could not hide the wait for a load, and an atomic needs none.
+    let has_atomics = |ty: Type| ty.is_float() && device.adds_atomically(ty);
+    let prefers_atomics = is_tiled(task, device);
     let mut routes = routes_of(task, sharing).into_iter();
     rewrite(task, |b, stmt| {
         let route = stmt.op.access().and_then(|_| routes.next()?);
+        let is_atomic = prefers_atomics
+            && matches!(stmt.op, Op::Accumulate(_, Reduction::Add))
+            && has_atomics(b.ty(stmt.value()));
+        let route = route.or(is_atomic.then_some(Route::Direct));
         let (component, operation) = match (&stmt.op, route) {
             (&Op::Accumulate(component, how), Some(route)) => {
                 return b.push(Stmt { op: GpuOp::Routed(component, how, route).into(), ..stmt });

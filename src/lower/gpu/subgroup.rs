@@ -19,7 +19,7 @@ pub fn input<'b>(f: &'b Formulas<'b>, which: Input) -> Num<'b> {
 /// Whether the statement counts on all lanes of the subgroup being there.
 pub fn needs_all_lanes(stmt: &Stmt, device: &Capabilities) -> bool {
     stmt.any(|inner| match inner.op {
-        Op::Gpu(GpuOp::SubgroupBarrier) => true,
+        Op::Gpu(GpuOp::SubgroupBarrier | GpuOp::WorkgroupBarrier) => true,
         Op::Gpu(GpuOp::Ballot) => !device.exchanges_in_branches,
         _ => false,
     })

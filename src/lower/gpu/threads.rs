@@ -51,6 +51,13 @@ pub fn distribute_iterations(task: &mut Task, geometry: &Geometry, device: &Capa
     let [thread, threads] = [Input::Thread, Input::Threads].map(|which| input(f, which).cast(ty));
     let own = if keeps_all_lanes { input(f, Input::LocalThread).cast(ty) } else { f.int(ty, 0) };
     let first = ends[0] + thread - own;
+    // Vulkan does not promise that the lanes of a subgroup are adjacent threads.
+    let own = match device.lanes.filter(|_| geometry.has_own_groups) {
+        Some(lanes) => {
+            (input(f, Input::Subgroup) * i64::from(lanes) + input(f, Input::Lane)).cast(ty)
+        }
+        None => own,
+    };
     match geometry.most_groups {
         Some(_) => f.step_by([first, ends[1], threads], |number| pass.run(number + own, body)),
         None => f.when(first.lt(ends[1]), || pass.run(first + own, body)),

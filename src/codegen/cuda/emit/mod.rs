@@ -47,6 +47,7 @@ impl LaunchBounds {
             return Self { threads: 128, blocks: None };
         };
         let blocks = match geometry.copies.is_empty() {
+            _ if geometry.has_own_groups => Some((512 / geometry.group_size as usize).max(1)),
             false => Some(1),
             true => {
                 (geometry.is_short_of_registers && !task.types.contains(&Type::F64)).then_some(4)

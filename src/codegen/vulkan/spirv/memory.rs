@@ -36,6 +36,18 @@ fn stored(ty: Type) -> Type {
     if ty == Type::Bool { Type::U32 } else { ty }
 }
 
+fn integer_atomic(how: Reduction, ty: Type) -> Op {
+    match (how, ty) {
+        (Reduction::Add, _) => Op::AtomicIAdd,
+        (Reduction::Min, Type::U32) => Op::AtomicUMin,
+        (Reduction::Max, Type::U32) => Op::AtomicUMax,
+        (Reduction::Min, _) => Op::AtomicSMin,
+        (Reduction::Max, _) => Op::AtomicSMax,
+        (Reduction::And, _) => Op::AtomicAnd,
+        (Reduction::Or, _) => Op::AtomicOr,
+    }
+}
+
 impl Writer<'_> {
     /// `pointer`, moved on by an `i64` of bytes.
     pub fn advance(&self, pointer: Pointer, bytes: SpirvValue) -> Pointer {
@@ -134,9 +146,15 @@ impl Writer<'_> {
         SpirvValue { id: self.instruction(op, self.scalar_type(ty), operands), ty }
     }
 
-    /// Adds to an element of an array in workgroup memory, indivisibly.
-    pub fn add_in_workgroup(&self, element: SpirvVariable, term: SpirvValue) -> SpirvValue {
-        let op = if term.ty.is_float() { self.float_add(term.ty) } else { Op::AtomicIAdd };
+    /// Combines a number with an element of an array in workgroup memory, indivisibly. Floats are only added.
+    pub fn atomic_in_workgroup(
+        &self,
+        how: Reduction,
+        element: SpirvVariable,
+        term: SpirvValue,
+    ) -> SpirvValue {
+        let op =
+            if term.ty.is_float() { self.float_add(term.ty) } else { integer_atomic(how, term.ty) };
         self.atomic_in(Scope::Workgroup, op, element.id, term.ty, &[term])
     }
 
@@ -149,13 +167,7 @@ impl Writer<'_> {
                 self.float_add(ty)
             }
             (_, Type::F32 | Type::F64) => return self.swap_until_done(how, pointer, value),
-            (Reduction::Add, _) => Op::AtomicIAdd,
-            (Reduction::Min, Type::U32) => Op::AtomicUMin,
-            (Reduction::Max, Type::U32) => Op::AtomicUMax,
-            (Reduction::Min, _) => Op::AtomicSMin,
-            (Reduction::Max, _) => Op::AtomicSMax,
-            (Reduction::And, _) => Op::AtomicAnd,
-            (Reduction::Or, _) => Op::AtomicOr,
+            _ => integer_atomic(how, value.ty),
         };
         self.atomic_op(op, pointer, value.ty, &[value])
     }

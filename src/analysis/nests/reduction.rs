@@ -1,0 +1,138 @@
+//! Finds the loops that carry nothing but sums, minima and maxima. Their terms can be taken in any order.
+
+use rustc_hash::FxHashSet;
+
+use super::{AxisSet, LEAST_NEST_WORK, Nests, Placed};
+use crate::ir::{Binary, Block, Op, Reduction, Stmt, Value};
+
+/// A nest is long from the first number of passes on if its launch is large, and else from the second.
+const LONG_PASSES: [usize; 2] = [32, 512];
+
+/// A long nest of counted loops, of which only the innermost computes terms or writes.
+pub struct ReductionNest<'n, 'a> {
+    pub outermost: &'n Placed<'a>,
+    pub loops: AxisSet,
+    pub innermost: &'a Stmt,
+    /// For each result.
+    pub reductions: Vec<Reduction>,
+}
+
+impl<'a> Nests<'a> {
+    /// The long reduction nests that no loop encloses.
+    pub fn reduction_nests(&self) -> impl Iterator<Item = ReductionNest<'_, 'a>> {
+        self.placed.iter().filter_map(|outermost| self.reduction_nest(outermost))
+    }
+
+    /// Whether the order of a nest's terms may change. An adjoint must recompute values to the bit, so there
+    /// only that of derivatives may.
+    pub fn may_reorder(&self, nest: &ReductionNest) -> bool {
+        let mut sums = nest.outermost.stmt.blocks[0].yields[1..].iter();
+        !self.is_adjoint() || sums.all(|&sum| self.loads_from(sum, |binding| binding.adjoint))
+    }
+
+    fn reduction_nest<'n>(&self, outermost: &'n Placed<'a>) -> Option<ReductionNest<'n, 'a>> {
+        let mut innermost = outermost.stmt;
+        let mut loops = 1 << self.axis_of_loop(innermost).filter(|_| outermost.loops == 0)?;
+        while let Some((inner, axis)) = self.only_work_in(innermost, loops) {
+            (innermost, loops) = (inner, loops | 1 << axis);
+        }
+        let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK;
+        let is_ordered = |stmt: &Stmt| {
+            matches!(stmt.op, Op::Print(_) | Op::FetchAdd(_))
+                || stmt.op.array_access().is_some_and(|(array, _)| !array.is_shared)
+        };
+        if self.size(loops) < LONG_PASSES[usize::from(!is_large)] || outermost.stmt.any(is_ordered)
+        {
+            return None;
+        }
+        let body = &outermost.stmt.blocks[0];
+        let reduction = |k| {
+            let mut kinds = [Reduction::Add, Reduction::Min, Reduction::Max].into_iter();
+            kinds.find(|&how| is_running(body, k, how))
+        };
+        let reductions = (1..body.params.len()).map(reduction).collect::<Option<_>>()?;
+        Some(ReductionNest { outermost, loops, innermost, reductions })
+    }
+
+    /// The counted loop that makes all the terms and the writes of `outer`, and its axis.
+    fn only_work_in(&self, outer: &Stmt, loops: AxisSet) -> Option<(&'a Stmt, usize)> {
+        let is_work =
+            |placed: &&Placed| placed.loops == loops && !matches!(placed.stmt.op, Op::Assert(_));
+        let [only] = self.placed.iter().filter(is_work).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (inner, body) = (only.stmt, &outer.blocks[0]);
+        let writes = |outer: &Stmt| {
+            let mut count = 0;
+            outer.walk(&mut |stmt| count += usize::from(stmt.op.written().is_some()));
+            count
+        };
+        let is_only = body.yields[1..].iter().all(|&next| self.changes_only_in(inner, next))
+            && writes(outer) == writes(inner);
+        Some((inner, self.axis_of_loop(inner).filter(|_| is_only)?))
+    }
+
+    /// Whether `next` is a parameter, or what `inner` makes of one.
+    fn changes_only_in(&self, inner: &Stmt, next: Value) -> bool {
+        let Some(stmt) = self.definition(next) else { return true };
+        let k = stmt.results.iter().position(|&result| result == next).unwrap_or_default();
+        match stmt.op {
+            Op::If => stmt.blocks.iter().all(|arm| self.changes_only_in(inner, arm.yields[k])),
+            _ => std::ptr::eq(stmt, inner) && self.changes_only_in(inner, stmt.operands[k + 1]),
+        }
+    }
+}
+
+/// Whether the body of a loop only adds terms to its `k`th parameter, and uses it for nothing else.
+pub fn is_running_sum(body: &Block, k: usize) -> bool {
+    is_running(body, k, Reduction::Add)
+}
+
+fn is_running(body: &Block, k: usize, how: Reduction) -> bool {
+    let mut partial = FxHashSet::from_iter([body.params[k]]);
+    only_combines(body, how, &mut partial)
+        && body.yields.iter().enumerate().all(|(j, next)| partial.contains(next) == (j == k))
+}
+
+/// Extends `partial` by the values that combine one of them with a term. Says whether that is their only use.
+fn only_combines(block: &Block, how: Reduction, partial: &mut FxHashSet<Value>) -> bool {
+    let marks = |partial: &FxHashSet<Value>, values: &[Value]| -> Vec<bool> {
+        values.iter().map(|value| partial.contains(value)).collect()
+    };
+    for stmt in &block.stmts {
+        let operands = marks(partial, &stmt.operands);
+        let results = match (&stmt.op, &operands[..], &stmt.blocks[..]) {
+            _ if !stmt.inputs().any(|input| partial.contains(&input)) => continue,
+            (Op::Binary(op), [true, false] | [false, true], _) if op.plain() == how.operation() => {
+                vec![true]
+            }
+            (Op::Binary(Binary::Sub), [true, false], _) | (Op::Fma, [false, false, true], _)
+                if how == Reduction::Add =>
+            {
+                vec![true]
+            }
+            (Op::Select, [false, true, true], _) => vec![true],
+            (Op::If, [false], [then, otherwise]) => {
+                if !only_combines(then, how, partial)
+                    || !only_combines(otherwise, how, partial)
+                    || marks(partial, &then.yields) != marks(partial, &otherwise.yields)
+                {
+                    return false;
+                }
+                marks(partial, &then.yields)
+            }
+            (Op::Loop, [false, ..], [body]) => {
+                if stmt.captures().iter().any(|capture| partial.contains(capture))
+                    || (0..operands.len()).any(|k| operands[k] && !is_running(body, k, how))
+                {
+                    return false;
+                }
+                operands[1..].to_vec()
+            }
+            _ => return false,
+        };
+        let results = stmt.results.iter().zip(results);
+        partial.extend(results.filter_map(|(&result, is_partial)| is_partial.then_some(result)));
+    }
+    true
+}

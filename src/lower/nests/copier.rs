@@ -1,0 +1,76 @@
+//! Copies the body of a task, with edits. The passes over nests copy all of it and drop the effects that they
+//! do not want; the removal of dead code then leaves the slice that they need.
+
+use crate::ir::{Binary, Block, Builder, Op, Stmt, Value, ValueMap, Values};
+
+/// Appends what takes the place of a statement, and binds its results.
+pub type Edit<'e> = &'e dyn Fn(&mut Copier, &Stmt);
+
+pub struct Copier<'b, 'e> {
+    pub b: &'b mut Builder,
+    /// From the values of the original to those of the copy.
+    pub map: ValueMap,
+    edit: Edit<'e>,
+}
+
+impl<'b, 'e> Copier<'b, 'e> {
+    pub fn new(b: &'b mut Builder, map: ValueMap, edit: Edit<'e>) -> Self {
+        Self { b, map, edit }
+    }
+
+    /// Appends the edited statements of a block whose parameters are bound, and gives what it yields.
+    pub fn statements(&mut self, block: &Block) -> Values {
+        for stmt in &block.stmts {
+            self.b.source = stmt.source;
+            (self.edit)(self, stmt);
+        }
+        self.map.all(&block.yields)
+    }
+
+    /// Appends the statement, with its blocks edited.
+    pub fn copy(&mut self, stmt: &Stmt) {
+        let results = self.b.fresh_like(&stmt.results);
+        self.map.bind(&stmt.results, &results);
+        let mut copy = |block: &Block| {
+            let params = self.b.fresh_like(&block.params);
+            self.map.bind(&block.params, &params);
+            self.b.open();
+            let yields = self.statements(block);
+            self.b.close(params, yields)
+        };
+        let (blocks, operands) =
+            (stmt.blocks.iter().map(&mut copy).collect(), self.map.all(&stmt.operands));
+        self.b.source = stmt.source;
+        self.b.nest(stmt.op.clone(), &operands, blocks, results);
+    }
+
+    /// As [`copy`](Self::copy), but drops an effect.
+    pub fn copy_if_pure(&mut self, stmt: &Stmt) {
+        if !stmt.op.has_effect() {
+            self.copy(stmt);
+        }
+    }
+
+    /// Appends one pass of a loop whose counter is bound, or both arms of a branch, whatever its condition.
+    /// What the loop carries and what either gives are meaningless, and nothing that is kept may use them.
+    pub fn flatten(&mut self, stmt: &Stmt) {
+        let is_loop = stmt.op == Op::Loop;
+        for block in &stmt.blocks {
+            if is_loop {
+                self.map.bind(&block.params[1..], &self.map.all(&stmt.operands[1..]));
+            }
+            let yields = self.statements(block);
+            self.map.bind(&stmt.results, &yields[usize::from(is_loop)..]);
+        }
+    }
+}
+
+/// The coordinates along axes of these lengths, of the point with a row-major `number`.
+pub fn coordinates(b: &mut Builder, mut number: Value, lens: &[usize]) -> Values {
+    let mut all = Values::new();
+    for &len in lens.iter().rev() {
+        all.insert(0, b.binary_with(Binary::Rem, number, len as f64));
+        number = b.binary_with(Binary::Div, number, len as f64);
+    }
+    all
+}

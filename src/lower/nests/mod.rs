@@ -1,0 +1,61 @@
+//! Restructures long nests of loops to suit a processor. One task may become several, with temporaries.
+//!
+//! These passes change the order of the terms in a sum. An adjoint takes the results of such a sum from the
+//! log (`ad::log`), so it still sees the values that the forward task saw.
+
+mod copier;
+mod gather;
+mod jam;
+mod split;
+mod transpose;
+
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+pub(super) use self::copier::{Copier, coordinates};
+pub use self::{
+    gather::gather_adds,
+    jam::unroll_and_jam,
+    split::{split_gather, split_nests},
+    transpose::transpose_operands,
+};
+use crate::ir::{Layout, Op, Slot, Stmt, Task};
+
+/// Whether a task has nothing that ties its helpers, or its rounding, to its being one task.
+pub fn can_restructure(task: &Task) -> bool {
+    let is_tied = |stmt: &Stmt| {
+        matches!(stmt.op, Op::FetchAdd(_) | Op::Share(..))
+            || stmt.op.needs_workgroup()
+            || stmt
+                .op
+                .written()
+                .is_some_and(|to| task.slots[to.slot].bookkeeping || task.format(to).is_some())
+    };
+    !task.body.any(is_tied)
+}
+
+/// What the shape of a task should suit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "each back end is one of them")]
+pub enum Processor {
+    Cpu { vector_registers: usize },
+    Gpu,
+}
+
+/// The slots of a task, and after them the temporaries of all the tasks that it becomes.
+pub struct Temporaries(Task);
+
+impl Temporaries {
+    pub fn after(task: &Task) -> Self {
+        Self(Task { slots: task.slots.clone(), ..Task::default() })
+    }
+
+    fn add(&mut self, layout: Layout, holds_adjoints: bool) -> usize {
+        let slot = self.0.add_slot(layout.into());
+        self.0.slots[slot].binding.adjoint = holds_adjoints;
+        slot
+    }
+
+    /// Those of the task, and the temporaries that it does not have yet.
+    pub fn slots_for(&self, task: &Task) -> Vec<Slot> {
+        [&task.slots, &self.0.slots[task.slots.len()..]].concat()
+    }
+}

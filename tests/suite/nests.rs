@@ -1,0 +1,210 @@
+//! Long nests of loops, which the compiled back ends split, interchange and tile. The interpreter does none of
+//! that, so it is their reference. The sizes are just past those at which the passes start, and divide badly.
+
+use std::{
+    collections::BTreeMap,
+    panic::Location,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use costate::{ndarray::ArrayD, prelude::*};
+
+use crate::support::*;
+
+/// The fields of a program that computes `y` from the parameters `a` and `w`.
+#[derive(Clone, Copy)]
+struct Fields {
+    a: Field<f32>,
+    w: Field<f32>,
+    y: Field<f32>,
+}
+
+/// The value of `y`, its tangent, and then the gradient and a Hessian product for each parameter.
+type Results = Vec<ArrayD<f32>>;
+
+fn results(rt: &Runtime, shapes: [&[usize]; 3], program: &dyn Fn(Fields)) -> Result<Results> {
+    let [a, w, y] = [0, 1, 2].map(|k| rt.field::<f32>(["a", "w", "y"][k], shapes[k]));
+    let (Fields { a, w, y }, loss) = (Fields { a: a?, w: w?, y: y? }, rt.field::<f32>("loss", [])?);
+    let direction = Seed::new(a, &scramble(rt, a, 1)?).and(w, &scramble(rt, w, 2)?);
+    scramble(rt, a, 3)?;
+    scramble(rt, w, 4)?;
+    let compute = rt.kernel("compute", || program(Fields { a, w, y }))?;
+    let measure =
+        rt.kernel("measure", || parallel_over(y, |cell| loss.add((), y.at(cell).squared())))?;
+    let tape = rt.record(&[&a, &w], || compute.launch(()).and_then(|()| measure.launch(())))?;
+    let (gradient, tangents) = (tape.gradient(loss)?, tape.jvp(&direction, &[&y])?);
+    let product = tape.hvp(loss, &direction)?;
+    let derivatives = [gradient.read(a)?, gradient.read(w)?, product.read(a)?, product.read(w)?];
+    Ok([rt.read(y)?, tangents.read(y)?].into_iter().chain(derivatives).collect())
+}
+
+#[track_caller]
+fn assert_as_interpreted(
+    rt: &Runtime,
+    shapes: [&[usize]; 3],
+    program: impl Fn(Fields),
+) -> Result<()> {
+    // The interpreter is slow, so the back ends share its results, by the line of the test.
+    static INTERPRETED: Mutex<BTreeMap<u32, Arc<OnceLock<Results>>>> = Mutex::new(BTreeMap::new());
+    let shared = INTERPRETED.lock().unwrap().entry(Location::caller().line()).or_default().clone();
+    let own = Runtime::new(Device::interpreter())?;
+    let interpreter = if rt.device() == own.device() { rt } else { &own };
+    let expected = shared.get_or_init(|| results(interpreter, shapes, &program).unwrap());
+    if rt.device() == Device::interpreter() {
+        // The directional derivative of the loss, by both modes.
+        let direction =
+            [(0, 1), (1, 2)].map(|(k, salt)| scramble(rt, rt.field::<f32>("d", shapes[k])?, salt));
+        let reverse = direction
+            .into_iter()
+            .zip(&expected[2..])
+            .map(|(d, gradient)| Ok((d? * gradient).sum()));
+        let forward = 2.0 * (&expected[0] * &expected[1]).sum();
+        approx::assert_relative_eq!(reverse.sum::<Result<f32>>()?, forward, max_relative = 2e-3);
+        return Ok(());
+    }
+    let found = results(rt, shapes, &program)?;
+    for (number, (found, expected)) in found.iter().zip(expected).enumerate() {
+        let size = |values: &ArrayD<f32>| values.iter().map(|x| x * x).sum::<f32>().sqrt();
+        let error = size(&(found - expected));
+        assert!(
+            error <= 1e-4 * size(expected),
+            "result {number} is off by {error} of {}",
+            size(expected)
+        );
+    }
+    Ok(())
+}
+
+fn sum(n: usize, term: impl Fn(Expr<i32>) -> Expr<f32>) -> Expr<f32> {
+    let total = var::<f32>(0.0);
+    repeat(n, |k| total.add(term(k)));
+    total.get()
+}
+
+fn is_inside(index: Expr<i32>, len: usize) -> Expr<bool> {
+    index.ge(0) & index.lt(len)
+}
+
+conformance! {
+    fn a_matrix_product_with_an_activation(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[43, 37], &[37, 45], &[43, 45]], |Fields { a, w, y }| {
+            parallel([43, 45], |[i, j]| {
+                let total = var(w.at((0, j)));
+                repeat(37, |k| total.add(a.at((i, k)) * w.at((k, j))));
+                y.set((i, j), (0.3 * total.get()).tanh());
+            });
+        })
+    }
+
+    fn a_batch_of_products_with_a_transposed_and_rectified_operand(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[3, 19, 70], &[18, 70], &[3, 20, 18]], |Fields { a, w, y }| {
+            parallel((3, 1..20, 18), |[b, i, j]| {
+                y.add((b, i, j), sum(70, |k| -a.at((b, i - 1, k)).max(0.0) * w.at((j, k))));
+            });
+        })
+    }
+
+    fn a_product_that_is_written_as_adds(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[20, 170], &[170, 21], &[20, 21]], |Fields { a, w, y }| {
+            parallel([20, 170, 21], |[i, k, j]| y.add((i, j), a.at((i, k)) * w.at((k, j))));
+        })
+    }
+
+    fn a_padded_convolution_with_channels_last(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[2, 7, 9, 8], &[3, 3, 8, 9], &[2, 7, 9, 9]], |Fields { a, w, y }| {
+            parallel([2, 7, 9, 9], |[b, i, j, unit]| {
+                let total = var::<f32>(0.0);
+                repeat(-1..2, |p| repeat(-1..2, |q| {
+                    when(is_inside(i + p, 7) & is_inside(j + q, 9), || {
+                        repeat(8, |c| total.add(a.at((b, i + p, j + q, c)) * w.at((p + 1, q + 1, c, unit))));
+                    });
+                }));
+                y.set((b, i, j, unit), total.get().sin());
+            });
+        })
+    }
+
+    fn a_strided_and_dilated_convolution_with_channels_first(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[4, 15, 40], &[9, 4, 3, 3], &[9, 7, 36]], |Fields { a, w, y }| {
+            parallel([9, 7, 36], |[unit, i, j]| {
+                let term = |c, p, q| a.at((c, 2 * i + p, j + 2 * q)) * w.at((unit, c, p, q));
+                y.set((unit, i, j), sum(4, |c| sum(3, |p| sum(3, |q| term(c, p, q)))));
+            });
+        })
+    }
+
+    fn forces_between_all_pairs(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[263], &[263], &[263]], |Fields { a, w, y }| {
+            parallel(263, |i| {
+                let (own, pull) = (a.at(i), var::<f32>(0.0));
+                repeat(263, |j| {
+                    when(j.ne(i), || pull.add(w.at(j) * (a.at(j) - own) / (0.5 + (a.at(j) - own).squared())));
+                });
+                y.set(i, pull.get() * w.at(i));
+            });
+        })
+    }
+
+    fn a_softmax_of_each_row(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[5, 531], &[531], &[5, 531]], |Fields { a, w, y }| {
+            parallel(5, |i| {
+                when(i.ne(2), || {
+                    let top = var::<f32>(f32::NEG_INFINITY);
+                    repeat(531, |k| top.set(top.get().max(stop_gradient(a.at((i, k))))));
+                    let weight = |k| (a.at((i, k)) * w.at(k) - top.get()).exp();
+                    let total = sum(531, weight);
+                    repeat(531, |k| y.set((i, k), weight(k) / total));
+                });
+            });
+        })
+    }
+
+    fn a_long_sum_in_serial_code(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[9001], &[], &[]], |Fields { a, w, y }| {
+            let scale = w.at(());
+            y.set((), sum(9001, |k| (scale * a.at(k)).cos()));
+        })
+    }
+
+    fn a_loop_whose_passes_depend_on_each_other_keeps_its_order(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[2, 600], &[2], &[2, 601]], |Fields { a, w, y }| {
+            parallel(2, |i| repeat(600, |k| y.set((i, k + 1), 0.5 * y.at((i, k)) + w.at(i) * a.at((i, k)))));
+        })
+    }
+
+    fn a_sum_sees_what_its_iteration_stored_before_it(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[2, 700], &[2], &[2, 700]], |Fields { a, w, y }| {
+            parallel(2, |i| {
+                y.set((i, 3), w.at(i));
+                y.set((i, 0), sum(700, |k| y.at((i, k)) * a.at((i, k))));
+            });
+        })
+    }
+
+    fn a_product_that_a_branch_leaves_out_may_have_an_infinite_factor(rt: &Runtime) -> Result<()> {
+        let [a, w, y] = ["a", "w", "y"].map(|name| rt.field::<f32>(name, [48, 48]));
+        let (a, w, y) = (a?, w?, y?);
+        rt.fill(a, 1.0)?;
+        rt.fill(w, 2.0)?;
+        rt.set(w, (47, 5), f32::INFINITY)?;
+        let causal = rt.kernel("causal", || parallel([48, 48], |[i, j]| {
+            let total = var::<f32>(0.0);
+            repeat(48, |k| when(k.lt(i), || total.add(a.at((i, k)) * w.at((k, j)))));
+            y.set((i, j), total.get());
+        }))?;
+        causal.launch(())?;
+        assert_eq!(rt.read(y)?, ArrayD::from_shape_fn(&[48, 48][..], |at| 2.0 * at[0] as f32));
+        Ok(())
+    }
+
+    fn an_index_out_of_bounds_in_a_product_is_named(rt: &Runtime) -> Result<()> {
+        let (a, w) = (rt.field::<f32>("a", [48, 48])?, rt.field::<f32>("w", [48, 47])?);
+        let y = rt.field::<f32>("y", [48, 48])?;
+        let multiply = rt.kernel("multiply", || {
+            parallel([48, 48], |[i, j]| y.set((i, j), sum(48, |k| a.at((i, k)) * w.at((j, k)))));
+        })?;
+        multiply.launch(())?;
+        assert_refused(rt.synchronise(), &["`w`", "47", "axis 1", &line("w.at((j, k))")]);
+        Ok(())
+    }
+}
