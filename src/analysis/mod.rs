@@ -24,6 +24,7 @@ pub use footprint::{Footprint, covers, footprints};
 pub use long_sums::{Summation, Sums, sums_of};
 pub use nests::{
     AxisSet, Contraction, LEAST_NEST_WORK, Nests, Placed, ReductionNest, Slice, is_running_sum,
+    partial_results,
 };
 pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};

@@ -108,6 +108,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         Stage::Activity { active } => {
             pass!(align_ties(task));
+            pass!(share_long_extrema(task));
             pass!(fix_order(task, active));
         }
         Stage::Log { capacity, logged } => {

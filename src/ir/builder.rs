@@ -166,6 +166,16 @@ impl Builder {
         is_inside
     }
 
+    /// The coordinates, along axes of these lengths, of the point with a row-major `number`.
+    pub fn coordinates(&mut self, mut number: Value, lens: &[usize]) -> Values {
+        let mut all = Values::new();
+        for &len in lens.iter().rev() {
+            all.insert(0, self.binary_with(Binary::Rem, number, len as f64));
+            number = self.binary_with(Binary::Div, number, len as f64);
+        }
+        all
+    }
+
     pub fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
         self.emit(Op::Fma, &[a, b, c], self.ty(a))
     }

@@ -1,6 +1,7 @@
 //! The intermediate representation: scalar SSA values in nested, structured blocks.
 
 mod builder;
+mod copier;
 mod draft;
 pub mod eval;
 mod format;
@@ -20,6 +21,7 @@ mod verify;
 mod workgroup;
 
 pub use builder::{Builder, ValueMap, append, prepend, rewrite};
+pub use copier::Copier;
 pub use draft::verify_draft;
 pub use format::{Format, FormatKind, Steps};
 pub use gpu::{Address, GpuOp, Input, Route, Space, WorkgroupArray};

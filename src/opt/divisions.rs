@@ -58,7 +58,19 @@ impl Simplifier {
     }
 
     fn euclidean(&mut self, part: DivisionResult, a: Value, by: i64) -> Option<Value> {
-        if is_power_of_two(by) { Some(self.divide(part, a, by)) } else { self.floored(part, a, by) }
+        if is_power_of_two(by) {
+            return Some(self.divide(part, a, by));
+        }
+        // A multiple of the divisor lifts a small dividend above zero, which gives its remainder a known range.
+        let Interval { low, high } = self.range(a);
+        let lift = (-low as i64 + by - 1) / by * by;
+        let can_lift = part == DivisionResult::Remainder
+            && low < 0
+            && Interval::ANY.contains(high + i128::from(lift));
+        self.floored(part, a, by).or_else(|| {
+            let lifted = can_lift.then(|| self.with(Binary::Add, a, lift))?;
+            Some(self.with(Binary::Rem, lifted, by))
+        })
     }
 
     /// A simpler way to a part of the division that rounds down, if there is one.

@@ -133,6 +133,37 @@ conformance! {
         })
     }
 
+    fn a_periodic_convolution_and_the_largest_of_each_row(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[11, 16, 9], &[3, 3, 9, 8], &[12, 16, 8]], |Fields { a, w, y }| {
+            parallel([11, 16, 8], |[i, j, unit]| {
+                let pixel = |p: Expr<i32>, q: Expr<i32>, c| a.at(((i + p - 1).rem_euclid(11), (j - q).rem_euclid(16), c));
+                y.set((i, j, unit), sum(3, |p| sum(3, |q| sum(9, |c| pixel(p, q, c) * w.at((p, q, c, unit))))));
+            });
+            parallel(8, |unit| {
+                let top = var(w.at((0, 0, 0, unit)));
+                repeat(11, |i| repeat(16, |j| repeat(3, |k| top.set(top.get().max(a.at((i, j, k + unit % 6)).squared())))));
+                y.set((11, 0, unit), top.get());
+            });
+        })
+    }
+
+    fn the_terms_that_tie_in_a_long_minimum_share_its_derivative(rt: &Runtime) -> Result<()> {
+        let (x, least) = (rt.field::<f32>("x", [600])?, rt.field::<f32>("least", [])?);
+        rt.fill(x, f32::INFINITY)?;
+        [3, 4, 300, 599].into_iter().try_for_each(|k| rt.set(x, k, -1.0))?;
+        let search = rt.kernel("search", || {
+            let so_far = var::<f32>(f32::INFINITY);
+            repeat(600, |k| when(k.ne(4), || so_far.set(so_far.get().min(x.at(k)))));
+            least.set((), so_far.get());
+        })?;
+        let tape = rt.record(&[&x], || search.launch(()))?;
+        let shares = Vec::from_iter((0..600).map(|k| f64::from([3, 300, 599].contains(&k)) / 3.0));
+        assert_close(&tape.gradient(least)?.read(x)?, &shares, 1e-6);
+        let along = ArrayD::from_shape_fn(&[600][..], |at| at[0] as f32);
+        assert_close(&tape.jvp(&Seed::new(x, &along), &[&least])?.read(least)?, &[902.0 / 3.0], 1e-6);
+        Ok(())
+    }
+
     fn forces_between_all_pairs(rt: &Runtime) -> Result<()> {
         assert_as_interpreted(rt, [&[263], &[263], &[263]], |Fields { a, w, y }| {
             parallel(263, |i| {

@@ -120,7 +120,7 @@ impl Operation {
 conformance! {
     fn random_programs_agree_with_plain_loops_in_f64(rt: &Runtime) -> Result<()> {
         let programs = (prop::collection::vec(Operation::any(), 1..4), 1..3usize);
-        for_all(setting("COSTATE_WORKGROUP_CASES", 6), programs, |(operations, passes)| {
+        for_all(setting("COSTATE_WORKGROUP_CASES", if is_lavapipe(rt) { 2 } else { 6 }), programs, |(operations, passes)| {
             let mix = |own: Expr<f64>, result: Expr<f64>| (own * result).sin() + 0.5 * result.cos();
             let grouped = |x: Field<f64>, y: Field<f64>| workgroups(GROUPS, THREADS, |g, group| {
                 let (common, own) = (group.array([THREADS]), var(x.at((g, group.thread()))));

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::{
     contraction::Contraction,
-    reduction::{ReductionNest, is_running_sum},
+    reduction::{ReductionNest, is_running_sum, partial_results},
     slice::Slice,
 };
 use super::{Access, Accesses};

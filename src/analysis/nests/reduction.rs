@@ -5,8 +5,11 @@ use rustc_hash::FxHashSet;
 use super::{AxisSet, LEAST_NEST_WORK, Nests, Placed};
 use crate::ir::{Binary, Block, Op, Reduction, Stmt, Value};
 
-/// A nest is long from the first number of passes on if its launch is large, and else from the second.
-const LONG_PASSES: [usize; 2] = [32, 512];
+/// The passes from which a nest is long: in a small launch, in a large one, and in a large one if it does
+/// little more than multiply and add.
+const LONG_PASSES: [usize; 3] = [512, 32, 8];
+/// That little, in statements for each sum.
+const TIGHT: usize = 8;
 
 /// A long nest of counted loops, of which only the innermost computes terms or writes.
 pub struct ReductionNest<'n, 'a> {
@@ -37,11 +40,13 @@ impl<'a> Nests<'a> {
             (innermost, loops) = (inner, loops | 1 << axis);
         }
         let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK;
+        let is_tight = innermost.blocks[0].size() <= TIGHT * innermost.results.len();
         let is_ordered = |stmt: &Stmt| {
             matches!(stmt.op, Op::Print(_) | Op::FetchAdd(_))
                 || stmt.op.array_access().is_some_and(|(array, _)| !array.is_shared)
         };
-        if self.size(loops) < LONG_PASSES[usize::from(!is_large)] || outermost.stmt.any(is_ordered)
+        if self.size(loops) < LONG_PASSES[usize::from(is_large) + usize::from(is_large && is_tight)]
+            || outermost.stmt.any(is_ordered)
         {
             return None;
         }
@@ -86,6 +91,27 @@ impl<'a> Nests<'a> {
 /// Whether the body of a loop only adds terms to its `k`th parameter, and uses it for nothing else.
 pub fn is_running_sum(body: &Block, k: usize) -> bool {
     is_running(body, k, Reduction::Add)
+}
+
+/// The values that the `k`th parameter of a loop's body passes through, as its terms are combined with it.
+pub fn partial_results(body: &Block, k: usize, how: Reduction) -> FxHashSet<Value> {
+    let mut partial = FxHashSet::from_iter([body.params[k]]);
+    only_combines(body, how, &mut partial);
+    for stmt in &body.stmts {
+        nested_partial_results(stmt, how, &mut partial);
+    }
+    partial
+}
+
+fn nested_partial_results(stmt: &Stmt, how: Reduction, partial: &mut FxHashSet<Value>) {
+    match stmt.operands.iter().position(|operand| partial.contains(operand)) {
+        Some(k) if stmt.op == Op::Loop => partial.extend(partial_results(&stmt.blocks[0], k, how)),
+        _ => stmt
+            .blocks
+            .iter()
+            .flat_map(|arm| &arm.stmts)
+            .for_each(|inner| nested_partial_results(inner, how, partial)),
+    }
 }
 
 fn is_running(body: &Block, k: usize, how: Reduction) -> bool {

@@ -25,13 +25,10 @@ use super::{
 use crate::{
     analysis::{AxisSet, Contraction, Nests},
     ir::{
-        Axis, Binary, Block, Builder, Extent, GpuOp, Op, Space, Stmt, Task, Type, Value, ValueMap,
-        Values, Variable, WorkgroupArray,
+        Axis, Binary, Block, Builder, Copier, Extent, GpuOp, Op, Space, Stmt, Task, Type, Value,
+        ValueMap, Values, Variable, WorkgroupArray,
     },
-    lower::{
-        formula::{Formulas, Num},
-        nests::{Copier, coordinates},
-    },
+    lower::formula::{Formulas, Num},
     opt::{remove_variables, simplify_integers},
 };
 
@@ -100,7 +97,7 @@ impl<'t, 'b> Tiler<'t, 'b> {
         let [rows, columns] =
             [0, 1].map(|side| nests.size(contraction.axes[side]).div_ceil(tiling.side(side)));
         let tiles = [nests.size(batch), rows, columns];
-        let place = f.build(|b| coordinates(b, tile.value, &tiles));
+        let place = f.build(|b| b.coordinates(tile.value, &tiles));
         let corner = [0, 1].map(|side| f.num(place[side + 1]) * tiling.side(side) as i64);
         let (map, arrays) = Default::default();
         let mut this = Self { f, nests, contraction, tiling, thread, tiles, corner, map, arrays };
@@ -114,7 +111,7 @@ impl<'t, 'b> Tiler<'t, 'b> {
             (self.f, Vec::from_iter(self.nests.members(axes).map(|axis| self.nests.axes[axis])));
         let number = number.binary(Binary::Min, self.nests.size(axes) as i64 - 1);
         let lens = Vec::from_iter(all.iter().map(|axis| axis.extent.len));
-        for (axis, position) in all.iter().zip(f.build(|b| coordinates(b, number.value, &lens))) {
+        for (axis, position) in all.iter().zip(f.build(|b| b.coordinates(number.value, &lens))) {
             map.bind(&[axis.index], &[(f.num(position) + i64::from(axis.extent.start)).value]);
         }
         map

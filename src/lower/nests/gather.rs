@@ -10,7 +10,8 @@
 //!     dw[k, j] += g * a[i, k]
 //! ```
 //!
-//! An index that is the sum of two axes, as in a convolution, takes the place of the longer of them.
+//! An index that is the sum of two axes, as in a convolution, takes the place of the longer of them. So
+//! does one that also wraps around.
 //!
 //! ```text
 //! parallel y: loop k: dx[y + k] += f(y, k)   =>   parallel t: dx[t] += sum over k of f(t - k, k), if t - k is a y
@@ -18,12 +19,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ptr};
 
-use super::{Processor, Temporaries, copier::Copier};
+use super::{Processor, Temporaries};
 use crate::{
     analysis::{AxisSet, LEAST_NEST_WORK, Nests, Offsets, Placed, Slice},
     ir::{
-        Arrangement, Axis, Binary, Builder, Component, ComponentSet, Extent, Layout, MAX_RANK, Op,
-        Reduction, Stmt, Task, Value, ValueMap, Values,
+        Arrangement, Axis, Binary, Builder, Component, ComponentSet, Copier, Extent, Layout,
+        MAX_RANK, Op, Reduction, Stmt, Task, Value, ValueMap, Values,
     },
     opt::{clean_up, remove_variables},
 };
@@ -60,13 +61,16 @@ pub fn gather_adds(task: &mut Task, processor: Processor, new: &mut Temporaries)
     gathers
 }
 
-/// The index `sum = long + factor * short`, where `long` and `short` are axes.
+/// The index `sum = long + factor * short + offset`, where `long` and `short` are axes.
 #[derive(Clone, Copy, PartialEq)]
 struct Shift {
     sum: Value,
     long: usize,
     short: usize,
     factor: i32,
+    offset: i32,
+    /// If present, `sum` is the remainder by this.
+    period: Option<i32>,
     /// The values of `sum`.
     extent: Extent,
 }
@@ -170,7 +174,9 @@ fn shift_of(nests: &Nests, offsets: &Offsets, add: &Stmt, k: usize) -> Option<Sh
         }
         _ => None,
     };
-    let made = nests.definition(sum)?;
+    let wrapped = wrapped(nests, sum);
+    let (plain, inner_offset) = wrapped.map_or((sum, 0), |(dividend, _)| offsets.split(dividend));
+    let (made, period) = (nests.definition(plain)?, wrapped.map(|(_, period)| period));
     let (a, b, sign) = match (&made.op, &made.operands[..]) {
         (Op::Binary(Binary::Add), &[a, b]) => (scaled(a)?, scaled(b)?, 1),
         (Op::Binary(Binary::Sub), &[a, b]) => (scaled(a)?, scaled(b)?, -1),
@@ -189,8 +195,31 @@ fn shift_of(nests: &Nests, offsets: &Offsets, add: &Stmt, k: usize) -> Option<Sh
     let mut others = add.indices().iter().enumerate().filter(|&(j, _)| j != k);
     let is_alone =
         others.all(|(_, &index)| nests.dependence(&[index]) & (1 << long | 1 << short) == 0);
-    let pays = long != short && (1..=2 * len(long)).contains(&extent.len);
-    (is_alone && pays).then_some(Shift { sum, long, short, factor, extent })
+    let pays = long != short
+        && period.is_none_or(|period| len(long) <= period as usize)
+        && (1..=2 * len(long)).contains(&extent.len);
+    (is_alone && pays).then_some(Shift {
+        sum,
+        long,
+        short,
+        factor,
+        offset: inner_offset,
+        period,
+        extent,
+    })
+}
+
+/// The dividend and the divisor, if the value is a remainder that is never negative.
+fn wrapped(nests: &Nests, value: Value) -> Option<(Value, i32)> {
+    let (stmt, ranges) = (nests.definition(value)?, nests.accesses.ranges());
+    let &[dividend, by] = &stmt.operands[..] else { return None };
+    let by = ranges.get(by).single().filter(|by| (1..1 << 28).contains(by))? as i32;
+    match stmt.op {
+        _ if ranges.get(dividend).magnitude() >= 1 << 28 => None,
+        Op::Binary(Binary::And) if (by as u32 + 1).is_power_of_two() => Some((dividend, by + 1)),
+        Op::Binary(Binary::Rem) if ranges.get(dividend).low >= 0 => Some((dividend, by)),
+        _ => None,
+    }
 }
 
 /// What the statements need, if another task can compute that later. Outside the loops, it repeats only what
@@ -337,6 +366,15 @@ impl Gatherer<'_, '_> {
             let distance =
                 b.binary_with(Binary::Mul, map.get(axes[shift.short].index), shift.factor);
             let index = b.binary(Binary::Sub, map.get(shift.sum), distance);
+            let mut index = b.binary_with(Binary::Sub, index, shift.offset);
+            if let Some(period) = shift.period {
+                // It is the one index of the long axis that has this remainder.
+                let start = axes[shift.long].extent.start;
+                let position =
+                    b.binary_with(Binary::Add, index, (1 << 30) / period * period - start);
+                let position = b.binary_with(Binary::Rem, position, period);
+                index = b.binary_with(Binary::Add, position, start);
+            }
             map.bind(&[axes[shift.long].index], &[index]);
             indices.push(index);
             extents.push(axes[shift.long].extent);

@@ -3,14 +3,11 @@
 //! These passes change the order of the terms in a sum. An adjoint takes the results of such a sum from the
 //! log (`ad::log`), so it still sees the values that the forward task saw.
 
-mod copier;
 mod gather;
 mod jam;
 mod split;
 mod transpose;
 
-#[cfg(any(feature = "cuda", feature = "vulkan"))]
-pub(super) use self::copier::{Copier, coordinates};
 pub use self::{
     gather::gather_adds,
     jam::unroll_and_jam,

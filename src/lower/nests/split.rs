@@ -11,15 +11,13 @@
 
 use std::{cell::Cell, ptr};
 
-use super::{
-    Processor, Temporaries,
-    copier::{Copier, coordinates},
-};
+use super::{Processor, Temporaries};
 use crate::{
     analysis::{Accesses, Nests, ReductionNest, SHORT_SUM, Weights, cost_of},
     ir::{
-        Arrangement, Axis, Binary, Block, Builder, Component, ComponentSet, Extent, Failure,
-        Layout, MAX_COMPONENTS, MAX_RANK, Op, Stmt, Task, Type, Value, ValueMap, Values, rewrite,
+        Arrangement, Axis, Binary, Block, Builder, Component, ComponentSet, Copier, Extent,
+        Failure, Layout, MAX_COMPONENTS, MAX_RANK, Op, Stmt, Task, Type, Value, ValueMap, Values,
+        rewrite,
     },
     opt::clean_up,
 };
@@ -269,9 +267,14 @@ fn choose_lanes(
         Processor::Cpu { .. } => LANES / 2 / row.clamp(1, LANES / 2),
         Processor::Gpu => LANES / nests.size(nests.domain()).clamp(1, LANES),
     };
+    let has_short_prologue = || {
+        let prologue = nests.slice(&nest.outermost.inputs(), |_, _| false);
+        prologue.size() <= nest.innermost.blocks[0].size()
+            && !prologue.any(|stmt| stmt.op == Op::Loop)
+    };
     let lanes = match len {
         _ if len < LANES / 2 || 2 * cost_along(innermost) >= idle * cost_along(last) => return 1,
-        _ if nest.reductions.is_empty() => return len,
+        _ if nest.reductions.is_empty() && has_short_prologue() => return len,
         _ => LANES.min(len.next_power_of_two()),
     };
     // The lanes' results are combined one by one.
@@ -296,11 +299,8 @@ impl Splitter<'_, '_, '_> {
         let (block, lane) = (index(chunks.blocks()), index(chunks.lanes));
         indices.insert_many(0, (chunks.blocks() > 1).then_some(block));
         indices.extend((chunks.lanes > 1).then_some(lane));
-        let blocks = coordinates(
-            &mut b,
-            block,
-            &Vec::from_iter(chunks.loops.iter().map(|&[blocks, _]| blocks)),
-        );
+        let blocks =
+            b.coordinates(block, &Vec::from_iter(chunks.loops.iter().map(|&[blocks, _]| blocks)));
 
         let (depth, has_run) = (Cell::new(0), Cell::new(false));
         let edit = |c: &mut Copier, stmt: &Stmt| {

@@ -1,7 +1,7 @@
-//! Copies the body of a task, with edits. The passes over nests copy all of it and drop the effects that they
-//! do not want; the removal of dead code then leaves the slice that they need.
+//! Copies the body of a task, with edits. A pass can copy all of it and drop the effects that it does not
+//! want; the removal of dead code then leaves the slice that it needs.
 
-use crate::ir::{Binary, Block, Builder, Op, Stmt, Value, ValueMap, Values};
+use super::{Block, Builder, Op, Stmt, ValueMap, Values};
 
 /// Appends what takes the place of a statement, and binds its results.
 pub type Edit<'e> = &'e dyn Fn(&mut Copier, &Stmt);
@@ -63,14 +63,4 @@ impl<'b, 'e> Copier<'b, 'e> {
             self.map.bind(&stmt.results, &yields[usize::from(is_loop)..]);
         }
     }
-}
-
-/// The coordinates along axes of these lengths, of the point with a row-major `number`.
-pub fn coordinates(b: &mut Builder, mut number: Value, lens: &[usize]) -> Values {
-    let mut all = Values::new();
-    for &len in lens.iter().rev() {
-        all.insert(0, b.binary_with(Binary::Rem, number, len as f64));
-        number = b.binary_with(Binary::Div, number, len as f64);
-    }
-    all
 }
