@@ -81,6 +81,7 @@ pub mod for_macros {
 #[doc = include_str!("../docs/physics.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/workgroups.md")]
 #[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/compact.md")]

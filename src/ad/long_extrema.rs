@@ -11,21 +11,28 @@
 
 use rustc_hash::FxHashMap;
 
+use super::activity::Activity;
 use crate::{
     analysis::{Nests, ReductionNest, partial_results},
     ir::{
-        Binary, Builder, Constant, Copier, Op, Reduction, Stmt, Task, Type, Unary, Value, ValueMap,
-        Values, Variable,
+        Binary, Builder, ComponentSet, Constant, Copier, Op, Reduction, Stmt, Task, Type, Unary,
+        Value, ValueMap, Values, Variable,
     },
     opt::{clean_up, remove_variables},
 };
 
-pub fn share_long_extrema(task: &mut Task) {
-    let Some(nests) = Nests::of(task) else { return };
+pub fn share_long_extrema(task: &mut Task, active: &[ComponentSet]) {
+    let Some((nests, Ok(activity))) =
+        Nests::of(task).map(|nests| (nests, Activity::of_task(task, active)))
+    else {
+        return;
+    };
+    let is_active = |nest: &ReductionNest| {
+        nest.outermost.stmt.results.iter().any(|&result| activity.value(result))
+    };
+    let found = nests.reduction_nests().filter(is_active);
     let found = Vec::from_iter(
-        nests
-            .reduction_nests()
-            .filter_map(|nest| Some((nest.outermost.stmt, terms_of(task, &nest)?))),
+        found.filter_map(|nest| Some((nest.outermost.stmt, terms_of(task, &nest)?))),
     );
     if found.is_empty() {
         return;

@@ -33,6 +33,8 @@ pub struct Partials<'a> {
     norms: FxHashSet<Value>,
     /// Of the active values that arithmetic gives.
     definitions: FxHashMap<Value, Definition>,
+    /// How many of those are quotients, by their denominator.
+    divisions: FxHashMap<Value, usize>,
 }
 
 struct Definition {
@@ -73,7 +75,11 @@ impl<'a> Partials<'a> {
             }
             block += 1;
         }
-        Self { activity, norms: norms_in(code), definitions }
+        let mut divisions = FxHashMap::default();
+        for quotient in definitions.values().filter(|made| made.op == Op::Binary(Binary::Div)) {
+            *divisions.entry(quotient.operands[1]).or_default() += 1;
+        }
+        Self { activity, norms: norms_in(code), definitions, divisions }
     }
 
     /// The active values that the derivative of an arithmetic statement comes from, each with its
@@ -116,7 +122,15 @@ impl<'a> Partials<'a> {
                 partials.push((operand, partial(b, &stmt.op, &x, y, k, is_norm)));
                 continue;
             }
-            let quotient = if stmt.op == Op::Fma { b.binary(Binary::Mul, x[0], x[1]) } else { y };
+            let quotient = match stmt.op {
+                Op::Fma => b.binary(Binary::Mul, x[0], x[1]),
+                // The slopes need the reciprocal anyway, and with it a vector's entries need no division each.
+                Op::Binary(Binary::Div) if self.divisions[&operand] > 1 => {
+                    let reciprocal = over(b, 1.0, x[1]);
+                    b.binary(Binary::Mul, x[0], reciprocal)
+                }
+                _ => y,
+            };
             let negated = b.unary(Unary::Neg, quotient);
             let above = primal.all(&fraction.above);
             let numerator =

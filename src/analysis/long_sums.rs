@@ -3,7 +3,12 @@
 //! Within a launch, such a sum is widened to `f64` (`lower::widen`). From one launch to the next,
 //! a derivative is compensated (`engine::compensation`).
 
-use super::terms::{Add, Indexing, SHORT_SUM, adds_in};
+use rustc_hash::FxHashSet;
+
+use super::{
+    Nests, Placed,
+    terms::{Add, Indexing, SHORT_SUM, adds_in},
+};
 use crate::ir::{AccessKind, Component, ComponentSet, Op, Reduction, Refusal, Task};
 
 const NEEDS_F64: &str = "its derivative here is a sum of so many terms that `f32` would lose it, and \
@@ -57,6 +62,8 @@ pub struct Summation {
     pub in_registers: bool,
     /// Iterations can add to the same `f64`.
     pub in_f64: bool,
+    /// Lanes that add to one element make one term together, in any branch or loop.
+    pub by_lanes: bool,
 }
 
 /// The sums of each slot. One that the device cannot make accurate is refused.
@@ -69,6 +76,17 @@ pub fn sums_of(task: &Task, device: Summation) -> Result<Vec<Sums>, Refusal> {
         Some((Component { slot, index }, _)) => slots[slot].observed.insert(index),
     });
     let mut adds = adds_in(task);
+    if let Some(nests) = device.by_lanes.then(|| Nests::of(task)).flatten() {
+        let is_add = |placed: &&Placed| matches!(placed.stmt.op, Op::Accumulate(_, Reduction::Add));
+        let uniform = nests.placed.iter().filter(is_add).filter(|add| nests.is_uniform(add));
+        let uniform = FxHashSet::from_iter(uniform.map(|add| std::ptr::from_ref(add.stmt)));
+        for add in adds
+            .iter_mut()
+            .filter(|add| add.indexing == Indexing::Regular && uniform.contains(&add.stmt))
+        {
+            add.iterations = add.iterations.div_ceil(LANES);
+        }
+    }
     adds.retain(|add| !slots[add.component.slot].observed.contains(add.component.index));
     adds.sort_by_key(|add| add.component);
     let is_fixed = |add: &Add| add.indexing == Indexing::Fixed;

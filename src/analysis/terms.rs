@@ -22,6 +22,8 @@ const FEW_ELEMENTS: usize = 256;
 
 /// One statement that adds to an `f32` component.
 pub struct Add {
+    /// It tells the statement from all others.
+    pub stmt: *const Stmt,
     pub component: Component,
     pub source: Source,
     pub indexing: Indexing,
@@ -244,6 +246,7 @@ impl AddFinder<'_> {
         let mut used = lengths.clone();
         used.retain(|(counter, _)| variation.is_irregular || variation.counters.contains(counter));
         Add {
+            stmt,
             component,
             source: stmt.source,
             indexing: match variation {

@@ -77,7 +77,7 @@ impl Backend for Interpreter {
         Machine {
             processor: None,
             threads: 1,
-            summation: Summation { in_registers: false, in_f64: true },
+            summation: Summation { in_registers: false, in_f64: true, by_lanes: false },
         }
     }
 

@@ -108,7 +108,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         Stage::Activity { active } => {
             pass!(align_ties(task));
-            pass!(share_long_extrema(task));
+            pass!(share_long_extrema(task, active));
             pass!(fix_order(task, active));
         }
         Stage::Log { capacity, logged } => {
@@ -162,18 +162,24 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         Stage::Nests { processor, parts } => {
             let new = &mut Temporaries::after(task);
             let gathers = pass!(gather_adds(task, processor, new));
-            parts.extend(pass!(transpose_operands(task, processor, new)));
-            parts.extend(pass!(split_nests(task, processor, new)));
-            parts.push(std::mem::take(task));
-            for mut gather in gathers {
-                parts.extend(pass!(transpose_operands(&mut gather, processor, new)));
-                pass!(split_gather(&mut gather, processor));
-                parts.push(gather);
+            let tasks = [std::mem::take(task)].into_iter().chain(gathers);
+            for (number, mut task) in tasks.enumerate() {
+                if let Processor::Cpu { .. } = processor {
+                    parts.extend(pass!(pack_panels(&mut task, new)));
+                }
+                parts.extend(pass!(transpose_operands(&mut task, processor, new)));
+                match number {
+                    0 => parts.extend(pass!(split_nests(&mut task, processor, new))),
+                    _ => pass!(split_gather(&mut task, processor)),
+                }
+                parts.push(task);
             }
             for mut part in std::mem::take(parts) {
                 part.slots = new.slots_for(&part);
+                pass!(hoist_loads(&mut part));
                 if let Processor::Cpu { vector_registers } = processor {
                     parts.extend(pass!(unroll_and_jam(&mut part, vector_registers)));
+                    pass!(lead_with_long_axis(&mut part));
                 }
                 parts.push(part);
             }

@@ -50,14 +50,14 @@ pub struct Machine {
 impl Machine {
     #[cfg(feature = "cpu")]
     pub fn cpu(threads: usize, vector_registers: usize) -> Self {
-        let summation = Summation { in_registers: true, in_f64: true };
+        let summation = Summation { in_registers: true, in_f64: true, by_lanes: false };
         Self { processor: Some(Processor::Cpu { vector_registers }), threads, summation }
     }
 
     #[cfg(any(feature = "cuda", feature = "vulkan"))]
-    pub fn gpu(adds_f64: bool) -> Self {
-        let summation = Summation { in_registers: true, in_f64: adds_f64 };
-        Self { processor: Some(Processor::Gpu), threads: 1 << 16, summation }
+    pub fn gpu(adds_f64: bool, sums_lanes: bool) -> Self {
+        let summation = Summation { in_registers: true, in_f64: adds_f64, by_lanes: sums_lanes };
+        Self { processor: Some(Processor::Gpu { sums_lanes }), threads: 1 << 16, summation }
     }
 }
 

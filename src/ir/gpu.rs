@@ -116,6 +116,8 @@ pub enum Route {
     Total(u32),
     /// Adjacent lanes may have the same element, or stencils that overlap, and combine their terms.
     Runs,
+    /// The same, but all lanes are likely to have one element.
+    Uniform,
     /// Adjacent lanes have different elements, and combine terms only where their stencils overlap.
     Overlaps,
     /// Each thread updates memory itself, since it goes on to use the element.

@@ -200,8 +200,11 @@ fn gpu_op(input: &mut Text) -> ModalResult<GpuOp> {
 }
 
 fn route(input: &mut Text) -> ModalResult<Route> {
-    alt((total.map(Route::Total), one_of([Route::Runs, Route::Overlaps, Route::Direct])))
-        .parse_next(input)
+    alt((
+        total.map(Route::Total),
+        one_of([Route::Runs, Route::Uniform, Route::Overlaps, Route::Direct]),
+    ))
+    .parse_next(input)
 }
 
 fn total(input: &mut Text) -> ModalResult<u32> {

@@ -1,6 +1,6 @@
 //! The passes of the GPU lowering. Some need what an earlier one has decided, and so run after it.
 
-use super::check;
+use super::{check, nests::on_threads};
 use crate::{
     ir::Task,
     lower::{self, gpu::*},
@@ -41,7 +41,10 @@ fn tidy(task: &mut Task) {
 }
 
 tests! {
+    gpu_sum_uniform_adds => |task| on_threads(task, sum_uniform_adds);
+    gpu_lower_workgroups => |task| on_threads(task, |task, threads| lower_workgroups(task, threads, &card()));
     gpu_route_accumulates => route;
+    gpu_tile_contraction => |task| tile_contraction(task, &card());
     gpu_split_fmas => |task| split_fmas(task, &inexact());
     gpu_correct_rounding => |task| {
         correct_rounding(task, &inexact());

@@ -146,6 +146,7 @@ tests! {
 
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 mod gpu;
+mod nests;
 mod structure;
 
 #[test]

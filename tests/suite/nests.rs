@@ -7,7 +7,10 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use costate::{ndarray::ArrayD, prelude::*};
+use costate::{
+    ndarray::{ArrayD, Ix2},
+    prelude::*,
+};
 
 use crate::support::*;
 
@@ -174,6 +177,38 @@ conformance! {
                 y.set(i, pull.get() * w.at(i));
             });
         })
+    }
+
+    fn forces_from_a_few_bodies_on_many(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[531, 2], &[125, 2], &[531, 2]], |Fields { a, w, y }| {
+            let point = |of: Field<f32>, i| vector::<f32, 2>([0, 1].map(|axis| of.at((i, axis))));
+            parallel(531, |i| {
+                let pull = var(Vec2::zero());
+                repeat(125, |j| {
+                    let d = point(w, j) - point(a, i);
+                    let squared = d.norm_squared() + 0.1;
+                    pull.add(d / (squared * squared.sqrt()));
+                });
+                (0..2).for_each(|axis| y.set((i, axis), pull.get().at(axis)));
+            });
+        })
+    }
+
+    fn a_product_with_an_operand_beyond_the_cache(rt: &Runtime) -> Result<()> {
+        let (m, n, k) = if rt.device() == Device::interpreter() { (9, 23, 31) } else { (70, 235, 300) };
+        let (a, w) = (rt.field::<f32>("a", [m, k])?, rt.field::<f32>("w", [k, n])?);
+        let y = rt.field::<f32>("y", [m, n])?;
+        let matrix = |values: ArrayD<f32>| values.into_dimensionality::<Ix2>().unwrap();
+        let [weights, left, right] = [scramble(rt, y, 1)?, scramble(rt, a, 2)?, scramble(rt, w, 3)?].map(matrix);
+        let multiply = rt.kernel("multiply", || {
+            parallel([m, n], |[i, j]| y.set((i, j), sum(k, |l| a.at((i, l)) * w.at((l, j)))));
+        })?;
+        let gradient = rt.record(&[&a, &w], || multiply.launch(()))?.vjp(&Seed::new(y, &weights))?;
+        let expected = [left.dot(&right), weights.dot(&right.t()), left.t().dot(&weights)];
+        for (found, expected) in [rt.read(y)?, gradient.read(a)?, gradient.read(w)?].iter().zip(expected) {
+            assert_close(found, &Vec::from_iter(expected.iter().map(|&value| f64::from(value))), 1e-4);
+        }
+        Ok(())
     }
 
     fn a_softmax_of_each_row(rt: &Runtime) -> Result<()> {

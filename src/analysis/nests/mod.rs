@@ -25,6 +25,9 @@ pub type AxisSet = u64;
 /// Nothing is gained by restructuring a nest with fewer passes, over all iterations.
 pub const LEAST_NEST_WORK: usize = 1 << 16;
 
+/// Few subgroups have lanes from two rows of more than this length, and a launch of one is not small.
+const LONG_ROW: usize = 512;
+
 #[derive(Clone, Copy)]
 pub struct NestAxis {
     /// The index of the domain, or the counter of the loop.
@@ -77,8 +80,13 @@ struct Context {
 }
 
 impl<'a> Nests<'a> {
-    /// `None` if the size of the domain is not known before the launch.
+    /// `None` if the task has no loop, or the size of its domain is not known before the launch.
     pub fn of(task: &'a Task) -> Option<Self> {
+        task.body.any(|stmt| stmt.op == Op::Loop).then(|| Self::of_any(task)).flatten()
+    }
+
+    /// The same for a task with or without loops.
+    pub fn of_any(task: &'a Task) -> Option<Self> {
         let extent = |axis: &Axis| match axis.start {
             Bound::Const(start) => Some(Extent { start, len: axis.known_len()? }),
             _ => None,
@@ -139,6 +147,18 @@ impl<'a> Nests<'a> {
 
     pub fn is_in_loop(&self, value: Value) -> bool {
         self.in_loops.contains(&value)
+    }
+
+    /// Whether the lanes of a GPU's subgroups all come to an access in a loop, and there to the same element.
+    pub fn is_uniform(&self, access: &Placed) -> bool {
+        let Some(lanes) = self.members(self.domain()).next_back() else { return false };
+        let steering = Vec::from_iter(
+            access.guards.iter().map(|guard| guard.0).chain(access.stmt.indices().iter().copied()),
+        );
+        access.loops != 0
+            && self.size(1 << lanes) > LONG_ROW
+            && self.dependence(&steering) >> lanes & 1 == 0
+            && !self.slice(&steering, |_, _| false).is_carried
     }
 
     pub fn is_adjoint(&self) -> bool {

@@ -161,7 +161,7 @@ impl Backend for Cuda {
     }
 
     fn machine(&self) -> Machine {
-        Machine::gpu(true)
+        Machine::gpu(true, true)
     }
 
     fn free_memory(&self) -> usize {

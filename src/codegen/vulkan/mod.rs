@@ -331,7 +331,7 @@ impl Backend for Vulkan {
     }
 
     fn machine(&self) -> Machine {
-        Machine::gpu(self.programs.capabilities.adds_f64())
+        Machine::gpu(self.programs.capabilities.adds_f64(), false)
     }
 
     fn free_memory(&self) -> usize {

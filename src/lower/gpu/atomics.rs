@@ -43,21 +43,31 @@ impl<'b> GroupWriter<'_, 'b> {
         let (f, device) = (self.f, self.device);
         let is_live = f.emit(GpuOp::IsLive, &[], Type::Bool);
         let mut batches = vec![(std::mem::take(&mut group.values), is_live)];
-        if let Some((how, route @ (Route::Runs | Route::Overlaps))) = group.accumulate
+        if let Some((how, route @ (Route::Runs | Route::Uniform | Route::Overlaps))) =
+            group.accumulate
             && device.lanes.is_some()
             && !self.prefers_direct(how, group.ty)
             && (is_converged || device.exchanges_in_branches)
         {
-            let (lanes, step) = (Subgroup::of_active_lanes(f, device), group.base.stride as i64);
+            let step = group.base.stride as i64;
+            let lanes = if route == Route::Uniform && is_converged {
+                // The barrier keeps all lanes here, and an exchange among all is the quickest.
+                f.effect(GpuOp::SubgroupBarrier, &[]);
+                Subgroup::whole(f, device)
+            } else {
+                Subgroup::of_active_lanes(f, device)
+            };
             // A key need only be as distinct as the offsets into the slot are.
             let is_narrow = u32::try_from(layout.bytes()).is_ok();
             let key = if is_narrow { offset.cast(Type::U32) } else { offset };
             let (mut runs, (terms, is_due)) =
                 (Runs::new(lanes, how, key, is_live), &mut batches[0]);
-            if route == Route::Runs {
-                runs.gather(terms);
-                *is_due = runs.is_first;
+            match route {
+                Route::Runs => runs.gather(terms),
+                Route::Uniform => runs.gather_one_run(terms),
+                _ => {}
             }
+            *is_due = runs.is_first;
             if matches!(group.base.indices.last(), Some(Some(_)))
                 && terms.keys().any(|at| terms.contains_key(&(at - step)))
             {

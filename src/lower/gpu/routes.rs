@@ -11,7 +11,7 @@
 
 use super::{capabilities::Capabilities, tile::is_tiled};
 use crate::{
-    analysis::{Access, Accesses, Offsets, Sharing},
+    analysis::{Access, Accesses, Offsets, Sharing, Variances},
     ir::{AccessKind, Binary, GpuOp, Op, Reduction, Route, Stmt, Task, Type, Values, rewrite},
 };
 
@@ -51,6 +51,8 @@ fn routes_of(task: &Task, sharing: &[Sharing]) -> Vec<Option<Route>> {
     let Some(lane_index) = task.body.params.last() else { return routes };
     let has_totals = sharing.iter().filter(|&&one| one == Sharing::Fixed).count() <= MAX_TOTALS;
     let (accesses, offsets, mut totals) = (Accesses::of(task), Offsets::of(task), 0..);
+    let variances = Variances::of(task);
+    let varies = |index| variances.varies_along(task.domain.len() - 1, index);
     for group in accesses.groups() {
         let is_plain =
             |other: &&Access| matches!(other.touch, AccessKind::Load | AccessKind::Store);
@@ -63,6 +65,11 @@ fn routes_of(task: &Task, sharing: &[Sharing]) -> Vec<Option<Route>> {
                 _ if plain.iter().any(|other| access.can_precede(other)) => Some(Route::Direct),
                 _ if offsets.place(&access.indices).bases.contains(lane_index) => {
                     Some(Route::Overlaps)
+                }
+                _ if access.path.len() > 1
+                    && !access.indices.iter().any(|&index| varies(index)) =>
+                {
+                    Some(Route::Uniform)
                 }
                 _ => Some(Route::Runs),
             };

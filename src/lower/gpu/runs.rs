@@ -61,6 +61,27 @@ impl<'b> Runs<'b> {
         terms.values_mut().zip(sums).for_each(|(term, sum)| *term = f.get(sum));
     }
 
+    /// As [`gather`](Self::gather), but quicker where the whole subgroup is one run.
+    pub fn gather_one_run(&mut self, terms: &mut Scalars<'b>) {
+        let (lanes, f) = (self.lanes, self.lanes.f);
+        let follows = self.is_first & self.key.eq(lanes.shuffle(self.key, f.int(Type::U32, 0)));
+        let is_one_run = lanes.count(lanes.ballot(follows)).eq(i64::from(lanes.size));
+        let (is_first, sums) = (
+            f.variable(lanes.lane.eq(0)),
+            Vec::from_iter(terms.values().map(|&term| f.variable(term))),
+        );
+        f.when(is_one_run, || {
+            sums.iter().for_each(|&sum| f.set(sum, lanes.reduce(self.how, f.get(sum))))
+        });
+        f.when(!is_one_run, || {
+            self.gather(terms);
+            sums.iter().zip(terms.values()).for_each(|(&sum, &term)| f.set(sum, term));
+            f.set(is_first, self.is_first);
+        });
+        self.is_first = f.get(is_first);
+        terms.values_mut().zip(sums).for_each(|(term, sum)| *term = f.get(sum));
+    }
+
     /// Where the next run's key is `step` more, their stencils overlap: hands it the terms that they
     /// have in common. Takes those out of `terms`, and gives them with whether they are still due.
     pub fn hand_on(&self, terms: &mut Scalars<'b>, step: i64) -> (Scalars<'b>, Num<'b>) {

@@ -33,12 +33,13 @@ use crate::{
 const LEAST_TERMS: usize = 8;
 /// On a GPU, this many are worth a temporary that holds them all.
 const CROWDED: usize = 256;
-/// The statements that may be computed a second time to spare one shared add, on a CPU and on a GPU.
+/// The statements that may be computed a second time to spare one shared add, where that is cheap and
+/// where it is a GPU's atomic.
 const COST_OF_ADD: [usize; 2] = [16, 128];
 
 /// Gives the tasks that must run after what is left of `task`.
 pub fn gather_adds(task: &mut Task, processor: Processor, new: &mut Temporaries) -> Vec<Task> {
-    let Some(nests) = Nests::of(task) else { return Vec::new() };
+    let Some(nests) = Nests::of_any(task) else { return Vec::new() };
     let groups = choose_groups(&nests, processor);
     if groups.is_empty() {
         return Vec::new();
@@ -89,8 +90,8 @@ struct Interchange {
 struct Group<'n, 'a> {
     loops: Interchange,
     adds: Vec<&'n Placed<'a>>,
-    /// They move along, so that the loops which they stood in can go.
-    asserts: Vec<&'n Placed<'a>>,
+    /// Asserts and other adds that move along as they are, so that the loops which they stood in can go.
+    companions: Vec<&'n Placed<'a>>,
     /// It is cut at the values that the first task hands over.
     slice: Slice<'a>,
 }
@@ -104,7 +105,7 @@ fn choose_groups<'n, 'a>(nests: &'n Nests<'a>, processor: Processor) -> Vec<Grou
             None => groups.push(Group {
                 loops,
                 adds: vec![add],
-                asserts: Vec::new(),
+                companions: Vec::new(),
                 slice: Slice::default(),
             }),
         }
@@ -112,31 +113,55 @@ fn choose_groups<'n, 'a>(nests: &'n Nests<'a>, processor: Processor) -> Vec<Grou
     let writes = nests.accesses.groups().flatten().filter(|access| access.writes()).count();
     let takes_all = writes == groups.iter().map(|group| group.adds.len()).sum();
     let largest_field = nests.task.slots.iter().map(|slot| slot.layout.cells()).max().unwrap_or(0);
-    let is_gpu = processor == Processor::Gpu;
-    let mut asserts = Vec::from_iter(
-        nests.placed.iter().filter(|placed| matches!(placed.stmt.op, Op::Assert(_))),
-    );
+    let is_gpu = matches!(processor, Processor::Gpu { .. });
     groups.retain_mut(|group| {
         let in_loops = group.adds[0].loops;
         let recomputes_all = takes_all && in_loops == 0;
         let Some(slice) = slice_of(nests, &group.adds, recomputes_all) else { return false };
         let is_crowded = is_gpu && nests.size(group.loops.inner) >= CROWDED;
-        let pays = slice.size() <= COST_OF_ADD[usize::from(is_gpu)] * group.adds.len()
+        let is_summed = is_summed_by_lanes(nests, processor, group.adds[0]);
+        let pays = slice.size()
+            <= COST_OF_ADD[usize::from(is_gpu && !is_summed)] * group.adds.len()
             && (in_loops != 0 || takes_all || is_crowded)
             && (slice.cut.is_empty() || nests.size(nests.domain()) <= 4 * largest_field);
-        if pays {
-            let can_move = |assert: &mut &Placed| {
-                assert.loops == in_loops
-                    && (in_loops != 0 || takes_all)
-                    && slice_of(nests, &[assert], recomputes_all).is_some()
-            };
-            group.asserts = asserts.extract_if(.., can_move).collect();
-            let moved = [&group.adds[..], &group.asserts].concat();
-            group.slice = slice_of(nests, &moved, recomputes_all).unwrap_or(slice);
-        }
+        group.slice = slice;
         pays
     });
+
+    let gathered = Vec::from_iter(groups.iter().flat_map(|group| group.adds.clone()));
+    let mut others = Vec::from_iter(
+        nests
+            .placed
+            .iter()
+            .filter(|placed| position(gathered.iter().copied(), placed.stmt).is_none()),
+    );
+    for group in &mut groups {
+        let in_loops = group.adds[0].loops;
+        let recomputes_all = takes_all && in_loops == 0;
+        let can_move = |other: &mut &Placed| {
+            let is_wanted = match other.stmt.op {
+                Op::Assert(_) => in_loops != 0 || takes_all,
+                Op::Accumulate(_, Reduction::Add) => {
+                    group.loops.outer == nests.domain()
+                        && is_summed_by_lanes(nests, processor, other)
+                        && nests.can_wait(other)
+                }
+                _ => false,
+            };
+            is_wanted
+                && other.loops == in_loops
+                && slice_of(nests, &[other], recomputes_all).is_some()
+        };
+        group.companions = others.extract_if(.., can_move).collect();
+        let moved = [&group.adds[..], &group.companions].concat();
+        group.slice = slice_of(nests, &moved, recomputes_all).expect("each of them has a slice");
+    }
     groups
+}
+
+/// Whether all lanes make the add together, to one element, on a processor for which that is cheap.
+fn is_summed_by_lanes(nests: &Nests, processor: Processor, add: &Placed) -> bool {
+    processor == Processor::Gpu { sums_lanes: true } && nests.is_uniform(add)
 }
 
 /// `None` unless the statement is an add that gets many terms for each element, and can be moved.
@@ -248,8 +273,9 @@ struct Gatherer<'n, 'a> {
 impl Gatherer<'_, '_> {
     fn remainder(&self, groups: &[Group]) -> Task {
         let task = self.nests.task;
-        let moved =
-            Vec::from_iter(groups.iter().flat_map(|group| group.adds.iter().chain(&group.asserts)));
+        let moved = Vec::from_iter(
+            groups.iter().flat_map(|group| group.adds.iter().chain(&group.companions)),
+        );
         let edit = |c: &mut Copier, stmt: &Stmt| {
             if position(moved.iter().copied().copied(), stmt).is_none() {
                 c.copy(stmt);
@@ -320,7 +346,7 @@ impl Gatherer<'_, '_> {
                     let sum = c.b.binary(Binary::Add, sum, c.map.get(stmt.value()));
                     c.b.set(sums[k], sum);
                 }
-                None if position(group.asserts.iter().copied(), stmt).is_some() => c.copy(stmt),
+                None if position(group.companions.iter().copied(), stmt).is_some() => c.copy(stmt),
                 None => self.recompute(c, stmt, group),
             };
         b.when(is_real, |b| {

@@ -4,13 +4,17 @@
 //! log (`ad::log`), so it still sees the values that the forward task saw.
 
 mod gather;
+mod hoist;
 mod jam;
+mod panels;
 mod split;
 mod transpose;
 
 pub use self::{
     gather::gather_adds,
+    hoist::hoist_loads,
     jam::unroll_and_jam,
+    panels::{lead_with_long_axis, pack_panels},
     split::{split_gather, split_nests},
     transpose::transpose_operands,
 };
@@ -33,8 +37,13 @@ pub fn can_restructure(task: &Task) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[allow(dead_code, reason = "each back end is one of them")]
 pub enum Processor {
-    Cpu { vector_registers: usize },
-    Gpu,
+    Cpu {
+        vector_registers: usize,
+    },
+    /// With `sums_lanes`, the lanes that add to one element make one term together, in any branch or loop.
+    Gpu {
+        sums_lanes: bool,
+    },
 }
 
 /// The slots of a task, and after them the temporaries of all the tasks that it becomes.

@@ -32,6 +32,9 @@ const CPU_PARTS: usize = 64;
 const CPU_WORK: usize = 1 << 18;
 /// The passes of a contraction whose operands stay in a core's cache.
 const CACHED_PASSES: usize = 256;
+/// A core prefetches along this many rows at once, if they lie at least so many cells apart.
+const STREAMS: usize = 32;
+const FAR_STRIDE: usize = 512;
 /// The instructions of one thread that take as long as one more launch.
 const LAUNCH_COST: usize = 1000;
 /// What an access costs whose lanes lie apart, in instructions.
@@ -175,34 +178,33 @@ impl Chunks {
         let (iterations, passes) = (nests.size(nests.domain()), nests.size(nest.loops));
         let (cost, is_gather) = (nest.innermost.blocks[0].size(), purpose == Purpose::Gather);
         let is_contraction = nests.contraction(nest).is_some();
-        let is_tiled = is_contraction && processor == Processor::Gpu;
+        let is_tiled = is_contraction && matches!(processor, Processor::Gpu { .. });
         let lanes = if is_tiled { 1 } else { choose_lanes(nests, nest, processor, is_gather) };
         let serial = passes.div_ceil(lanes);
 
         let mut blocks = match processor {
-            Processor::Gpu => {
+            Processor::Gpu { .. } => {
                 let (threads, least_passes) = match (is_tiled, is_gather) {
                     (true, true) => (GPU_THREADS * TILE_PER_THREAD, 64),
                     (true, false) => (GPU_THREADS, 128),
                     (false, _) => (GPU_THREADS, 16),
                 };
-                let most = if is_gather { SHORT_SUM / 4 } else { 2 * serial.isqrt() };
+                // Each block adds a term to the result, or leaves one for another task.
+                let most =
+                    if is_gather { SHORT_SUM / 4 } else { 2 * serial.isqrt() }.max(serial / 128);
                 (threads / iterations.saturating_mul(lanes)).min(serial / least_passes).min(most)
             }
-            Processor::Cpu { .. } if is_gather && is_contraction && iterations <= CPU_WORK => {
-                (serial / CACHED_PASSES).min(SHORT_SUM)
-            }
             Processor::Cpu { .. } => {
-                let parts = match (&nests.task.domain[..], lanes) {
-                    ([_], 1) => iterations.div_ceil(LANES),
-                    (axes, _) => axes.first().and_then(|axis| axis.known_len()).unwrap_or(1),
+                let for_cache = match is_gather && iterations <= CPU_WORK && lanes == 1 {
+                    true if has_far_stride(nests, nest) => serial / STREAMS,
+                    true if is_contraction => serial / CACHED_PASSES,
+                    _ => 1,
                 };
+                let parts = if lanes == 1 { iterations.div_ceil(LANES) } else { iterations };
                 let is_shared = iterations.saturating_mul(passes).saturating_mul(cost) >= CPU_WORK;
-                if is_shared && parts < CPU_PARTS / 4 {
-                    (CPU_PARTS / parts).min(serial / 16)
-                } else {
-                    1
-                }
+                let for_threads =
+                    if is_shared && parts < CPU_PARTS / 4 { CPU_PARTS / parts.max(1) } else { 1 };
+                for_cache.min(SHORT_SUM).max(for_threads.min(serial / 16))
             }
         }
         .max(1);
@@ -243,6 +245,12 @@ impl Chunks {
     }
 }
 
+/// Whether successive passes of the innermost loop use different pages of memory.
+fn has_far_stride(nests: &Nests, nest: &ReductionNest) -> bool {
+    let innermost = nests.members(nest.loops).next_back();
+    nest.innermost.any(|stmt| innermost.is_some_and(|axis| nests.stride(stmt, axis) >= FAR_STRIDE))
+}
+
 fn choose_lanes(
     nests: &Nests,
     nest: &ReductionNest,
@@ -265,7 +273,7 @@ fn choose_lanes(
         [last, innermost].map(|axis| axis.map_or(1, |axis| nests.axes[axis].extent.len));
     let idle = match processor {
         Processor::Cpu { .. } => LANES / 2 / row.clamp(1, LANES / 2),
-        Processor::Gpu => LANES / nests.size(nests.domain()).clamp(1, LANES),
+        Processor::Gpu { .. } => LANES / nests.size(nests.domain()).clamp(1, LANES),
     };
     let has_short_prologue = || {
         let prologue = nests.slice(&nest.outermost.inputs(), |_, _| false);

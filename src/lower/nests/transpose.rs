@@ -29,7 +29,8 @@ pub fn transpose_operands(
     let Some(nests) = Nests::of(task) else { return Vec::new() };
     let (written, mut axes) = (task.body.written(), FxHashMap::default());
     // A GPU transposes the operands of a contraction as it stages them.
-    let is_staged = |nest: &_| processor == Processor::Gpu && nests.contraction(nest).is_some();
+    let is_staged =
+        |nest: &_| matches!(processor, Processor::Gpu { .. }) && nests.contraction(nest).is_some();
     for nest in nests.reduction_nests().filter(|nest| !is_staged(nest)) {
         let loads = nests.size(nests.domain() | nest.loops);
         nest.innermost.walk(&mut |stmt| match stmt.op {
