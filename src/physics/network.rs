@@ -1,5 +1,6 @@
-//! Small fully connected networks, which run inside kernels as controllers.
+//! Fully connected networks, which run inside kernels.
 
+use super::{matmul, products::require_same};
 use crate::prelude::*;
 
 /// A fully connected layer over fields of your own.
@@ -23,20 +24,18 @@ impl<T: Real> Layer<T> {
     /// A parallel loop that sets `output`, of batch × units, from `input`, of batch × inputs.
     #[track_caller]
     pub fn apply(self, input: Field<T>, output: Field<T>, activation: impl Fn(Expr<T>) -> Expr<T>) {
-        let same = |a: std::ops::Range<Expr<i32>>, b: std::ops::Range<Expr<i32>>| {
-            a.start.eq(b.start) & a.end.eq(b.end)
-        };
-        parallel([output.range(0), output.range(1)], |[row, unit]| {
-            let fits = same(input.range(0), output.range(0))
-                & same(input.range(1), self.weights.range(0))
-                & same(output.range(1), self.weights.range(1));
-            assert(fits, "the shapes of a layer's input, weights and output do not agree", ());
-            output.set([row, unit], activation(self.sum(unit, |i| input.at([row, i]))));
+        if let Some(bias) = self.bias {
+            let units = "the units of a layer's bias and weights";
+            require_same(units, &bias.range(0), &self.weights.range(1));
+        }
+        matmul(input, self.weights, output, |sum, [_, unit]| {
+            activation(self.bias.map_or(sum, |bias| sum + bias.at(unit)))
         });
     }
 }
 
-/// Layers of tanh units and a last linear one, with the fields that they need.
+/// Fully connected layers, with the fields that they need. Unless it is given
+/// [other activations](Self::with_activations), the last layer is linear and the others use tanh.
 ///
 /// ```
 /// # use costate::{physics::Network, prelude::*};
@@ -56,6 +55,8 @@ pub struct Network<T> {
     layers: Vec<Layer<T>>,
     /// The input, then the output of each layer.
     values: Vec<Field<T>>,
+    hidden_activation: fn(Expr<T>) -> Expr<T>,
+    last_activation: fn(Expr<T>) -> Expr<T>,
 }
 
 impl<T: Real> Network<T> {
@@ -81,7 +82,25 @@ impl<T: Real> Network<T> {
             layers.push(Layer { weights, bias });
             values.push(rt.field(&format!("{name} output {k}"), [batch, units])?);
         }
-        Ok(Self { layers, values })
+        Ok(Self { layers, values, hidden_activation: Expr::tanh, last_activation: |x| x })
+    }
+
+    /// The network with these activations: one for the last layer, and one for all before it.
+    ///
+    /// ```
+    /// # use costate::{physics::Network, prelude::*};
+    /// # let rt = Runtime::new(Device::interpreter())?;
+    /// let classifier = Network::<f32>::new(&rt, "classifier", 100, &[4, 16, 1])?
+    ///     .with_activations(|x| x.max(0.0), Expr::sigmoid);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_activations(
+        self,
+        hidden: fn(Expr<T>) -> Expr<T>,
+        last: fn(Expr<T>) -> Expr<T>,
+    ) -> Self {
+        Self { hidden_activation: hidden, last_activation: last, ..self }
     }
 
     /// Batch × inputs: what [`apply`](Self::apply) reads.
@@ -94,8 +113,8 @@ impl<T: Real> Network<T> {
         self.values[self.layers.len()]
     }
 
-    /// The weights and then the bias of each layer, to record, optimise, save and load. In a list
-    /// of fields, they go as one: `&[&network.parameters()]`.
+    /// The weights and then the bias of each layer, to record and optimise. In a list of fields,
+    /// they go as one: `&[&network.parameters()]`.
     pub fn parameters(&self) -> Vec<Field<T>> {
         self.layers.iter().flat_map(|layer| [Some(layer.weights), layer.bias]).flatten().collect()
     }
@@ -105,7 +124,8 @@ impl<T: Real> Network<T> {
     pub fn apply(&self) {
         for (k, layer) in self.layers.iter().enumerate() {
             let is_last = k + 1 == self.layers.len();
-            layer.apply(self.values[k], self.values[k + 1], |x| if is_last { x } else { x.tanh() });
+            let activation = if is_last { self.last_activation } else { self.hidden_activation };
+            layer.apply(self.values[k], self.values[k + 1], activation);
         }
     }
 }

@@ -1,10 +1,13 @@
-//! Polar, singular value and eigenvalue decompositions of 2×2 and 3×3 matrices.
+//! Decompositions of small matrices: Cholesky and LU of any size; polar, singular value and
+//! eigenvalue of 2×2 and 3×3.
 
+mod elimination;
 mod factors;
 mod jacobi;
 mod maps;
 mod rotation;
 
+pub use elimination::{Cholesky, Lu, cholesky, lu};
 pub use factors::{Svd, SymmetricEigen, svd, symmetric_eigen};
 pub use maps::{map_eigenvalues, map_singular_values};
 pub use rotation::{Polar, polar};
@@ -35,11 +38,9 @@ fn largest_entry<T: Real, const N: usize>(matrix: Square<T, N>) -> Expr<T> {
 }
 
 fn symmetric_part<T: Real, const N: usize>(matrix: Square<T, N>) -> Square<T, N> {
-    let mut part = matrix;
-    for (p, q) in planes::<N>() {
-        part[(p, q)] = 0.5 * matrix[(p, q)] + 0.5 * matrix[(q, p)];
-    }
-    mirror_upper(part)
+    mirror_upper(Matrix::from_fn(|p, q| {
+        if p < q { 0.5 * matrix[(p, q)] + 0.5 * matrix[(q, p)] } else { matrix[(p, q)] }
+    }))
 }
 
 /// The symmetric matrix with this upper triangle. What gave the lower one becomes dead code.

@@ -23,3 +23,5 @@ mod grids;
 mod materials;
 mod network;
 mod probe;
+mod products;
+mod small_solves;

@@ -31,6 +31,15 @@ conformance! {
         assert_consistent(rt, &[&parameters], loss, || run.launch(()))
     }
 
+    fn a_network_takes_other_activations(rt: &Runtime) -> Result<()> {
+        let network = Network::<f32>::new(rt, "net", 2, &[1, 1, 1])?.with_activations(|x| x.max(0.0), |x| x + 10.0);
+        network.parameters().into_iter().try_for_each(|field| rt.fill(field, 2.0))?;
+        rt.write(network.input(), &array![[-3.0], [3.0]])?;
+        rt.kernel("run", || network.apply())?.launch(())?;
+        assert_close(&rt.read(network.output())?, &[12.0, 28.0], 0.0);
+        Ok(())
+    }
+
     fn a_vec_of_fields_stands_for_them_all_in_a_list(rt: &Runtime) -> Result<()> {
         let pair = vec![rt.field::<Vec2>("a", [2])?, rt.field("b", [])?];
         let (scale, loss) = (rt.field::<f32>("scale", [])?, rt.field::<f32>("loss", [])?);
