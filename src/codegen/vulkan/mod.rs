@@ -105,7 +105,7 @@ impl Vulkan {
             workspace: None,
             staging: None,
             has_counters: false,
-            segment: Segment::default(),
+            segment: Segment::new(gpu.adapter.width),
             staged: Vec::new(),
             timed: None,
             dispatches: 0,
@@ -270,7 +270,8 @@ impl Vulkan {
     }
 
     fn call(&mut self, call: &AddressedLaunch) -> Result<()> {
-        for slice in slices(self.programs.kernel(call.program), call.arguments) {
+        let width = self.gpu.adapter.width;
+        for slice in slices(self.programs.kernel(call.program), call.arguments, width) {
             if !self.segment.has_room_for(self.programs.kernel(call.program), call, slice) {
                 self.flush()?;
             }

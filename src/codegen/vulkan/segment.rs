@@ -11,11 +11,9 @@ use crate::{
 pub const MAX_STEPS: usize = 512;
 /// A segment is full once its records take this many words.
 pub const TABLE_WORDS: usize = 1 << 16;
-/// The instructions of a segment: about a sixth of a second on a slow built-in GPU, where a
-/// desktop's watchdog allows two.
-const MAX_WORK: u64 = 1 << 34;
-/// With fewer iterations than this, a GPU idles and takes just as long.
-const MIN_WIDTH: u64 = 1 << 10;
+/// The instructions of a segment, for each thread that the device holds at once: about a sixth of
+/// a second, where a desktop's watchdog allows two.
+const MAX_WORK: u64 = 1 << 24;
 /// The threads of a dispatch are numbered in 32 bits.
 const MAX_WIDTH: u64 = 1 << 31;
 
@@ -50,10 +48,17 @@ pub struct Segment {
     pub table: Vec<u64>,
     hazards: Hazards<u64>,
     work: u64,
+    /// The threads that the device holds at once.
+    width: u64,
 }
 
-/// The ranges of iterations in which a launch is dispatched, each short enough for one segment.
-pub fn slices(kernel: &GpuKernel, arguments: &[u64]) -> impl Iterator<Item = [u64; 2]> + use<> {
+/// The ranges of iterations in which a launch is dispatched, each short enough for one segment. None
+/// but the last is shorter than the device's `width`, however high the estimate of its cost.
+pub fn slices(
+    kernel: &GpuKernel,
+    arguments: &[u64],
+    width: u64,
+) -> impl Iterator<Item = [u64; 2]> + use<> {
     let known = |bound| match bound {
         Bound::Const(value) => Some(i64::from(value)),
         Bound::Argument(number) => Some((arguments[number] as i32).into()),
@@ -62,18 +67,22 @@ pub fn slices(kernel: &GpuKernel, arguments: &[u64]) -> impl Iterator<Item = [u6
     let count = kernel.geometry.domain.iter().try_fold(1i64, |count, axis| {
         Some(count.saturating_mul((known(axis.end)? - known(axis.start)?).max(0)))
     });
-    let most = (MAX_WORK / kernel.geometry.cost).clamp(MIN_WIDTH, MAX_WIDTH);
+    let most = (MAX_WORK * width / kernel.geometry.cost).clamp(width, MAX_WIDTH);
     let most = most - most % u64::from(kernel.geometry.group_size);
     // Where only the device knows the count, one dispatch that fills it takes the whole.
     let (count, most) = count.map_or((1 << 17, 1 << 17), |count| (count as u64, most));
     (0..count.div_ceil(most)).map(move |slice| [slice * most, count.min((slice + 1) * most)])
 }
 
-fn work_of(kernel: &GpuKernel, [first, end]: [u64; 2]) -> u64 {
-    (end - first).max(MIN_WIDTH).saturating_mul(kernel.geometry.cost)
-}
-
 impl Segment {
+    pub fn new(width: u64) -> Self {
+        Self { width, ..Self::default() }
+    }
+
+    fn work_of(&self, kernel: &GpuKernel, [first, end]: [u64; 2]) -> u64 {
+        (end - first).max(self.width).saturating_mul(kernel.geometry.cost)
+    }
+
     /// An empty segment has room for anything.
     pub fn has_room_for(
         &self,
@@ -85,7 +94,7 @@ impl Segment {
         self.steps.is_empty()
             || self.steps.len() < MAX_STEPS
                 && self.table.len() + words <= TABLE_WORDS
-                && self.work.saturating_add(work_of(kernel, slice)) <= MAX_WORK
+                && self.work.saturating_add(self.work_of(kernel, slice)) <= MAX_WORK * self.width
     }
 
     /// `number` counts the dispatches since the last wait.
@@ -103,7 +112,7 @@ impl Segment {
             groups,
             record: self.table.len(),
         });
-        self.work = self.work.saturating_add(work_of(kernel, slice));
+        self.work = self.work.saturating_add(self.work_of(kernel, slice));
 
         let mut header = [0; record::SLOTS];
         [header[record::FIRST], header[record::END]] = slice;

@@ -85,6 +85,16 @@ fn what_the_device_lacks_is_refused() {
 }
 
 #[test]
+fn a_slice_fills_the_device_whatever_its_cost() {
+    let vulkan = device_with(|_| ());
+    let task = scatter(Type::F32, 100);
+    let mut kernel = crate::compile::compile_for_gpu(task, &vulkan.programs.capabilities).unwrap();
+    kernel.geometry.cost = u64::MAX;
+    assert_eq!(Vec::from_iter(slices(&kernel, &[], 512)), [[0, 512], [512, 700]]);
+    assert_eq!(Vec::from_iter(slices(&kernel, &[], 1024)), [[0, 700]]);
+}
+
+#[test]
 fn approximate_quotients_and_roots_are_corrected() -> Result<()> {
     let rough = Rounding { fma: false, division: false, root: false };
     let found =

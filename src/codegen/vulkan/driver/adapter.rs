@@ -16,6 +16,8 @@ pub struct Adapter {
     /// The driver is MoltenVK. It keeps operations from being fused by making each a call that is
     /// not optimised, and all our arithmetic asks for that.
     pub has_slow_arithmetic: bool,
+    /// Roughly, the threads that the device holds at once. With fewer it idles, and takes as long.
+    pub width: u64,
     pub(super) heap: usize,
     pub(super) handle: vk::PhysicalDevice,
     pub(super) properties: vk::PhysicalDeviceProperties,
@@ -30,6 +32,13 @@ pub struct Adapter {
 pub struct FloatModes {
     pub keeps_subnormals: bool,
     pub rounds_to_even: bool,
+}
+
+/// Core Vulkan does not tell how many threads a device holds. A card has about one for each 256 KiB
+/// of its memory. Any other device shares the host's memory, and is taken for a slow built-in GPU.
+fn width(kind: vk::PhysicalDeviceType, memory_bytes: u64) -> u64 {
+    let of_card = if kind == vk::PhysicalDeviceType::DISCRETE_GPU { memory_bytes >> 18 } else { 0 };
+    1 << of_card.max(1 << 10).ilog2()
 }
 
 /// Each is used where the device has it; the last must be.
@@ -145,6 +154,7 @@ impl Adapter {
             capabilities,
             float_modes: float_modes(&v12),
             has_slow_arithmetic: v12.driver_id == vk::DriverId::MOLTENVK,
+            width: width(properties.device_type, largest.size),
             heap,
             handle,
             properties,
