@@ -2,6 +2,7 @@
 
 use std::f64::consts::PI;
 
+use costate::physics::{matmul, transposed};
 use costate::prelude::*;
 use costate::solve::{Preconditioned, Solver};
 use ndarray::Array2;
@@ -99,21 +100,9 @@ fn inverse_by_cosines<T: Real>(rt: &Runtime, cells: [usize; 2]) -> Result<Operat
     let (half, spectrum) = (rt.field::<T>("half", cells)?, rt.field::<T>("spectrum", cells)?);
 
     rt.kernel("cosines", |from: Field<T>, to: Field<T>| {
-        let sum = |axis: usize, term: &dyn Fn(Expr<i32>) -> Expr<T>| {
-            let total = var::<T>(0.0);
-            repeat(cells[axis], |k| total.add(term(k)));
-            total.get()
-        };
-        parallel(cells, |[a, j]| {
-            half.set((a, j), sum(0, &|i| across.at((a, i)) * from.at((i, j))))
-        });
-        parallel(cells, |[a, b]| {
-            let amplitude = sum(1, &|j| half.at((a, j)) * up_by_cell.at((j, b)));
-            spectrum.set((a, b), amplitude * gains.at((a, b)));
-        });
-        parallel(cells, |[a, j]| {
-            half.set((a, j), sum(1, &|b| spectrum.at((a, b)) * up.at((b, j))))
-        });
-        parallel(cells, |[i, j]| to.set((i, j), sum(0, &|a| across.at((a, i)) * half.at((a, j)))));
+        matmul(across, from, half, |sum, _| sum);
+        matmul(half, up_by_cell, spectrum, |amplitude, mode| amplitude * gains.at(mode));
+        matmul(spectrum, up, half, |sum, _| sum);
+        matmul(transposed(across), half, to, |sum, _| sum);
     })
 }
