@@ -51,7 +51,7 @@ fn survey<const D: usize, const N: usize>(
         let inner =
             || std::array::from_fn::<_, N, _>(|k| if k == 0 { 0..shots } else { 2..shape[k] - 2 });
         let beside = |f: Field<f32>, mut at: [Expr<i32>; N], k: usize, by: i32| {
-            at[k + 1] = at[k + 1] + by;
+            at[k + 1] += by;
             f.at(at)
         };
         let slope = |f, at, k| {
@@ -62,10 +62,10 @@ fn survey<const D: usize, const N: usize>(
             (RIM as i32 - at[k + 1]).max(at[k + 1] - (RIM + model[k] - 1) as i32)
         };
         parallel(inner(), |at| {
-            for k in 0..D {
+            for (k, psi) in psi.iter().enumerate() {
                 when(depth(at, k).gt(0), || {
                     let keep = decay.at(depth(at, k));
-                    psi[k].set(at, keep * psi[k].at(at) + (keep - 1.0) * slope(u, at, k));
+                    psi.set(at, keep * psi.at(at) + (keep - 1.0) * slope(u, at, k));
                 });
             }
         });
