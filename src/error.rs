@@ -141,6 +141,9 @@ pub enum Error {
     #[error("graph file {}: {reason}", .path.display())]
     GraphFile { path: PathBuf, reason: String },
 
+    #[error("file of weights {}: {reason}", .path.display())]
+    WeightsFile { path: PathBuf, reason: String },
+
     #[error("memory has no room for {bytes} more bytes, on the device or on the host")]
     OutOfMemory { bytes: usize },
 

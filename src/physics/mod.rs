@@ -11,6 +11,7 @@ mod products;
 mod quaternion;
 mod sampling;
 mod splines;
+mod weights;
 
 pub use contact::{Impact, SoftContact, collide};
 pub use convolution::{Convolution, Padding};
@@ -26,3 +27,4 @@ pub use products::{Factor, batched_matmul, matmul, transposed};
 pub use quaternion::Quaternion;
 pub use sampling::{Edge, sample};
 pub use splines::{Spline, StencilNode};
+pub use weights::{load_weights, save_weights};

@@ -1,6 +1,8 @@
 //! Fully connected networks, which run inside kernels.
 
-use super::{matmul, products::require_same};
+use std::path::Path;
+
+use super::{load_weights, matmul, products::require_same, save_weights};
 use crate::prelude::*;
 
 /// A fully connected layer over fields of your own.
@@ -31,6 +33,22 @@ impl<T: Real> Layer<T> {
         matmul(input, self.weights, output, |sum, [_, unit]| {
             activation(self.bias.map_or(sum, |bias| sum + bias.at(unit)))
         });
+    }
+
+    /// Writes the arrays `weights` and, if there is one, `bias`, as [`save_weights`] does.
+    pub fn save(self, rt: &Runtime, path: impl AsRef<Path>) -> Result<()> {
+        save_weights(rt, path, &self.named_fields(""))
+    }
+
+    /// Reads what [`save`](Self::save) writes, as [`load_weights`] does.
+    pub fn load(self, rt: &Runtime, path: impl AsRef<Path>) -> Result<()> {
+        load_weights(rt, path, &self.named_fields(""))
+    }
+
+    fn named_fields(self, suffix: &str) -> Vec<(String, Field<T>)> {
+        let named = |name, field| (format!("{name}{suffix}"), field);
+        let bias = self.bias.map(|bias| named("bias", bias));
+        [named("weights", self.weights)].into_iter().chain(bias).collect()
     }
 }
 
@@ -127,5 +145,21 @@ impl<T: Real> Network<T> {
             let activation = if is_last { self.last_activation } else { self.hidden_activation };
             layer.apply(self.values[k], self.values[k + 1], activation);
         }
+    }
+
+    /// Writes the arrays `weights_0`, `bias_0`, `weights_1` and so on, as [`save_weights`] does. The
+    /// file holds neither the activations nor the size of the batch.
+    pub fn save(&self, rt: &Runtime, path: impl AsRef<Path>) -> Result<()> {
+        save_weights(rt, path, &self.named_fields())
+    }
+
+    /// Reads what [`save`](Self::save) writes, as [`load_weights`] does.
+    pub fn load(&self, rt: &Runtime, path: impl AsRef<Path>) -> Result<()> {
+        load_weights(rt, path, &self.named_fields())
+    }
+
+    fn named_fields(&self) -> Vec<(String, Field<T>)> {
+        let layers = self.layers.iter().enumerate();
+        layers.flat_map(|(k, layer)| layer.named_fields(&format!("_{k}"))).collect()
     }
 }

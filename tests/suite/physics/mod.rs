@@ -25,3 +25,4 @@ mod network;
 mod probe;
 mod products;
 mod small_solves;
+mod weights;
