@@ -17,21 +17,25 @@ struct Table {
     weights: Field<f32>,
     output: Field<f32>,
     columns: Field<i32>,
+    /// The weights again, on one axis.
+    line: Field<f32>,
     len: usize,
 }
 
 /// One iteration of a kernel, which gives its term of the loss.
 type Body = fn(Table, Expr<i32>, Expr<f32>) -> Expr<f32>;
 
-const KERNELS: [(&str, Body, usize); 8] = [
+const KERNELS: [(&str, Body, usize); 10] = [
     ("sines", sines, 4000),
     ("chain", chain, 2000),
     ("branches", branches, 1000),
-    ("jumps", jumps, 300),
+    ("jumps", jumps, 1000),
     ("gathers", gathers, 1000),
     ("shared", shared, 2000),
     ("stores", stores, 2000),
-    ("arm", arm, 32),
+    ("flat", flat, 2000),
+    ("arm", arm::<false>, 30),
+    ("calls", arm::<true>, 30),
 ];
 
 /// A Fourier series.
@@ -87,28 +91,59 @@ fn stores(Table { weights, output, len, .. }: Table, row: Expr<i32>, time: Expr<
     })
 }
 
-/// The torques at the joints of a swinging arm, by the recursive Newton-Euler algorithm.
-fn arm(Table { weights, output, len, .. }: Table, row: Expr<i32>, time: Expr<f32>) -> Expr<f32> {
-    let reach: Vec3 = vector([0.3, 0.02, 0.01]);
+/// Each row is a stretch of one long axis.
+fn flat(Table { line, len, .. }: Table, row: Expr<i32>, time: Expr<f32>) -> Expr<f32> {
+    (0..len as i32).fold(time, |x, k| 0.5 * x + line.at(row * len as i32 + k) * x.max(1.0))
+}
+
+/// The angular velocity of a link, its angular acceleration, and its acceleration.
+type Motion = [Vec3; 3];
+/// A force and a torque.
+type Wrench = [Vec3; 2];
+
+fn reach() -> Vec3 {
+    vector([0.3, 0.02, 0.01])
+}
+
+/// From that of the link before: the motion of a link, the wrench that this takes, and the joint's rotation.
+fn outward((before, axis, angle): (Motion, Vec3, Expr<f32>)) -> (Motion, Wrench, Vector<f32, 4>) {
+    let ([spin, swing, acceleration], turn) =
+        (before, Quaternion::from_rotation_vector(axis * angle));
+    let (back, rate) = (turn.inverse(), axis * angle.cos());
+    let acceleration =
+        back.rotate(acceleration + swing.cross(reach()) + spin.cross(spin.cross(reach())));
+    let spin = back.rotate(spin) + rate;
+    let swing = back.rotate(swing) + spin.cross(rate) - axis * angle.sin();
     let inertia = Mat3::from_diagonal(vector([0.01, 0.02, 0.03]));
-    let (mut spin, mut swing, mut acceleration) = (Vec3::zero(), Vec3::zero(), Vec3::unit(2) * 9.8);
-    let mut links = Vec::new();
+    let torque = inertia * swing + spin.cross(inertia * spin);
+    ([spin, swing, acceleration], [acceleration, torque], turn.to_vector())
+}
+
+/// The wrench on a joint, from that on the next and the link's own.
+fn inward(([force, torque], own, turn): (Wrench, Wrench, Vector<f32, 4>)) -> Wrench {
+    let turn = Quaternion::from(turn);
+    [force + own[0], torque + own[1] + reach().cross(force)].map(|part| turn.rotate(part))
+}
+
+/// The torques at the joints of a swinging arm, by the recursive Newton-Euler algorithm.
+fn arm<const CALLS: bool>(
+    Table { weights, output, len, .. }: Table,
+    row: Expr<i32>,
+    time: Expr<f32>,
+) -> Expr<f32> {
+    let (mut motion, mut links) = ([Vec3::zero(), Vec3::zero(), Vec3::unit(2) * 9.8], Vec::new());
     for k in 0..len {
-        let (angle, axis) = (weights.at((row, k)) + time, Vec3::unit(k % 3));
-        let turn = Quaternion::from_rotation_vector(axis * angle);
-        let (back, rate) = (turn.inverse(), axis * angle.cos());
-        acceleration =
-            back.rotate(acceleration + swing.cross(reach) + spin.cross(spin.cross(reach)));
-        spin = back.rotate(spin) + rate;
-        swing = back.rotate(swing) + spin.cross(rate) - axis * angle.sin();
-        links.push((turn, acceleration, inertia * swing + spin.cross(inertia * spin)));
+        let input = (motion, Vec3::unit(k % 3), weights.at((row, k)) + time);
+        let (next, own, turn) = if CALLS { call(input, outward) } else { outward(input) };
+        motion = next;
+        links.push((own, turn));
     }
-    let (mut force, mut torque, mut effort) = (Vec3::zero(), Vec3::zero(), Expr::<f32>::zero());
-    for (k, (turn, own_force, own_torque)) in links.into_iter().enumerate().rev() {
-        torque = own_torque + torque + reach.cross(force);
-        output.set((row, k), torque[k % 3]);
-        effort = effort + 1e-6 * torque[k % 3].squared();
-        (force, torque) = (turn.rotate(force + own_force), turn.rotate(torque));
+    let (mut wrench, mut effort) = ([Vec3::zero(); 2], Expr::<f32>::zero());
+    for (k, (own, turn)) in links.into_iter().enumerate().rev() {
+        wrench =
+            if CALLS { call((wrench, own, turn), inward) } else { inward((wrench, own, turn)) };
+        output.set((row, k), wrench[1][k % 3]);
+        effort = effort + 1e-6 * wrench[1][k % 3].squared();
     }
     effort
 }
@@ -128,10 +163,12 @@ fn measure(device: Device, body: Body, len: usize) -> Result<Times> {
     let rt = Runtime::new(device)?;
     let (weights, output) = (rt.field("weights", [ROWS, len])?, rt.field("output", [ROWS, len])?);
     let (columns, loss) = (rt.field("columns", [ROWS, len])?, rt.field::<f32>("loss", [])?);
-    let table = Table { weights, output, columns, len };
+    let line = rt.field("line", [ROWS * len])?;
+    let table = Table { weights, output, columns, line, len };
     let start = rt.kernel("start", || {
         parallel([ROWS, len], |[row, k]| {
             weights.set((row, k), (row * 7 + k).cast::<f32>().sin() / len as f64);
+            line.set(row * len as i32 + k, weights.at((row, k)));
             columns.set((row, k), (row + 5 * k) % len as i32);
         });
     })?;
@@ -148,13 +185,13 @@ fn measure(device: Device, body: Body, len: usize) -> Result<Times> {
     let timed_gradient = || -> Result<_> {
         rt.fill(output, 0.0)?;
         let clock = Instant::now();
-        let gradient = rt.record(&[&weights], || kernel.launch(0.25))?.gradient(loss)?;
+        let gradient = rt.record(&[&weights, &line], || kernel.launch(0.25))?.gradient(loss)?;
         rt.synchronise()?;
         Ok((clock.elapsed().as_secs_f64(), gradient))
     };
     let ((gradient, slopes), (run, _)) = (timed_gradient()?, timed_gradient()?);
-    let gradient_norm =
-        slopes.read(weights)?.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
+    let slopes = slopes.read(weights)?.into_iter().chain(slopes.read(line)?);
+    let gradient_norm = slopes.map(|x| f64::from(x).powi(2)).sum::<f64>().sqrt();
     Ok(Times { value, gradient, run, gradient_norm })
 }
 

@@ -55,9 +55,9 @@ pub mod prelude {
         dsl::{
             AnyField, Cell, Element, Expr, Field, Integer, LocalArray, Mat2, Mat3, Matrix, Number,
             Real, Scalar, SharedArray, Var, Vec2, Vec3, Vector, Workgroup, assert, break_loop,
-            continue_loop, custom_rule, gradient, if_else, local_array, parallel, parallel_over,
-            print, random, random_normal, refuse_derivative_unless, repeat, repeat_while, select,
-            span, stop_gradient, var, vector, when, workgroups,
+            call, continue_loop, custom_rule, gradient, if_else, local_array, parallel,
+            parallel_over, print, random, random_normal, refuse_derivative_unless, repeat,
+            repeat_while, select, span, stop_gradient, var, vector, when, workgroups,
         },
         error::{Error, Result},
         ir::Format,

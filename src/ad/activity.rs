@@ -3,7 +3,9 @@
 use rustc_hash::FxHashSet;
 
 use super::rules::is_flat;
-use crate::ir::{Block, Component, ComponentSet, Op, Refusal, Scratch, Stmt, Task, Type, Value};
+use crate::ir::{
+    Block, Component, ComponentSet, Function, Op, Refusal, Scratch, Stmt, Task, Type, Value, Values,
+};
 
 pub struct Activity {
     values: FxHashSet<Value>,
@@ -16,6 +18,22 @@ pub struct Activity {
 /// The active components of each slot after the task, given those before it.
 pub fn spread_activity(task: &Task, slots: &[ComponentSet]) -> Result<Vec<ComponentSet>, Refusal> {
     Ok(Activity::of_task(task, slots)?.slots)
+}
+
+/// Which results of a function are active, given which of its arguments are.
+pub fn active_results(function: &Function, arguments: Vec<bool>) -> Result<Vec<bool>, Refusal> {
+    #[derive(PartialEq, Eq, Hash)]
+    struct ActiveArguments(Vec<bool>);
+    function.memoised(ActiveArguments(arguments), |ActiveArguments(arguments)| {
+        let inputs = picked(&function.body.params, arguments);
+        let activity = Activity::of_function(&function.types, &function.body, &inputs)?;
+        Ok(activity.pattern(&function.body.yields))
+    })
+}
+
+/// The values at the places where `pattern` is true.
+pub fn picked(values: &[Value], pattern: &[bool]) -> Values {
+    values.iter().zip(pattern).filter(|(_, holds)| **holds).map(|(&value, _)| value).collect()
 }
 
 impl Activity {
@@ -46,6 +64,11 @@ impl Activity {
 
     pub fn value(&self, value: Value) -> bool {
         self.values.contains(&value)
+    }
+
+    /// Whether each is active.
+    pub fn pattern(&self, values: &[Value]) -> Vec<bool> {
+        values.iter().map(|&value| self.value(value)).collect()
     }
 
     pub fn array(&self, array: Scratch) -> bool {
@@ -102,6 +125,15 @@ impl Activity {
                 self.block(types, body)?;
                 self.flow(&body.yields, &body.params);
                 self.flow(&body.params[1..], &stmt.results);
+                false
+            }
+            Op::Call(callee) => {
+                let active = active_results(callee, self.pattern(&stmt.operands))?;
+                for (&result, _) in
+                    stmt.results.iter().zip(active).filter(|(_, is_active)| *is_active)
+                {
+                    self.grew |= self.values.insert(result);
+                }
                 false
             }
             Op::Custom => {

@@ -21,6 +21,7 @@ use crate::ir::{
     AccessKind, Binary, Builder, Component, ComponentSet, Layout, Op, Source, Stmt, Task, Type,
     Value, Values,
 };
+use crate::opt::inline_calls;
 
 /// The value is nonsense, even if it is finite.
 const HIDDEN: i32 = 1 << 30;
@@ -89,10 +90,13 @@ pub struct Sites(FxHashMap<BlameSite, i32>);
 impl Sites {
     pub fn of(task: &Task) -> Self {
         let mut numbers = FxHashMap::default();
-        task.body.walk(&mut |stmt| {
-            let next = (numbers.len() as i32 + 1).min((1 << SITE_BITS) - 1);
-            numbers.entry(BlameSite::of(stmt)).or_insert(next);
-        });
+        let callees = task.body.callees().into_iter().map(|callee| &callee.body);
+        for code in [&task.body].into_iter().chain(callees) {
+            code.walk(&mut |stmt| {
+                let next = (numbers.len() as i32 + 1).min((1 << SITE_BITS) - 1);
+                numbers.entry(BlameSite::of(stmt)).or_insert(next);
+            });
+        }
         Self(numbers)
     }
 
@@ -113,14 +117,16 @@ impl Sites {
 /// NaN that comes from the `watched` components counts as hidden. The verdict is raised by nonsense
 /// that cannot be followed any further.
 pub fn with_blame(task: &Task, watched: &[ComponentSet], question: usize) -> Task {
-    let mut state = FxHashSet::default();
+    let (sites, mut inlined, mut state) = (Sites::of(task), task.clone(), FxHashSet::default());
+    inline_calls(&mut inlined, |_| true);
+    let task = &inlined;
     task.body.walk(&mut |stmt| match stmt.op {
         Op::Load(_) => _ = state.insert(stmt.result()),
         Op::Store(_) => _ = state.insert(stmt.value()),
         Op::Loop => state.extend(stmt.blocks[0].yields.iter().copied()),
         _ => {}
     });
-    let (watched, sites) = (Watched::of(task, watched), Sites::of(task));
+    let watched = Watched::of(task, watched);
     with_shadows(task, &mut Blaming { task, watched, sites, state, question })
 }
 

@@ -42,11 +42,11 @@ pub fn with_tangents(
 }
 
 pub(super) struct Forward<'a> {
-    builder: &'a mut Builder,
+    pub builder: &'a mut Builder,
     activity: &'a Activity,
     useful: FxHashSet<Value>,
     duals: &'a [usize],
-    products: Products,
+    pub products: Products,
     partials: Partials<'a>,
     short_limits: FxHashSet<Value>,
     pub tangents: FxHashMap<Value, Value>,
@@ -87,15 +87,25 @@ impl<'a> Forward<'a> {
             match stmt.op {
                 Op::If => self.branch(stmt),
                 Op::Loop => self.repeat(stmt),
+                Op::Call(ref callee) if stmt.results.iter().any(|&y| self.has_tangent(y)) => {
+                    self.call(
+                        stmt,
+                        callee,
+                        stmt.results.iter().map(|&y| self.has_tangent(y)).collect(),
+                    );
+                }
                 _ => self.operation(stmt),
             }
         }
     }
 
+    fn has_tangent(&self, value: Value) -> bool {
+        self.activity.value(value) && self.useful.contains(&value)
+    }
+
     fn operation(&mut self, stmt: &Stmt) {
         self.builder.push(stmt.clone());
-        let gives_active = (stmt.results.iter())
-            .any(|result| self.activity.value(*result) && self.useful.contains(result));
+        let gives_active = stmt.results.iter().any(|&result| self.has_tangent(result));
         match stmt.op {
             Op::Custom if gives_active => self.custom(stmt),
             Op::Accumulate(to, how) if how != Reduction::Add => self.extremum(stmt, to, how),
@@ -243,7 +253,7 @@ impl<'a> Forward<'a> {
         self.builder.nest(Op::Loop, &operands, vec![body], results);
     }
 
-    fn declare(&mut self, values: &[Value]) -> Values {
+    pub fn declare(&mut self, values: &[Value]) -> Values {
         let tangents = self.builder.fresh_like(values);
         self.tangents.extend(values.iter().copied().zip(tangents.iter().copied()));
         tangents

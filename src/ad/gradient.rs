@@ -29,7 +29,7 @@ fn expand(builder: &mut Builder, energy: &Block, point: &[Value]) -> Result<Valu
         matches!(stmt.op, Op::If | Op::Select)
             || matches!(stmt.op, Op::Binary(op) if matches!(op.plain(), Binary::Min | Binary::Max))
     };
-    let products = if energy.any(chooses) { Products::Guarded } else { Products::Plain };
+    let products = if energy.reaches(chooses) { Products::Guarded } else { Products::Plain };
     let mut arguments = ValueMap::default();
     arguments.bind(&energy.params, point);
 
@@ -44,7 +44,7 @@ fn expand(builder: &mut Builder, energy: &Block, point: &[Value]) -> Result<Valu
     remove_dead_code(&mut reversed);
 
     // Loop checkpoints cannot be reversed a second time; tangents can.
-    if reversed.any(|stmt| matches!(stmt.op, Op::Recall(_))) {
+    if reversed.reaches(|stmt| matches!(stmt.op, Op::Recall(_))) {
         return by_tangents(builder, energy, point, products);
     }
     Ok(builder.inline(&reversed, &mut ValueMap::default(), |_| true))

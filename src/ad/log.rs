@@ -22,7 +22,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::{Accesses, Nests, Ranges},
+    analysis::{Access, Accesses, Nests, Ranges},
     ir::{
         AccessKind, Arrangement, Binary, Block, Builder, Component, Extent, Layout, Op, Reduction,
         Scratch, Stmt, Task, Type, Value, Values, Variable, append, prepend, rewrite,
@@ -163,8 +163,11 @@ fn unrepeatable(task: &Task) -> FxHashSet<usize> {
     let (accesses, mut numbers) = (Accesses::of(task), FxHashSet::default());
     for group in accesses.groups().filter(|group| !task.slots[group[0].component.slot].bookkeeping)
     {
+        if !group.iter().any(Access::writes) {
+            continue;
+        }
         for access in group {
-            let mut writes = group.iter().filter(|other| other.writes());
+            let mut writes = accesses.near(access).filter(|other| other.writes());
             let is_unrepeatable = match access.touch {
                 AccessKind::FetchAdd => true,
                 AccessKind::Load => {

@@ -2,6 +2,7 @@
 
 mod activity;
 mod blame;
+mod calls;
 mod dependence;
 mod detach;
 mod forward;

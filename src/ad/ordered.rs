@@ -92,7 +92,7 @@ fn plan(
     let mut shared = FxHashSet::default();
     for group in accesses.groups().filter(|group| is_active(group[0].component)) {
         let updates: Vec<_> = group.iter().filter(|access| is_ordered(access.touch)).collect();
-        let is_private = updates.iter().all(|update| accesses.is_exclusive(update, group));
+        let is_private = updates.iter().all(|update| accesses.is_exclusive(update));
         // `Ties` follows one element for each tuple of indices.
         let has_one_name = |a: &&Access| {
             a.indices.iter().all(|&index| variances.get(index) < Variance::PerPass)

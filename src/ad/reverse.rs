@@ -98,7 +98,7 @@ pub(super) struct Reverse<'a> {
     adjoint_slots: &'a [usize],
     /// What is added to the number of a shared array, to get that of its adjoints.
     array_offset: u32,
-    products: Products,
+    pub products: Products,
     partials: Partials<'a>,
 }
 
@@ -188,6 +188,7 @@ impl<'a> Reverse<'a> {
         match (&stmt.op, seeds.first()) {
             (Op::If, _) => return self.branch(stmt, &seeds),
             (Op::Loop, _) => return self.repeat(stmt, &seeds),
+            (Op::Call(callee), _) => return self.call(stmt, callee, &seeds),
             (Op::Custom, _) => return self.custom(stmt, &seeds),
             (op, _) if op.needs_workgroup() => {
                 self.workgroup(stmt, seeds.first().copied().flatten())

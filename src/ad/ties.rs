@@ -8,6 +8,8 @@
 //! The mean is right for first derivatives only: applied twice, it gives `max(x, 0)² + min(x, 0)²` the
 //! curvature 1 in place of 2. So for a second derivative, any two kinks that meet take one side.
 //!
+//! If kinks that must agree lie on both sides of a call, the task's calls are inlined.
+//!
 //! ```text
 //! max(0, x) - abs(x)   =>   at_least(x, 0) - abs(x)     // both take the slope from x > 0
 //! max(x, 0) * min(x, 0)   =>   at_least(x, 0) * at_most(0, x)     // for a second derivative
@@ -17,7 +19,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Binary, Block, Op, Stmt, Task, Unary, Value, Values, rewrite};
+use crate::{
+    ir::{Binary, Block, Op, Stmt, Task, Unary, Value, Values, rewrite, with_callees},
+    opt::{clean_up, inline_calls},
+};
 
 /// How many operations deep the argument of a kink is expanded.
 const MAX_DEPTH: usize = 4;
@@ -31,6 +36,25 @@ pub fn align_ties_to_second_order(task: &mut Task) {
 }
 
 fn align(task: &mut Task, is_second_order: bool) {
+    with_callees(task, |code| _ = align_within(code, is_second_order));
+    let can_disagree = |stmt: &Stmt| match stmt.op {
+        Op::Binary(Binary::Min | Binary::Max) => is_second_order,
+        ref op => {
+            matches!(op, Op::Unary(Unary::Abs) | Op::Binary(Binary::AtLeast | Binary::AtMost))
+        }
+    };
+    if task.body.any(|stmt| matches!(stmt.op, Op::Call(_))) && task.body.reaches(can_disagree) {
+        let mut inlined = task.clone();
+        inline_calls(&mut inlined, |_| true);
+        clean_up(&mut inlined);
+        if align_within(&mut inlined, is_second_order) {
+            *task = inlined;
+        }
+    }
+}
+
+/// Leaves the functions that are called alone, and says whether any kinks disagreed.
+fn align_within(task: &mut Task, is_second_order: bool) -> bool {
     let kinks = kinks_in(task);
     let rules = kinks.iter().map(|(&result, kink)| {
         let rule = match kink.side {
@@ -41,7 +65,7 @@ fn align(task: &mut Task, is_second_order: bool) {
     });
     let mixed = mixed_places(task, &rules.collect());
     if mixed.is_empty() {
-        return;
+        return false;
     }
     let mut sides = FxHashMap::default();
     for kink in kinks.values().filter(|kink| mixed.contains(&kink.place)) {
@@ -68,6 +92,7 @@ fn align(task: &mut Task, is_second_order: bool) {
         };
         builder.push(Stmt { op, operands: Values::from_vec(operands), ..stmt })
     });
+    true
 }
 
 /// An operation that has a kink where its argument is zero. That of `min` or `max` is `a - b`.

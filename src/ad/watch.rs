@@ -11,9 +11,13 @@
 
 use rustc_hash::FxHashSet;
 
+use super::activity::picked;
 use crate::{
-    ir::{Binary, Block, Builder, ComponentSet, Failure, Op, Reduction, Stmt, Task, Value, Values},
-    opt::clean_up,
+    ir::{
+        Binary, Block, Builder, ComponentSet, Failure, Function, Op, Reduction, Stmt, Task, Value,
+        Values,
+    },
+    opt::{Callee, clean_up},
 };
 
 /// The floats that are computed from the watched components, whether they have a derivative or not.
@@ -24,7 +28,12 @@ pub(super) struct Watched {
 
 impl Watched {
     pub fn of(task: &Task, components: &[ComponentSet]) -> Self {
-        let (mut values, mut infinities) = (FxHashSet::default(), FxHashSet::default());
+        Self::given(task, components, FxHashSet::default())
+    }
+
+    /// `values` are watched from the start.
+    fn given(task: &Task, components: &[ComponentSet], mut values: FxHashSet<Value>) -> Self {
+        let mut infinities = FxHashSet::default();
         loop {
             let before = values.len();
             task.body.walk(&mut |stmt| {
@@ -78,11 +87,26 @@ fn is_extremum(op: Binary) -> bool {
 
 /// Ends each block of the task with one check of all the operands that could hide a NaN there.
 pub fn watch_for_nan(task: &mut Task, active: &[ComponentSet]) {
-    let watched = Watched::of(task, active);
-    let (mut builder, body) = (Builder::new(task.types.clone()), std::mem::take(&mut task.body));
-    check_block(&mut builder, &watched, body.stmts);
-    builder.finish(task, body.params);
+    add_checks(task, &Watched::of(task, active));
     clean_up(task);
+}
+
+fn add_checks(task: &mut Task, watched: &Watched) {
+    let (mut builder, body) = (Builder::new(task.types.clone()), std::mem::take(&mut task.body));
+    check_block(&mut builder, watched, body.stmts);
+    builder.finish(task, body.params);
+    task.body.yields = body.yields;
+}
+
+/// The function with the checks in it, given which of its arguments are watched.
+fn watched_function(function: &Function, arguments: Vec<bool>) -> Callee {
+    #[derive(PartialEq, Eq, Hash)]
+    struct WatchedArguments(Vec<bool>);
+    function.memoised(WatchedArguments(arguments), |WatchedArguments(arguments)| {
+        let (mut code, inputs) = (Task::clone(function), picked(&function.body.params, arguments));
+        add_checks(&mut code, &Watched::given(function, &[], inputs.into_iter().collect()));
+        Callee::new(code)
+    })
 }
 
 fn check_block(b: &mut Builder, watched: &Watched, stmts: Vec<Stmt>) {
@@ -103,7 +127,13 @@ fn check_block(b: &mut Builder, watched: &Watched, stmts: Vec<Stmt>) {
         if matches!(stmt.op, Op::Binary(op) if is_extremum(op)) {
             checked.insert(stmt.result());
         }
-        b.push(stmt);
+        let arguments = || Vec::from_iter(stmt.operands.iter().map(|x| watched.values.contains(x)));
+        match &stmt.op {
+            Op::Call(callee) if arguments().contains(&true) => {
+                watched_function(callee, arguments()).call(b, &stmt.operands, &stmt.results)
+            }
+            _ => drop(b.push(stmt)),
+        }
     }
     if let Some(is_sound) = is_sound {
         b.assert(is_sound, Failure::NotFinite(Vec::new()), &[]);

@@ -15,6 +15,10 @@ use crate::ir::{
     AccessKind, Block, Component, Constant, Op, Reduction, Source, Task, Value, Values,
 };
 
+/// For a larger class of accesses, it pays to look at all members at once first.
+const MAX_COMPARED_IN_PAIRS: usize = 16;
+
+#[derive(Clone)]
 pub struct Access {
     /// Its place among the task's accesses, in program order. Rules of `Custom` count too.
     pub number: usize,
@@ -72,6 +76,8 @@ pub struct Accesses {
     /// `x[2 * j + 1]`. An unrolled kernel has too many accesses to compare them all in pairs. Each class has
     /// the positions of its members among the accesses to their component.
     classes: Vec<Vec<usize>>,
+    /// By class: the indices that all its members share keep iterations apart, as `i` does in `x[i, p[k]]`.
+    is_private: Vec<bool>,
     forms: Forms,
     /// By slot.
     is_race_free: Vec<bool>,
@@ -91,11 +97,8 @@ impl Accesses {
         let forms = Forms::of(task);
         let conditions = heeds_conditions.then(|| Conditions::of(task, &forms.ranges));
         let mut collector = Collector { conditions, ..Collector::default() };
-        collector.block(
-            &task.body,
-            None,
-            &task.domain.iter().copied().map(Interval::of_axis).collect(),
-        );
+        let domain: Window = task.domain.iter().copied().map(Interval::of_axis).collect();
+        collector.block(&task.body, None, &domain);
         let mut classes = Vec::new();
         for (component, group) in &mut collector.by_component {
             classify(group, &forms, &mut classes);
@@ -108,7 +111,29 @@ impl Accesses {
             }
         }
         let is_race_free = task.slots.iter().map(|slot| slot.is_race_free).collect();
-        Self { by_component: collector.by_component, classes, forms, is_race_free }
+        let (by_component, is_private) = (collector.by_component, Vec::new());
+        let mut this = Self { by_component, classes, is_private, forms, is_race_free };
+        let mut is_private = vec![false; this.classes.len()];
+        for group in this.groups() {
+            for (position, access) in group.iter().enumerate() {
+                let class = &this.classes[access.class];
+                if class.len() > MAX_COMPARED_IN_PAIRS && class[0] == position {
+                    is_private[access.class] = this.has_private_class(access, &domain);
+                }
+            }
+        }
+        this.is_private = is_private;
+        this
+    }
+
+    fn has_private_class(&self, access: &Access, domain: &Window) -> bool {
+        let is_shared = |&axis: &usize| {
+            self.near(access).all(|other| other.indices[axis] == access.indices[axis])
+        };
+        let indices =
+            (0..access.indices.len()).filter(is_shared).map(|axis| access.indices[axis]).collect();
+        let common = Access { indices, window: domain.clone(), is_sole: false, ..access.clone() };
+        self.reach(&common, &common).is_none()
     }
 
     /// The accesses to each component, in program order.
@@ -120,6 +145,11 @@ impl Accesses {
     pub fn near(&self, access: &Access) -> impl Iterator<Item = &Access> + use<'_> {
         let group = &self.by_component[&access.component];
         self.classes[access.class].iter().map(move |&position| &group[position])
+    }
+
+    /// Those of them that it might meet in another iteration.
+    pub fn rivals(&self, access: &Access) -> impl Iterator<Item = &Access> + use<'_> {
+        self.near(access).take(if self.is_private[access.class] { 0 } else { usize::MAX })
     }
 
     pub fn ranges(&self) -> &Ranges {
@@ -192,9 +222,9 @@ impl Accesses {
         reach.iter().any(|&distance| distance > 0).then_some(reach)
     }
 
-    /// Whether no other iteration touches the element of `access`, which is in `group`.
-    pub fn is_exclusive(&self, access: &Access, group: &[Access]) -> bool {
-        self.classes[access.class].iter().all(|&k| self.reach(access, &group[k]).is_none())
+    /// Whether no other iteration touches the element of `access`.
+    pub fn is_exclusive(&self, access: &Access) -> bool {
+        self.rivals(access).all(|other| self.reach(access, other).is_none())
     }
 
     /// The pairs of accesses that would be a race if two iterations met there, and might.
@@ -205,7 +235,7 @@ impl Accesses {
         });
         let pairs = open
             .flatten()
-            .flat_map(|a| self.near(a).filter(|b| b.number >= a.number).map(move |b| (a, b)));
+            .flat_map(|a| self.rivals(a).filter(|b| b.number >= a.number).map(move |b| (a, b)));
         pairs.filter(|(a, b)| !a.commutes_with(b) && self.reach(a, b).is_some())
     }
 }

@@ -4,7 +4,7 @@ use super::range::Ranges;
 use crate::ir::{Block, Op, Stmt, Task};
 
 /// What the estimate assumes of a device. Any other operation counts as one instruction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Weights {
     /// The instructions that a load or a write counts as.
     pub access: u64,
@@ -28,6 +28,7 @@ fn cost_of_block(block: &Block, ranges: &Ranges, weights: Weights) -> u64 {
         let once = nested.fold(1, u64::saturating_add);
         match stmt.op {
             Op::Const(_) | Op::Argument(_) => 0,
+            Op::Call(ref callee) => callee.memoised(weights, |_| cost_of(callee, weights)),
             Op::Loop => {
                 once.saturating_mul(known_passes(stmt, ranges).unwrap_or(weights.unknown_passes))
             }

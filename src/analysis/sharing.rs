@@ -57,7 +57,7 @@ fn classify(task: &Task, accesses: &Accesses, access: &Access) -> Option<Sharing
     }
     let rows = task.domain.first().map(|axis| axis.known_len().unwrap_or(1 << 30));
     let (mut sharing, mut furthest) = (Sharing::Exclusive, 0);
-    for reach in accesses.near(access).filter_map(|other| accesses.reach(access, other)) {
+    for reach in accesses.rivals(access).filter_map(|other| accesses.reach(access, other)) {
         furthest = reach[0].max(furthest);
         if furthest > 0 && Some(furthest * 8) > rows {
             sharing = Sharing::Anywhere;

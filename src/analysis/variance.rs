@@ -37,11 +37,20 @@ pub struct Variances {
 
 impl Variances {
     pub fn of(task: &Task) -> Self {
+        Self::given(task, (0..).map(|axis| 1 << axis))
+    }
+
+    /// Of a function, whose arguments vary along the first axis or not at all.
+    pub fn of_function(function: &Task, varies: &[bool]) -> Self {
+        Self::given(function, varies.iter().map(|&varies| varies.into()))
+    }
+
+    fn given(task: &Task, of_params: impl Iterator<Item = Causes>) -> Self {
         let (causes, written) = (vec![0; task.types.len()], task.body.written());
         let mut this =
             Self { causes, written, last_axis: 1 << task.domain.len() >> 1, is_stale: true };
-        for (axis, index) in task.body.params.iter().enumerate() {
-            this.causes[index.index()] = 1 << axis;
+        for (param, causes) in task.body.params.iter().zip(of_params) {
+            this.causes[param.index()] = causes;
         }
         while std::mem::take(&mut this.is_stale) {
             this.block(&task.body, OPAQUE);
@@ -96,6 +105,7 @@ impl Variances {
                     inherited | unknown | AXES & !self.last_axis
                 }
                 Op::Recall(_) | Op::Exchange(_) => unknown | AXES,
+                Op::Call(_) => inherited,
                 ref op if op.is_arithmetic() => inherited,
                 _ => inherited | unknown,
             };

@@ -237,6 +237,7 @@ impl Interpretation<'_> {
             Op::If => return self.block(&stmt.blocks[usize::from(!operands[0].is_true())], &[]),
             Op::Loop => return self.repeat(&stmt.blocks[0], operands),
             Op::Custom => return Ok(operands.into()),
+            Op::Call(callee) => return self.call(callee, operands),
             Op::Recall(array) => {
                 let held = self.scratch.get(&(array.id, operands[0].to_i64())).copied();
                 return Ok(one(
@@ -265,6 +266,19 @@ impl Interpretation<'_> {
             }
         }
         Ok(Constants::new())
+    }
+
+    fn call(&mut self, callee: &Task, arguments: &[Constant]) -> Result<Constants, Fault> {
+        let mut inner = Interpretation {
+            task: callee,
+            buffers: self.buffers,
+            printed: self.printed,
+            values: vec![Constant::bool(false); callee.types.len()],
+            scratch: FxHashMap::default(),
+            lost: FxHashMap::default(),
+            ..*self
+        };
+        inner.block(&callee.body, arguments)
     }
 
     fn repeat(&mut self, body: &Block, operands: &[Constant]) -> Result<Constants, Fault> {

@@ -11,7 +11,7 @@ use crate::{
     ad::*,
     analysis::{check_still_parallel, check_workgroups},
     fields::{Lease, Registry, StorageId},
-    ir::{ComponentSet, Refusal, Slot, Task, Threads, after_pass, pass},
+    ir::{ComponentSet, Refusal, Slot, Task, Threads, after_pass, pass, with_callees},
     lower::*,
     opt::*,
     structure::{expand_structure, lower_tree_accesses, lower_tree_loop},
@@ -21,6 +21,8 @@ use crate::{analysis::sharing_of, lower::gpu::*};
 
 /// A stage, with what it needs to know. It leaves its further results where it has a `&mut`.
 pub enum Stage<'a> {
+    /// The code of each distinct function of a kernel is readied for calls.
+    Function,
     /// A whole kernel becomes tasks.
     Kernel { storages: &'a mut Vec<StorageId>, registry: &'a Registry, tasks: &'a mut Vec<Task> },
     /// A solver has one task take in the `next`, if it can. The result goes through the later stages anew.
@@ -79,7 +81,13 @@ pub enum Stage<'a> {
 
 pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
     match stage {
+        Stage::Function => {
+            pass!(clean_up(task));
+            pass!(align_ties(task));
+            pass!(expand_gradients(task))?;
+        }
         Stage::Kernel { storages, registry, tasks } => {
+            pass!(extract_functions(task, |code| run_passes(code, Stage::Function)))?;
             pass!(expand_structure(task, storages, registry))?;
             pass!(clean_up(task));
             pass!(align_ties(task));
@@ -134,6 +142,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             }
             let active = active_in(task, active);
             if mode.traced {
+                pass!(inline_calls(task, |_| true));
                 pass!(trace_non_finite(task, &active));
             }
             if mode.adjoints && !is_adjoint {
@@ -149,6 +158,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(task = with_blame(task, if watches_all { &all } else { active }, question));
             }
             Analysis::Dependence { with_tangents: is_second_order } => {
+                pass!(inline_calls(task, |_| true));
                 if is_second_order {
                     pass!(task = with_tangents(task, active, Products::Guarded)?);
                 }
@@ -225,7 +235,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         #[cfg(feature = "compiler")]
         Stage::Plain { sharing } => {
-            pass!(strip_derivative_rules(task));
+            with_callees(task, |code| pass!(strip_derivative_rules(code)));
             if has_compact_formats(task) {
                 // Here an index that is out of bounds is still that of the user's field.
                 pass!(insert_checks(task, |layout| layout.packing().is_some()));
@@ -237,8 +247,11 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         #[cfg(feature = "cpu")]
         Stage::Cpu { vector_bits, lanes } => {
             pass!(insert_checks(task, |_| true));
-            pass!(expand_math(task));
-            pass!(remove_dead_statements(task));
+            with_callees(task, |code| pass!(share_math(code)));
+            with_callees(task, |code| {
+                pass!(expand_math(code));
+                pass!(remove_dead_statements(code));
+            });
             *lanes = pass!(fill_lanes(task, vector_bits));
         }
         #[cfg(any(feature = "cuda", feature = "vulkan"))]
@@ -246,14 +259,18 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             pass!(route_accumulates(task, sharing, device));
             pass!(tile_contraction(task, device));
             check_support(task, device)?;
-            pass!(split_fmas(task, device));
+            pass!(inline_large_checkpoints(task, device.private_bytes));
             pass!(insert_checks(task, |_| true));
             pass!(clamp_indices(task));
-            pass!(expand_math(task));
-            pass!(simplify_integers(task));
-            pass!(unroll_loops(task, device));
-            pass!(correct_rounding(task, device));
-            pass!(simplify_integers(task));
+            with_callees(task, |code| pass!(share_math(code)));
+            with_callees(task, |code| {
+                pass!(split_fmas(code, device));
+                pass!(expand_math(code));
+                pass!(simplify_integers(code));
+                pass!(unroll_loops(code, device));
+                pass!(correct_rounding(code, device));
+                pass!(simplify_integers(code));
+            });
             *geometry = Geometry::of(task, device);
             pass!(lower_accesses(task, geometry, device));
             pass!(place_checkpoints(task, geometry.checkpoints.as_ref()));

@@ -94,7 +94,10 @@ fn floats(recorder: &mut Recorder, value: impl Aggregate) -> Values {
 
 /// Records `function` as a block whose parameters have the types of `inputs`.
 #[track_caller]
-fn function_of<A: Aggregate, B: Aggregate>(inputs: &[Value], function: impl Fn(A) -> B) -> Block {
+pub(super) fn function_of<A: Aggregate, B: Aggregate>(
+    inputs: &[Value],
+    function: impl Fn(A) -> B,
+) -> Block {
     let (params, argument) = recorder(|recorder| {
         recorder.builder.open();
         recorder.enter(RegionKind::Pure);

@@ -1,7 +1,7 @@
 //! Checks that the tangents of custom rules are linear. Reverse mode transposes them, and would
 //! silently disagree with forward mode about any other function.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{Binary, Block, Component, Op, Reduction, Source, Stmt, Task, Unary, Value};
 
@@ -33,8 +33,7 @@ pub fn first_nonlinear_rule(task: &Task) -> Option<Source> {
     let (zeros, mut found) = (zeros(task, &[]), None);
     task.body.walk(&mut |stmt| {
         if stmt.op == Op::Custom && found.is_none() {
-            let (rule, mut degrees) =
-                (&stmt.blocks[0], Degrees::new(task, zeros.clone(), &|_| Constant));
+            let (rule, mut degrees) = (&stmt.blocks[0], Degrees::new(task, &zeros, &|_| Constant));
             let results = degrees.block(rule, &vec![Linear; rule.params.len()]);
             found = results.into_iter().find_map(|degree| degree.fault(stmt.source));
         }
@@ -50,7 +49,8 @@ pub fn degrees_after(
     before: &dyn Fn(Component) -> Degree,
     covers: fn(&Task, &Stmt, usize) -> bool,
 ) -> Vec<(Component, Degree)> {
-    let mut degrees = Degrees::new(task, zeros(task, arguments), before);
+    let zeros = zeros(task, arguments);
+    let mut degrees = Degrees::new(task, &zeros, before);
     degrees.control = task.bound_cells().map(before).fold(Constant, Degree::max);
     let is_dense = !task.body.any(|stmt| matches!(stmt.op, Op::Structure(..)));
     for stmt in &task.body.stmts {
@@ -69,15 +69,15 @@ pub fn degrees_after(
     written.collect()
 }
 
-fn zeros(task: &Task, arguments: &[u64]) -> FxHashMap<Value, Degree> {
-    let mut zeros = FxHashMap::default();
+fn zeros(task: &Task, arguments: &[u64]) -> FxHashSet<Value> {
+    let mut zeros = FxHashSet::default();
     task.body.walk(&mut |stmt| {
         let is_zero = match stmt.op {
             Op::Const(constant) => constant.to_f64() == 0.0,
             Op::Argument(number) => arguments.get(number) == Some(&0),
             _ => false,
         };
-        zeros.extend(is_zero.then(|| (stmt.result(), Zero)));
+        zeros.extend(is_zero.then(|| stmt.result()));
     });
     zeros
 }
@@ -91,6 +91,7 @@ enum Storable {
 /// Values that are not known are constant.
 struct Degrees<'a> {
     task: &'a Task,
+    zeros: &'a FxHashSet<Value>,
     known: FxHashMap<Value, Degree>,
     before: &'a dyn Fn(Component) -> Degree,
     /// What has been written, over all its elements.
@@ -102,14 +103,22 @@ struct Degrees<'a> {
 impl<'a> Degrees<'a> {
     fn new(
         task: &'a Task,
-        known: FxHashMap<Value, Degree>,
+        zeros: &'a FxHashSet<Value>,
         before: &'a dyn Fn(Component) -> Degree,
     ) -> Self {
-        Self { task, known, before, memory: FxHashMap::default(), control: Constant }
+        Self {
+            task,
+            zeros,
+            known: FxHashMap::default(),
+            before,
+            memory: FxHashMap::default(),
+            control: Constant,
+        }
     }
 
     fn of(&self, values: &[Value]) -> Vec<Degree> {
-        values.iter().map(|value| self.known.get(value).copied().unwrap_or(Constant)).collect()
+        let plain = |value| if self.zeros.contains(value) { Zero } else { Constant };
+        values.iter().map(|value| self.known.get(value).copied().unwrap_or(plain(value))).collect()
     }
 
     fn block(&mut self, block: &Block, arguments: &[Degree]) -> Vec<Degree> {
@@ -211,6 +220,11 @@ impl<'a> Degrees<'a> {
                         return carried[1..].iter().map(|&own| steered(carried[0], own)).collect();
                     }
                 }
+            }
+            Op::Outline => return self.block(&stmt.blocks[0], &x),
+            Op::Call(ref callee) => {
+                return Degrees::new(callee, &zeros(callee, &[]), self.before)
+                    .block(&callee.body, &x);
             }
             // A derivative, in the energy's argument, of something linear in the change is linear.
             Op::Gradient => {

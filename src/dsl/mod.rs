@@ -17,6 +17,7 @@ macro_rules! for_tuples_of_axes {
 }
 
 mod aggregate;
+mod call;
 mod control;
 mod conversions;
 mod derivative;
@@ -41,6 +42,7 @@ mod vector;
 mod workgroup;
 
 pub use aggregate::{Aggregate, Element, IntoValue, select};
+pub use call::call;
 pub use control::{
     Cell, Domain, Span, break_loop, continue_loop, if_else, parallel, parallel_over, repeat,
     repeat_while, span, when,

@@ -49,7 +49,7 @@ pub enum RegionKind {
     Parallel(Jumps),
     Loop(Jumps),
     Branch,
-    /// A function of its inputs, with no effects: an energy or a derivative rule.
+    /// A function of its inputs, with no effects: an energy, a derivative rule, or that of a call.
     Pure,
 }
 
@@ -253,10 +253,12 @@ impl Recorder {
         })
     }
 
-    /// Refuses an effect inside an energy or a derivative rule.
+    /// Refuses an effect inside an energy, a derivative rule or a call.
     pub fn permit_effect(&mut self) {
         if self.regions.iter().any(|region| matches!(region.kind, RegionKind::Pure)) {
-            self.refuse("an energy or a derivative rule may not write to fields or print");
+            self.refuse(
+                "a `call`, an energy or a derivative rule may not write to fields or print",
+            );
         }
     }
 
@@ -269,8 +271,8 @@ impl Recorder {
                  would race; add into a field instead",
             ),
             RegionKind::Pure => Some(
-                "an energy or a derivative rule may not set variables from outside it, or draw \
-                 random numbers",
+                "a `call`, an energy or a derivative rule may not set variables from outside it, or \
+                 draw random numbers",
             ),
             _ => None,
         });

@@ -59,6 +59,7 @@ enum SavedOp {
     Parallel,
     Custom,
     Gradient,
+    Outline,
     Assert(String),
     Singular(String),
     Print(String),
@@ -94,6 +95,7 @@ impl SavedOp {
             Op::Parallel => Self::Parallel,
             Op::Custom => Self::Custom,
             Op::Gradient => Self::Gradient,
+            Op::Outline => Self::Outline,
             Op::Assert(ref failure) => match &**failure {
                 Failure::Message(text) => Self::Assert(text.clone()),
                 Failure::Singular(reason) => Self::Singular((*reason).into()),
@@ -133,6 +135,7 @@ impl SavedOp {
             Self::Parallel => Op::Parallel,
             Self::Custom => Op::Custom,
             Self::Gradient => Op::Gradient,
+            Self::Outline => Op::Outline,
             Self::Assert(text) => Op::Assert(Arc::new(Failure::Message(text))),
             Self::Singular(reason) => {
                 Op::Assert(Arc::new(Failure::Singular(crate::ir::intern(&reason))))

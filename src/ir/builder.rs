@@ -326,8 +326,10 @@ pub fn rewrite(task: &mut Task, mut replace: impl FnMut(&mut Builder, Stmt) -> V
 
     let mut builder = Builder::new(std::mem::take(&mut task.types));
     let body = std::mem::take(&mut task.body);
-    statements(&mut builder, &mut ValueMap::default(), body.stmts, &mut replace);
+    let mut map = ValueMap::default();
+    statements(&mut builder, &mut map, body.stmts, &mut replace);
     builder.finish(task, body.params);
+    task.body.yields = map.all(&body.yields);
 }
 
 /// Adds the statements that `build` appends to the end of the task's body.
@@ -338,6 +340,7 @@ pub fn append(task: &mut Task, build: impl FnOnce(&mut Builder)) {
     builder.open[0] = body.stmts;
     build(&mut builder);
     builder.finish(task, body.params);
+    task.body.yields = body.yields;
 }
 
 /// Adds the statements that `build` appends to the start of the task's body.

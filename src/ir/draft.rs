@@ -23,7 +23,7 @@ enum DraftPosition<'a> {
     /// Directly in this parallel loop, which has no visit so far.
     Loop(&'a Stmt),
     Nested,
-    /// In an energy or a derivative rule.
+    /// In an energy, a derivative rule or a function.
     Pure,
 }
 
@@ -44,7 +44,9 @@ impl<'a> Rules<'a> {
                 ));
             }
             let inside = match (&stmt.op, place) {
-                (Op::Custom | Op::Gradient, _) | (_, DraftPosition::Pure) => DraftPosition::Pure,
+                (Op::Custom | Op::Gradient | Op::Outline, _) | (_, DraftPosition::Pure) => {
+                    DraftPosition::Pure
+                }
                 (Op::Parallel, _) => DraftPosition::Loop(stmt),
                 _ => DraftPosition::Nested,
             };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constant, Exchange, Extent, Format, GpuOp, Source, Type};
+use super::{Constant, Exchange, Extent, Format, Function, GpuOp, Source, Type};
 
 /// One scalar of every cell of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -265,6 +265,9 @@ pub enum Op {
     /// linear map from the inputs' tangents to the results'. It may use the results.
     Custom,
 
+    /// `arguments...`.
+    Call(Arc<Function>),
+
     /// `condition, details...`. A failure ends the launch.
     Assert(Arc<Failure>),
     /// `values...`, one for each `{}`.
@@ -288,6 +291,8 @@ pub enum Op {
     Structure(Component, StructureOp),
     /// `inputs...`. The block maps them to one value; the results are its gradient.
     Gradient,
+    /// `arguments...`. The block maps them to the results, and becomes the function of a `Call`.
+    Outline,
     /// `indices, value`: a load whose value was logged, because it cannot be repeated.
     Logged(Component),
     /// `computed, logged`: a result whose value was logged, so that its statement need not be repeated.

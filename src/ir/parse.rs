@@ -26,6 +26,7 @@ type Failed = ErrMode<ContextError>;
 struct Reader<'a> {
     text: &'a str,
     types: Vec<Type>,
+    functions: Vec<Arc<Function>>,
 }
 
 impl Reader<'_> {
@@ -39,7 +40,7 @@ impl FromStr for Task {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let state = Reader { text, types: Vec::new() };
+        let state = Reader { text, types: Vec::new(), functions: Vec::new() };
         let parsed =
             terminated(task, blank).parse(Stateful { input: LocatingSlice::new(text), state });
         parsed.map_err(|error| format!("line {} cannot be read", line_at(text, error.offset())))
@@ -51,6 +52,12 @@ fn line_at(text: &str, offset: usize) -> u32 {
 }
 
 fn task(input: &mut Text) -> ModalResult<Task> {
+    while let Some(body) =
+        opt(preceded((blank, word("function"), numbered("f")), block)).parse_next(input)?
+    {
+        let types = std::mem::take(&mut input.state.types);
+        input.state.functions.push(Function::new(Task { types, body, ..Task::default() }));
+    }
     let mut task = Task::default();
     while opt((blank, word("slot"), numbered("s"), sign(":"))).parse_next(input)?.is_some() {
         cut_err(|input: &mut Text| slot(input, &mut task)).parse_next(input)?;
@@ -113,13 +120,25 @@ fn stmt(input: &mut Text) -> ModalResult<Stmt> {
     let results = opt(terminated(definitions, sign("="))).parse_next(input)?.unwrap_or_default();
     let ty = results.first().map(|result| input.state.types[result.index()]);
     let constant = token.verify_map(|text| Some((Op::Const(constant(ty?, text)?), Values::new())));
-    let (op, operands) =
-        alt((memory_access, special, (plain_op, values), (gpu_op.map(Op::Gpu), values), constant))
-            .parse_next(input)?;
+    let (op, operands) = alt((
+        memory_access,
+        special,
+        (call, values),
+        (plain_op, values),
+        (gpu_op.map(Op::Gpu), values),
+        constant,
+    ))
+    .parse_next(input)?;
     if let Op::Set(variable) = op {
         input.state.declare(variable.0, input.state.types[operands[0].index()]);
     }
     Ok(Stmt { op, operands, blocks: repeat(0.., block).parse_next(input)?, results, source })
+}
+
+fn call(input: &mut Text) -> ModalResult<Op> {
+    let number = preceded(word("call"), numbered("f")).parse_next(input)?;
+    let function = input.state.functions.get(number as usize).cloned();
+    function.map(Op::Call).ok_or(ErrMode::Cut(ContextError::new()))
 }
 
 /// The operations that are written as a name and their operands.
@@ -137,6 +156,7 @@ fn plain_op(input: &mut Text) -> ModalResult<Op> {
         Op::Custom,
         Op::Parallel,
         Op::Gradient,
+        Op::Outline,
     ];
     let array = || {
         let id = alt((numbered("a").map(|id| (id, false)), numbered("g").map(|id| (id, true))));

@@ -1,10 +1,13 @@
 //! The text form of a task, for listings, dumps and the tests of passes. `parse` reads it back.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    fmt::{self, Display, Formatter},
+    sync::Arc,
+};
 
 use super::{
-    AccessKind, Arrangement, Block, Bound, Component, ComponentSet, Failure, Op, Scratch, Stmt,
-    Task, Value,
+    AccessKind, Arrangement, Block, Bound, Component, ComponentSet, Failure, Function, Op, Scratch,
+    Stmt, Task, Value,
     gpu::{Address, GpuOp, Space, WorkgroupArray},
 };
 
@@ -75,6 +78,12 @@ impl Display for Failure {
 
 impl Display for Task {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let callees = self.body.callees();
+        for (number, callee) in callees.iter().enumerate() {
+            write!(f, "function f{number}")?;
+            callee.print_block(f, &callee.body, &callees, 0)?;
+            writeln!(f)?;
+        }
         for (index, slot) in self.slots.iter().enumerate() {
             let (layout, binding) = (&slot.layout, slot.binding);
             let axes = list(layout.axes().iter().map(|axis| format!("{:?}", axis.coordinates())));
@@ -112,13 +121,19 @@ impl Display for Task {
                 write!(f, "parallel [{}]", list(axes))?;
             }
         }
-        self.print_block(f, &self.body, 0)?;
+        self.print_block(f, &self.body, &callees, 0)?;
         writeln!(f)
     }
 }
 
 impl Task {
-    fn print_block(&self, f: &mut Formatter<'_>, block: &Block, depth: usize) -> fmt::Result {
+    fn print_block(
+        &self,
+        f: &mut Formatter<'_>,
+        block: &Block,
+        callees: &[&Arc<Function>],
+        depth: usize,
+    ) -> fmt::Result {
         let indent = "  ".repeat(depth);
         if !block.params.is_empty() {
             write!(f, " |{}|", self.typed(&block.params))?;
@@ -129,9 +144,9 @@ impl Task {
             if !stmt.results.is_empty() {
                 write!(f, "{} = ", self.typed(&stmt.results))?;
             }
-            write!(f, "{}", operation(stmt).trim_end())?;
+            write!(f, "{}", operation(stmt, callees).trim_end())?;
             for nested in &stmt.blocks {
-                self.print_block(f, nested, depth + 1)?;
+                self.print_block(f, nested, callees, depth + 1)?;
             }
             writeln!(f)?;
         }
@@ -152,7 +167,7 @@ impl Display for Scratch {
     }
 }
 
-fn operation(stmt: &Stmt) -> String {
+fn operation(stmt: &Stmt, callees: &[&Arc<Function>]) -> String {
     let operands = list(&stmt.operands);
     let place = |component| format!("{component}[{}]", list(stmt.indices()));
     match &stmt.op {
@@ -178,6 +193,10 @@ fn operation(stmt: &Stmt) -> String {
         Op::Recall(array) => format!("recall {array} {operands}"),
         Op::Combine(array, how) => format!("combine {} {array} {operands}", name_of(how)),
         Op::Exchange(how) => format!("exchange {} {operands}", name_of(how)),
+        Op::Call(callee) => {
+            let number = callees.iter().take_while(|&&other| other != callee).count();
+            format!("call f{number} {operands}")
+        }
         Op::Assert(failure) => format!("assert {operands} else {failure}"),
         Op::Print(text) => format!("print {text:?} {operands}"),
         Op::TripleProduct(multiply) => format!("triple {} {operands}", name_of(multiply)),

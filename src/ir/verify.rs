@@ -15,7 +15,8 @@ pub(super) fn verify_with_slots(task: &Task, unbound: Option<&[Type]>) -> Result
     let mut verifier = Verifier { task, unbound, scopes: vec![Scope::Undefined; task.types.len()] };
     verifier.block(&task.body)?;
     let indices = verifier.types(&task.body.params);
-    if indices != vec![Type::I32; task.domain.len()] {
+    let is_function = unbound.is_none() && task.slots.is_empty() && task.domain.is_empty();
+    if !is_function && indices != vec![Type::I32; task.domain.len()] {
         return Err("the body does not take one index for each axis".into());
     }
     Ok(())
@@ -122,6 +123,10 @@ impl Verifier<'_> {
             | (Op::Norm, [_, ..], &[ty]) => ty.is_float() && operands.iter().all(|&a| a == ty),
             (Op::Select, &[Type::Bool, a, b], &[ty]) => [a, b] == [ty; 2],
             (Op::Cast, [_], [_]) => true,
+            (Op::Call(callee), _, _) => {
+                let types = |of: &[Value]| Vec::from_iter(of.iter().map(|&value| callee.ty(value)));
+                operands == types(&callee.body.params) && results == types(&callee.body.yields)
+            }
             (Op::Quantise(format), &[a], &[ty]) => a == ty && format.objection(ty).is_none(),
             (Op::Bitcast, &[a], &[ty]) => a.size() == ty.size() && ![a, ty].contains(&Type::Bool),
             (Op::Edge { .. }, [], [Type::I32]) => true,
@@ -162,6 +167,7 @@ impl Verifier<'_> {
             (Op::Custom, [rule]) => {
                 operands.strip_prefix(results).is_some_and(|inputs| maps(rule, inputs, results))
             }
+            (Op::Outline, [function]) => maps(function, operands, results),
             (Op::Gradient, [energy]) => {
                 operands == results
                     && energy.yields.len() == 1

@@ -27,7 +27,7 @@ pub fn expand_private_counters(task: &mut Task) {
     let is_private = |group: &&[Access]| {
         group.iter().any(|access| access.touch == AccessKind::FetchAdd)
             && task.format(group[0].component).is_none()
-            && group.iter().all(|access| accesses.is_exclusive(access, group))
+            && group.iter().all(|access| accesses.is_exclusive(access))
     };
     let private: FxHashSet<_> =
         accesses.groups().filter(is_private).map(|group| group[0].component).collect();

@@ -8,10 +8,12 @@
 //! x[2 * i] = f(a)         x[k] = f(x[k])
 //! ```
 
+mod callee;
 mod counters;
 mod dead_code;
 mod divisions;
 mod fold;
+mod functions;
 mod fuse;
 mod outputs;
 mod promote;
@@ -26,8 +28,10 @@ mod split;
 mod suspects;
 mod variables;
 
+pub use callee::Callee;
 pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
+pub use functions::{extract_functions, inline_calls};
 pub use fuse::fuse_tasks;
 pub use outputs::separate_outputs;
 pub use quantise::quantise_writes;

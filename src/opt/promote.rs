@@ -56,7 +56,7 @@ pub fn promote_elements(task: &mut Task) -> bool {
             by_indices.entry(&access.indices).or_default().push(access);
         }
         for same in by_indices.values() {
-            if let Some(depth) = home_depth(task, &accesses, group, same) {
+            if let Some(depth) = home_depth(task, &accesses, same) {
                 pass.plan(task, same, depth);
             }
         }
@@ -71,12 +71,7 @@ pub fn promote_elements(task: &mut Task) -> bool {
 }
 
 /// If the accesses in `same` are worth promoting, the length of the path to their common block.
-fn home_depth(
-    task: &Task,
-    accesses: &Accesses,
-    group: &[Access],
-    same: &[&Access],
-) -> Option<usize> {
+fn home_depth(task: &Task, accesses: &Accesses, same: &[&Access]) -> Option<usize> {
     let (first, last) = (same[0], same[same.len() - 1]);
     let shared = first.path.iter().zip(&last.path).take_while(|(a, b)| a == b).count();
     let depth = shared.min(first.path.len() - 1) / 2 * 2;
@@ -94,8 +89,8 @@ fn home_depth(
     let promotable = !is_minimal
         && !only_one_kind
         && (in_bounds || same.iter().any(is_direct))
-        && group.iter().all(stands_apart)
-        && accesses.is_exclusive(first, group);
+        && accesses.near(first).all(stands_apart)
+        && accesses.is_exclusive(first);
     promotable.then_some(depth)
 }
 

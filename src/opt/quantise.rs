@@ -32,7 +32,7 @@ pub fn quantise_writes(task: &mut Task) {
         let mut updates =
             group.iter().filter(|a| !matches!(a.touch, AccessKind::Load | AccessKind::Store));
         task.format(group[0].component).is_some()
-            && updates.any(|update| !accesses.is_exclusive(update, group))
+            && updates.any(|update| !accesses.is_exclusive(update))
     };
     let shared: FxHashSet<_> =
         accesses.groups().filter(is_shared).map(|group| group[0].component).collect();

@@ -42,8 +42,9 @@ pub fn simplify(task: &mut Task, folding: Folding) {
     let body = std::mem::take(&mut task.body);
     let ranges: Vec<_> = task.domain.iter().map(|&axis| Interval::of_axis(axis)).collect();
     let params = pass.declare(&body.params, &ranges);
-    pass.statements(&body);
+    let yields = pass.statements(&body);
     pass.builder.finish(task, params);
+    task.body.yields = yields;
 }
 
 type Expression = (Op, Values, Type);
@@ -181,6 +182,7 @@ impl Simplifier {
             },
             Op::Loop if self.range(operands[0]).high <= 0 => operands[1..].into(),
             Op::Loop => self.repeat(stmt, operands),
+            Op::Call(_) if !stmt.results.is_empty() => self.call(stmt, operands),
             Op::Assert(_) if first.is_some_and(Constant::is_true) => Values::new(),
             Op::Gpu(GpuOp::Ballot)
                 if self.as_constant(operands[1]).is_some_and(Constant::is_true) =>
@@ -206,6 +208,18 @@ impl Simplifier {
                 self.builder.nest(stmt.op.clone(), operands, blocks, results)
             }
         }
+    }
+
+    /// The results of a call have consecutive numbers, so the first stands for all.
+    fn call(&mut self, stmt: &Stmt, operands: &[Value]) -> Values {
+        let expression = (stmt.op.clone(), operands.into(), self.old_types[stmt.result().index()]);
+        if let Some(first) = self.available.get(&expression) {
+            return (first.0..).map(Value).take(stmt.results.len()).collect();
+        }
+        let results = self.declare(&stmt.results, &[]);
+        self.available.insert(expression.clone(), results[0]);
+        self.scope.push(expression);
+        self.builder.nest(stmt.op.clone(), operands, Vec::new(), results)
     }
 
     /// A result that neither arm computes becomes a select.

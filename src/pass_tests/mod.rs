@@ -90,6 +90,9 @@ tests! {
     guard_races_in_order => opt::guard_races;
     separate_outputs => opt::separate_outputs;
 
+    extract_functions => |task| opt::extract_functions(task, |_| Ok(())).unwrap();
+    inline_calls => |task| opt::inline_calls(task, |_| true);
+
     align_ties => ad::align_ties;
     align_ties_to_second_order => ad::align_ties_to_second_order;
     expand_gradients => |task| {
@@ -102,6 +105,8 @@ tests! {
     adjoint_of -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of_quotient -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of_loop -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
+    adjoint_of_call -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
+    tangents_of_call -> |task| vec![ad::with_tangents(&task, &floats(&task), Products::Plain).unwrap()];
     watch_for_nan => |task| ad::watch_for_nan(task, &floats(task));
     trace_non_finite => |task| ad::trace_non_finite(task, &floats(task));
     ignore_singular_points => ad::ignore_singular_points;
@@ -138,6 +143,7 @@ tests! {
     serialise_if_ordered => |task| drop(opt::serialise_if_ordered(task));
     fill_lanes => |task| _ = lower::fill_lanes(task, 256);
     insert_checks => |task| lower::insert_checks(task, |_| true);
+    share_math => lower::share_math;
     expand_math => |task| {
         lower::expand_math(task);
         opt::remove_dead_statements(task);

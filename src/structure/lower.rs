@@ -92,7 +92,7 @@ fn note_sole_stores(bound: &mut BoundTask) {
     let accesses = Accesses::unconditional(&bound.task);
     for group in accesses.groups() {
         let mut stores = group.iter().filter(|access| access.touch == AccessKind::Store);
-        if stores.all(|store| accesses.is_exclusive(store, group)) {
+        if stores.all(|store| accesses.is_exclusive(store)) {
             let Component { slot, index } = group[0].component;
             bound.task.slots[slot].sole_stores.insert(index);
         }

@@ -59,6 +59,23 @@ conformance! {
         Ok(())
     }
 
+    fn many_sines_are_right_at_any_angle(rt: &Runtime) -> Result<()> {
+        const WAVES: usize = 80;
+        let angles = [0.0, -0.7, 3.0, 1e4, -3e20];
+        let (x, loss) = (field_of(rt, "x", &angles)?, rt.field::<f32>("loss", [])?);
+        // Scaling by a power of two is exact.
+        let scales = || (0..WAVES as i32).map(|k| 0.5f64.powi(k));
+        let waves = |i| scales().fold(Expr::zero(), |sum, scale| sum + (x.at(i) * scale).sin());
+        let sum = sum_into(rt, loss, angles.len(), waves)?;
+        let tape = rt.record(&[&x], || sum.launch(()))?;
+        let angles = angles.map(f64::from);
+        let total = angles.iter().flat_map(|x| scales().map(move |scale| (x * scale).sin())).sum();
+        assert_close(&rt.read(loss)?, &[total], 1e-5);
+        let slopes = angles.map(|x| scales().map(|scale| scale * (x * scale).cos()).sum());
+        assert_close(&tape.gradient(loss)?.read(x)?, &slopes, 1e-5);
+        Ok(())
+    }
+
     fn a_rust_loop_may_hold_any_number_of_jumps(rt: &Runtime) -> Result<()> {
         let len = columns_for(rt) as i32;
         let (x, y) = (scalar_of(rt, "x", 0.5f32)?, rt.field::<f32>("y", [ROWS, 2])?);

@@ -11,6 +11,7 @@ mod harness;
 mod blow_ups;
 mod budgets;
 mod builder;
+mod calls;
 mod compact;
 mod control_flow;
 mod decompositions;

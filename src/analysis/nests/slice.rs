@@ -57,6 +57,7 @@ impl<'a> Nests<'a> {
             }
             Op::Load(_) => !self.is_in_bounds(stmt) || !self.is_repeatable(stmt),
             Op::Loop => true,
+            Op::Call(ref callee) => callee.body.reaches(|inner| inner.op == Op::Loop),
             _ => false,
         };
         let slice = self.slice(values, |_, _| false);

@@ -97,6 +97,18 @@ impl CpuStrategy {
         Self { task, lanes, classes, routes, private_slots, reach, cost }
     }
 
+    /// For a function, given which of its arguments vary across the lanes.
+    pub fn of_function(function: &Task, varies: &[bool], lanes: usize) -> Self {
+        let variances = Variances::of_function(function, varies);
+        let class = |number| match lanes > 1 && variances.varies_along(0, Value(number)) {
+            true => Class::Varying,
+            false => Class::Uniform,
+        };
+        let classes = (0..function.types.len() as u32).map(class).collect();
+        let (routes, private_slots, reach, cost) = Default::default();
+        Self { task: function.clone(), lanes, classes, routes, private_slots, reach, cost }
+    }
+
     pub fn class(&self, value: Value) -> Class {
         self.classes[value.index()]
     }

@@ -1,6 +1,6 @@
 //! Translates a lowered task to a compute shader, statement by statement.
 
-use rspirv::spirv::{BuiltIn, Scope};
+use rspirv::spirv::{BuiltIn, Scope, Word};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -11,7 +11,9 @@ use super::{
 use crate::{
     codegen::Names,
     compile::GpuKernel,
-    ir::{Address, Binary, Block, GpuOp, Input, Op, Scratch, Space, Stmt, Type, Value},
+    ir::{
+        Address, Binary, Block, Function, GpuOp, Input, Op, Scratch, Space, Stmt, Task, Type, Value,
+    },
     lower::gpu::Capabilities,
 };
 
@@ -37,6 +39,9 @@ pub fn emit(
 struct Shader<'a> {
     w: &'a Writer<'a>,
     kernel: &'a GpuKernel,
+    /// That of the kernel, or the function that is being written.
+    task: &'a Task,
+    functions: FxHashMap<&'a Function, Word>,
     pushed: [SpirvValue; PUSHED],
     slots: Vec<Pointer>,
     values: Vec<Option<SpirvValue>>,
@@ -44,6 +49,8 @@ struct Shader<'a> {
     private_arrays: FxHashMap<u32, SpirvVariable>,
     workgroup_arrays: Vec<SpirvVariable>,
 }
+
+type FunctionState<'a> = (&'a Task, Vec<Option<SpirvValue>>, FxHashMap<u32, SpirvVariable>);
 
 /// Where a memory operation goes.
 enum AccessTarget {
@@ -58,6 +65,8 @@ impl<'a> Shader<'a> {
         let mut this = Self {
             w,
             kernel,
+            task,
+            functions: FxHashMap::default(),
             pushed: w.pushed(),
             slots: Vec::new(),
             values: vec![None; task.types.len()],
@@ -95,7 +104,7 @@ impl<'a> Shader<'a> {
         values.iter().zip(emitted).for_each(|(value, val)| self.values[value.index()] = Some(val));
     }
 
-    fn block(&mut self, block: &Block) {
+    fn block(&mut self, block: &'a Block) {
         for stmt in &block.stmts {
             if !matches!(stmt.op, Op::Const(_)) {
                 self.w.at(stmt.source);
@@ -105,12 +114,13 @@ impl<'a> Shader<'a> {
         }
     }
 
-    fn stmt(&mut self, stmt: &Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
-        let (w, task) = (self.w, &self.kernel.task);
+    fn stmt(&mut self, stmt: &'a Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
+        let (w, task) = (self.w, self.task);
         let ty = || task.ty(stmt.result());
         vec![match stmt.op {
             Op::Argument(_) => return Vec::new(),
             Op::If | Op::Loop => return self.control_flow(stmt, operands),
+            Op::Call(ref callee) => return self.call(callee, operands),
             Op::Stash(array) => {
                 w.set(self.private(array, operands[1].ty, operands[0]), operands[1]);
                 return Vec::new();
@@ -138,6 +148,35 @@ impl<'a> Shader<'a> {
             Op::Gpu(GpuOp::Shuffle) => w.shuffle(operands[1], operands[2]),
             ref op => w.arithmetic(op, operands, ty()),
         }]
+    }
+
+    fn call(&mut self, callee: &'a Function, arguments: &[SpirvValue]) -> Vec<SpirvValue> {
+        let (w, body) = (self.w, &callee.body);
+        let [params, results] = [&body.params, &body.yields]
+            .map(|values| Vec::from_iter(values.iter().map(|&v| callee.ty(v))));
+        let function = self.functions.get(callee).copied().unwrap_or_else(|| {
+            let own = (&**callee, vec![None; callee.types.len()], FxHashMap::default());
+            let caller = self.switch_to(own);
+            let function = w.function([&params, &results], |params| {
+                self.define(&body.params, params.iter().copied());
+                self.block(body);
+                self.all(&body.yields)
+            });
+            self.switch_to(caller);
+            function
+        });
+        self.functions.insert(callee, function);
+        w.call(function, arguments, &results)
+    }
+
+    /// Exchanges all that belongs to one function.
+    fn switch_to(&mut self, (task, values, arrays): FunctionState<'a>) -> FunctionState<'a> {
+        use std::mem::replace;
+        (
+            replace(&mut self.task, task),
+            replace(&mut self.values, values),
+            replace(&mut self.private_arrays, arrays),
+        )
     }
 
     fn input(&self, input: Input) -> SpirvValue {
@@ -223,8 +262,8 @@ impl<'a> Shader<'a> {
         }
     }
 
-    fn control_flow(&mut self, stmt: &Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
-        let (w, task) = (self.w, &self.kernel.task);
+    fn control_flow(&mut self, stmt: &'a Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
+        let (w, task) = (self.w, self.task);
         let results: Vec<_> = stmt.results.iter().map(|&result| w.unset(task.ty(result))).collect();
         if let [body] = &stmt.blocks[..] {
             let (counter, again) = (w.local(w.int(Type::I32, 0)), w.local(w.bool(true)));
@@ -244,7 +283,7 @@ impl<'a> Shader<'a> {
     }
 
     /// Emits a block, and puts what it yields in `locals`.
-    fn nested(&mut self, block: &Block, locals: &[SpirvVariable]) {
+    fn nested(&mut self, block: &'a Block, locals: &[SpirvVariable]) {
         self.block(block);
         locals
             .iter()

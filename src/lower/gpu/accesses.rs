@@ -33,8 +33,8 @@ use super::{
 use crate::{
     analysis::Variances,
     ir::{
-        Arrangement, Block, Builder, Component, ComponentSet, Failure, GpuOp, Op, Reduction, Route,
-        Space, Stmt, Task, Type, Value, ValueMap, Values,
+        Arrangement, Block, Builder, Component, ComponentSet, Constant, Failure, GpuOp, Op,
+        Reduction, Route, Space, Stmt, Task, Type, Value, ValueMap, Values,
     },
     lower::formula::{Formulas, Num},
 };
@@ -156,7 +156,29 @@ impl<'b> AccessLowering<'_, 'b> {
         if stmt.op == Op::Loop && !needs_all_lanes(&lowered, self.writer.device) {
             self.leave_unless_live(&mut lowered);
         }
+        if matches!(&stmt.op, Op::Call(callee) if callee.body.reaches(|inner| inner.op == Op::Loop))
+        {
+            lowered = self.skipped_unless_live(lowered);
+        }
         self.f.build(|b| b.push(lowered));
+    }
+
+    /// The loops of a function cannot tell whether their thread is live.
+    fn skipped_unless_live(&self, mut call: Stmt) -> Stmt {
+        let is_live = self.f.emit(GpuOp::IsLive, &[], Type::Bool).value;
+        self.f.build(|b| {
+            let (inner, source) = (b.fresh_like(&call.results), call.source);
+            let results = std::mem::replace(&mut call.results, inner.clone());
+            let zeros = inner
+                .iter()
+                .map(|&like| b.constant(Constant { ty: b.ty(like), bits: 0 }))
+                .collect();
+            let blocks = vec![
+                Block { stmts: vec![call], yields: inner, ..Block::default() },
+                Block { yields: zeros, ..Block::default() },
+            ];
+            Stmt { op: Op::If, operands: Values::from_slice(&[is_live]), blocks, results, source }
+        })
     }
 
     /// A thread that is not live works with arbitrary values, and might never end its loop. A loop of a

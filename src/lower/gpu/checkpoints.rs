@@ -21,6 +21,7 @@ use super::{
 use crate::{
     ir::{Binary, GpuOp, Input, Op, Space, Task, Type, Values, rewrite},
     lower::formula::Formulas,
+    opt::inline_calls,
 };
 
 /// A workspace is no larger than this, or than a share of the device's memory if that is more.
@@ -62,6 +63,14 @@ impl CheckpointLayout {
     pub fn most_groups(&self, group_size: usize, device_bytes: usize) -> usize {
         (LEAST_LIMIT.max(device_bytes / SHARE_OF_DEVICE) / self.bytes(group_size)).max(1)
     }
+}
+
+/// Only a task has a workspace, so the functions whose checkpoints need one become part of it.
+pub fn inline_large_checkpoints(task: &mut Task, local_bytes: usize) {
+    let needs_workspace = |code: &Task| CheckpointLayout::of(code, local_bytes).is_some();
+    inline_calls(task, |callee| {
+        needs_workspace(callee) || callee.body.callees().iter().any(|inner| needs_workspace(inner))
+    });
 }
 
 pub fn place_checkpoints(task: &mut Task, layout: Option<&CheckpointLayout>) {

@@ -34,7 +34,7 @@ mod unroll;
 pub use self::{
     accesses::lower_accesses,
     capabilities::{Capabilities, CellAtomics, Floats, Rounding},
-    checkpoints::place_checkpoints,
+    checkpoints::{inline_large_checkpoints, place_checkpoints},
     clamp::clamp_indices,
     copies::sum_in_workgroup_memory,
     geometry::{Geometry, SMALL_LAUNCH},

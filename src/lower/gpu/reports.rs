@@ -164,7 +164,7 @@ fn append_entry<'b>(f: &'b Formulas<'b>, log: LogKind, iteration: Num<'b>, words
 pub fn detect_cut_loops(task: &mut Task, device: &Capabilities) {
     // A float atomic that the device lacks is a loop too.
     let may_loop = |stmt: &Stmt| matches!(stmt.op, Op::Loop | Op::Gpu(GpuOp::Atomic(..)));
-    if !device.caps_control_flow || !task.body.any(may_loop) {
+    if !device.caps_control_flow || !task.body.reaches(may_loop) {
         return;
     }
     append(task, |b| {

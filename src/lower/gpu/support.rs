@@ -22,6 +22,9 @@ fn check_block(
         if let Some(reason) = lack(task, stmt, device, depth) {
             return Err(Refusal::invalid(stmt.source, reason));
         }
+        if let Op::Call(callee) = &stmt.op {
+            check_block(callee, &callee.body, device, depth)?;
+        }
         stmt.blocks.iter().try_for_each(|nested| check_block(task, nested, device, depth + 1))
     })
 }

@@ -16,13 +16,17 @@ mod floats;
 mod format;
 mod hyperbolic;
 mod scaled;
+mod shared;
 #[cfg(test)]
 mod tests;
 
 use rustc_hash::FxHashMap;
 
 use self::circular::Reduced;
-pub use self::compact::{decode, encode};
+pub use self::{
+    compact::{decode, encode},
+    shared::share_math,
+};
 use crate::{
     ir::{Binary, Block, Op, Task, Unary, Value, Values, rewrite},
     lower::formula::{Formulas, Num},

@@ -191,6 +191,7 @@ impl<'a> Oracle<'a> {
                 });
                 frame.floats[..2].copy_from_slice(&slopes);
             }
+            Stmt::Call(body) => return self.block(body, frame),
             Stmt::Parallel(number, domain, body) => {
                 let domain: Vec<_> = domain.iter().map(|span| self.span(span, frame)).collect();
                 self.iterate(&domain, *number, body, frame);

@@ -95,6 +95,11 @@ pub enum Probe {
 }
 
 impl Program {
+    /// Whether each operation on floats, but those of a `Formula`, is made through a call.
+    pub fn calls_operations(&self) -> bool {
+        self.seed.is_multiple_of(5)
+    }
+
     pub fn probe(&self, probe: Probe, field: usize) -> Vec<f64> {
         let seed = self.seed ^ ((field as u64) << 8 | probe as u64);
         self.fields[field].values(Contents::Floats(seed))
@@ -170,6 +175,8 @@ pub enum Stmt {
     Continue,
     /// Replaces the first two registers by the gradient, in them, of what this computes.
     Gradient(Vec<Stmt>, Float),
+    /// Runs in a function that takes and gives all the registers, and uses no field.
+    Call(Vec<Stmt>),
     /// Numbered from one in its kernel. Each iteration works on a copy of the registers.
     Parallel(usize, Vec<Range<Int>>, Vec<Stmt>),
 }

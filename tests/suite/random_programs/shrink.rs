@@ -105,6 +105,7 @@ impl Cutter {
             Stmt::Repeat(_, body) | Stmt::While(_, _, body) | Stmt::Parallel(_, _, body) => {
                 self.block(body)
             }
+            Stmt::Call(body) => self.block(body),
             Stmt::Gradient(body, energy) => self.block(body) || self.float(energy),
             _ => false,
         }

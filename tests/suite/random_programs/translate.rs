@@ -56,11 +56,14 @@ pub fn kernel<T: Real>(
             stream: [0.into(); 2],
             line_start: program.line.start,
             draws: var(0),
+            calls_operations: program.calls_operations(),
         };
         frame.block(body);
     };
     rt.kernel(&format!("kernel{number}"), record)
 }
+
+type Registers<T> = ([Expr<T>; FLOAT_REGISTERS], [Expr<i32>; INT_REGISTERS], [Expr<T>; ARRAY_LEN]);
 
 #[derive(Clone)]
 struct Frame<'a, T> {
@@ -76,6 +79,7 @@ struct Frame<'a, T> {
     stream: [Expr<i32>; 2],
     line_start: i32,
     draws: Var<i32>,
+    calls_operations: bool,
 }
 
 #[derive(Clone)]
@@ -103,6 +107,21 @@ impl<T: Real> Frame<'_, T> {
         (0..ARRAY_LEN).for_each(|k| array.set(k, self.array.at(k)));
         let (floats, ints) = (self.floats.map(|x| var(x.get())), self.ints.map(|n| var(n.get())));
         Self { floats, ints, array, draws: var(0), ..self.clone() }
+    }
+
+    fn registers(&self) -> Registers<T> {
+        let array = std::array::from_fn(|k| self.array.at(k));
+        (self.floats.map(Var::get), self.ints.map(Var::get), array)
+    }
+
+    fn set_registers(&self, (floats, ints, array): Registers<T>) {
+        self.floats.iter().zip(floats).for_each(|(register, x)| register.set(x));
+        self.ints.iter().zip(ints).for_each(|(register, n)| register.set(n));
+        (0..ARRAY_LEN).for_each(|k| self.array.set(k, array[k]));
+    }
+
+    fn apply<A: costate::Aggregate>(&self, input: A, operation: impl Fn(A) -> Expr<T>) -> Expr<T> {
+        if self.calls_operations { call(input, operation) } else { operation(input) }
     }
 
     fn pass(&self, index: Expr<i32>, body: &[Stmt]) {
@@ -161,6 +180,12 @@ impl<T: Real> Frame<'_, T> {
                 });
                 self.floats.iter().zip(slopes).for_each(|(register, slope)| register.set(slope));
             }
+            Stmt::Call(body) => self.set_registers(call(self.registers(), |registers| {
+                let inner = self.fork();
+                inner.set_registers(registers);
+                inner.block(body);
+                inner.registers()
+            })),
             Stmt::Parallel(number, domain, body) => {
                 let iterate = |indices: &[Expr<i32>]| {
                     let stream = [(*number).into(), indices[0] - self.line_start];
@@ -193,9 +218,11 @@ impl<T: Real> Frame<'_, T> {
             Float::Entry(index) => self.array.at(self.int(index)),
             Float::FromInt(int) => self.int(int).cast(),
             Float::Random => if_else(self.draws.get().lt(MAX_DRAWS), || self.draw(), || 0.5.into()),
-            Float::Formula(x) => self.float(x),
-            Float::Unary(op, x) => unary(*op, self.float(x)),
-            Float::Binary(op, pair) => binary(*op, self.float(&pair[0]), self.float(&pair[1])),
+            Float::Formula(x) => Self { calls_operations: false, ..self.clone() }.float(x),
+            Float::Unary(op, x) => self.apply(self.float(x), |x| unary(*op, x)),
+            Float::Binary(op, pair) => {
+                self.apply(pair.each_ref().map(|x| self.float(x)), |[a, b]| binary(*op, a, b))
+            }
             Float::Select(test, arms) => {
                 select::<T>(self.test(test), self.float(&arms[0]), self.float(&arms[1]))
             }

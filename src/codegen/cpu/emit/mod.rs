@@ -3,6 +3,7 @@
 //! of a real iteration.
 
 mod address;
+mod call;
 mod control;
 mod load;
 mod report;
@@ -92,8 +93,8 @@ pub fn emit<'ctx>(
     ] {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
     }
-    let interface =
-        VectorEmitter::new(Emitter::new(context, &module, function), strategy, target).finish();
+    let (e, params) = (Emitter::new(context, &module, function), function.get_params());
+    let interface = VectorEmitter::new(e, strategy, target, [0, 1, 4].map(|k| params[k])).finish();
     (module, function, interface)
 }
 
@@ -114,6 +115,9 @@ struct VectorEmitter<'a, 'ctx> {
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
+    subroutines: call::Subroutines<'ctx>,
+    /// Where the workspace of each of those starts in this one.
+    lent_workspaces: FxHashMap<FunctionValue<'ctx>, usize>,
     shares_accesses: bool,
     shared_accesses: FxHashMap<subroutines::SharedAccess, FunctionValue<'ctx>>,
     accesses_seen: usize,
@@ -129,10 +133,13 @@ struct VectorEmitter<'a, 'ctx> {
 }
 
 impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
-    fn new(e: Emitter<'a, 'ctx>, strategy: &'a CpuStrategy, target: &'a Target) -> Self {
-        let params = e.function.get_params();
-        let buffer =
-            |number| e.load(e.pointer_type(), e.offset_by(params[0], 8 * number as i64), 8);
+    fn new(
+        e: Emitter<'a, 'ctx>,
+        strategy: &'a CpuStrategy,
+        target: &'a Target,
+        [buffers, arguments, workspace]: [Val<'ctx>; 3],
+    ) -> Self {
+        let buffer = |number| e.load(e.pointer_type(), e.offset_by(buffers, 8 * number as i64), 8);
         let (mut widest_site, mut statements, mut scattered) = (0, 0, FxHashSet::default());
         strategy.task.body.walk(&mut |stmt| {
             statements += 1;
@@ -160,8 +167,10 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             buffers: (0..strategy.task.slots.len() + strategy.private_slots.len())
                 .map(buffer)
                 .collect(),
-            arguments: params[1],
-            workspace: params[4],
+            arguments,
+            workspace,
+            subroutines: FxHashMap::default(),
+            lent_workspaces: FxHashMap::default(),
             shares_accesses: subroutines::shares_accesses(strategy),
             shared_accesses: FxHashMap::default(),
             accesses_seen: 0,
@@ -289,6 +298,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             Op::Argument(_) => return,
             Op::If => return self.branch(stmt),
             Op::Loop => return self.repeat(stmt),
+            Op::Call(ref callee) => return self.call(stmt, callee),
             Op::Assert(_) => return self.assert(stmt),
             Op::Print(_) => return self.print(stmt),
             Op::Stash(array) => return self.stash(array, stmt),

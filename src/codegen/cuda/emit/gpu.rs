@@ -40,9 +40,9 @@ impl<'a, 'ctx> Deref for PtxEmitter<'a, 'ctx> {
 }
 
 impl<'ctx> PtxEmitter<'_, 'ctx> {
-    /// Ends the kernel.
-    pub fn finish(self) {
-        built(self.builder.build_return(None));
+    /// Ends a kernel or a subroutine.
+    pub fn finish(self, results: &[Val<'ctx>]) {
+        self.return_values(results);
         self.0.outline_segments(StateSpace::Local.into());
     }
 

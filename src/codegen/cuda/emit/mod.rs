@@ -78,7 +78,7 @@ pub fn add_kernel<'ctx>(
         KernelKind::Task(lowered) => task::emit(g, lowered, frame),
         KernelKind::Transfer => transfer::emit(g, frame),
     }
-    kernel.finish();
+    kernel.finish(&[]);
 }
 
 /// A kernel of one block that does a run of records, each a transfer or one of the numbered `tasks`.
@@ -121,7 +121,7 @@ pub fn add_sequence<'ctx>(
     transfer::emit(g, frame);
     reconverge();
     g.leave(next, end);
-    kernel.finish();
+    kernel.finish(&[]);
 }
 
 /// A kernel takes the address of its record, and that of the logs.

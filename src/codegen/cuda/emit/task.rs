@@ -1,6 +1,11 @@
 //! Translates a lowered task to LLVM's IR, statement by statement.
 
-use inkwell::{IntPredicate::*, values::InstructionOpcode::*};
+use std::sync::Arc;
+
+use inkwell::{
+    IntPredicate::*,
+    values::{FunctionValue, InstructionOpcode::*},
+};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -16,7 +21,9 @@ use crate::{
         llvm::{Local, Segmenter, Val},
     },
     compile::GpuKernel,
-    ir::{Address, Block, GpuOp, Input, Op, Scratch, Space, Stmt, Task, Type, Unary, Value},
+    ir::{
+        Address, Block, Function, GpuOp, Input, Op, Scratch, Space, Stmt, Task, Type, Unary, Value,
+    },
     lower::gpu::log::LogKind,
 };
 
@@ -33,6 +40,7 @@ pub fn emit<'ctx>(g: &PtxEmitter<'_, 'ctx>, kernel: &GpuKernel, frame: RecordCon
         frame,
         values: vec![None; task.types.len()],
         buffers: (0..buffers).map(|number| g.load_address(frame.operand(g, number))).collect(),
+        subroutines: FxHashMap::default(),
         private_arrays: FxHashMap::default(),
         shared_arrays: geometry.arrays.iter().map(|array| g.shared_memory(array.bytes())).collect(),
     };
@@ -53,6 +61,7 @@ struct TaskEmitter<'a, 'ctx> {
     values: Vec<Option<Val<'ctx>>>,
     /// That of each slot, and then the workspace.
     buffers: Vec<Val<'ctx>>,
+    subroutines: FxHashMap<Arc<Function>, FunctionValue<'ctx>>,
     /// Both are by id.
     private_arrays: FxHashMap<u32, Val<'ctx>>,
     shared_arrays: Vec<Val<'ctx>>,
@@ -91,6 +100,9 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
             Op::Argument(_) => {}
             Op::If => return self.branch(stmt, operands[0]),
             Op::Loop => return self.repeat(&stmt.blocks[0], operands),
+            Op::Call(ref callee) => {
+                return g.call_subroutine(self.subroutine(callee, operands), operands);
+            }
             Op::Stash(array) => {
                 g.store(
                     self.private(array, ty(), operands[0]),
@@ -193,6 +205,35 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
         let (g, arrays) = (self.g, &mut self.private_arrays);
         let new = || g.array(g.memory_type(ty), array.len as usize);
         g.element(*arrays.entry(array.id).or_insert_with(new), position, ty.size())
+    }
+
+    fn subroutine(
+        &mut self,
+        function: &Arc<Function>,
+        arguments: &[Val<'ctx>],
+    ) -> FunctionValue<'ctx> {
+        if let Some(&known) = self.subroutines.get(function) {
+            return known;
+        }
+        let results = function.body.yields.iter().map(|&y| self.g.scalar_type(function.ty(y)));
+        let g = PtxEmitter(self.g.subroutine(arguments, &Vec::from_iter(results)));
+        let mut inner = TaskEmitter {
+            g: &g,
+            task: function,
+            frame: self.frame,
+            values: vec![None; function.types.len()],
+            buffers: Vec::new(),
+            subroutines: std::mem::take(&mut self.subroutines),
+            private_arrays: FxHashMap::default(),
+            shared_arrays: Vec::new(),
+        };
+        inner.define(&function.body.params, g.function.get_params());
+        inner.block(&function.body, &[]);
+        let (results, emitted) = (inner.all(&function.body.yields), g.function);
+        self.subroutines = inner.subroutines;
+        self.subroutines.insert(function.clone(), emitted);
+        g.finish(&results);
+        emitted
     }
 
     fn branch(&mut self, stmt: &Stmt, condition: Val<'ctx>) -> Vec<Val<'ctx>> {

@@ -1,6 +1,7 @@
 //! Writes a compute shader in SPIR-V: typed values, structured control flow and memory by address.
 
 mod arithmetic;
+mod functions;
 mod memory;
 mod subgroup;
 

@@ -26,7 +26,7 @@ pub struct Scope {
     pub roles: Vec<Role>,
     /// What each `Int::Index` lies in.
     pub indices: Vec<Range<i32>>,
-    /// In an energy or a rule.
+    /// In an energy, a rule or a call.
     pub is_pure: bool,
     pub may_draw: bool,
     pub last_written: Option<usize>,
@@ -209,6 +209,13 @@ impl Generator {
                     let product = Float::Register(0).with(Binary::Mul, this.float(2));
                     Stmt::Gradient(body.unwrap_or_default(), product.apply(Unary::Sin))
                 },
+            ),
+            94..100 if depth > 0 => self.within(
+                |scope| {
+                    (scope.is_pure, scope.may_break, scope.may_continue) = (true, false, false);
+                    scope.roles.fill(Role::default());
+                },
+                |this| Stmt::Call(this.statements(depth - 1)),
             ),
             28..36 if self.scope.may_break => self.jump(Stmt::Break),
             36..40 if self.scope.may_continue => self.jump(Stmt::Continue),
