@@ -8,6 +8,7 @@ mod long_sums;
 mod nests;
 mod offsets;
 mod range;
+mod segments;
 mod shared_races;
 mod sharing;
 mod terms;
@@ -28,6 +29,7 @@ pub use nests::{
 };
 pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};
+pub use segments::{BlockPart, LONG_ON_CPU, LONG_ON_GPU, is_long, parts_of};
 pub use shared_races::{SharedRaces, THREAD_BITS};
 pub use sharing::{Sharing, sharing_of};
 pub use terms::SHORT_SUM;

@@ -9,7 +9,7 @@ use crate::support::*;
 const ROWS: usize = 21;
 const COLUMNS: usize = 450;
 
-/// lavapipe takes minutes to compile these, and cuts nothing up.
+/// lavapipe inlines every function again, and so is slow to compile a long kernel.
 fn columns_for(rt: &Runtime) -> usize {
     if is_lavapipe(rt) { COLUMNS / 6 } else { COLUMNS }
 }

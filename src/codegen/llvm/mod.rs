@@ -5,11 +5,5 @@ mod arithmetic;
 #[cfg_attr(not(feature = "cpu"), allow(dead_code, reason = "only the CPU works in vectors"))]
 mod emitter;
 mod outline;
-#[cfg_attr(
-    not(feature = "cpu"),
-    allow(dead_code, reason = "only the CPU has code without statements")
-)]
-mod segments;
 
 pub use emitter::{Emitter, Local, Val, built};
-pub use segments::Segmenter;

@@ -1,4 +1,4 @@
-//! Moves each segment into a function of its own. The values that pass between the functions lie in one
+//! Moves each segment of a long block into a function of its own. The values that pass between the functions lie in one
 //! *frame*, on the stack of the function that had the segments.
 //!
 //! ```text
@@ -22,14 +22,26 @@ use inkwell::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Emitter, Val, built, segments::segments_of};
+use super::{Emitter, Val, built};
 use crate::ir::Type;
 
 /// The variables in the frame get their initial values in segments of this many stores.
 const INITIAL_STORES: usize = 64;
 const FRAME_ALIGNMENT: u32 = 256;
+/// The names of a segment's first basic block, and of the one after its last. LLVM appends a number.
+const START: &str = "segment";
+const END: &str = "rest";
 
 impl Emitter<'_, '_> {
+    /// Segments do not nest.
+    pub fn start_segment(&self) {
+        self.fall_into(self.context.append_basic_block(self.function, START));
+    }
+
+    pub fn end_segment(&self) {
+        self.fall_into(self.context.append_basic_block(self.function, END));
+    }
+
     /// Ends a function that is complete. `stack` is the address space through which the device reaches its
     /// stack fastest.
     pub fn outline_segments(self, stack: AddressSpace) {
@@ -38,6 +50,17 @@ impl Emitter<'_, '_> {
             Outliner::new(self, stack).outline(segments);
         }
     }
+}
+
+/// The basic blocks of each segment. An emitter appends each block as it makes it, so they are adjacent.
+fn segments_of(function: FunctionValue) -> Vec<Vec<BasicBlock>> {
+    let is_named =
+        |block: &BasicBlock, name: &str| block.get_name().to_bytes().starts_with(name.as_bytes());
+    let blocks = function.get_basic_blocks();
+    let starts = (0..blocks.len()).filter(|&k| is_named(&blocks[k], START));
+    starts
+        .map(|k| blocks[k..].iter().copied().take_while(|block| !is_named(block, END)).collect())
+        .collect()
 }
 
 struct Outliner<'a, 'ctx> {

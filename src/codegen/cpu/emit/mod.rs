@@ -27,10 +27,10 @@ use super::{
     target::Target,
 };
 use crate::{
-    analysis::Offsets,
+    analysis::{BlockPart, LONG_ON_CPU, Offsets, parts_of},
     codegen::{
         cpu::groups::group_writes,
-        llvm::{Emitter, Local, Segmenter, Val, built},
+        llvm::{Emitter, Local, Val, built},
     },
     ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value, Values},
 };
@@ -39,9 +39,6 @@ use crate::{
 /// a row, and a short cut for scattered cells that turn out adjacent. In a larger one they would
 /// save too little to be worth the time to compile.
 const MAX_SMALL_STATEMENTS: usize = 400;
-
-/// A heavier block is cut into segments. It is twice that of the adjoints of a 3D material point method.
-const MAX_WEIGHT: usize = 8000;
 
 /// The generated function. It gives zero, or one more than the number of the site that failed.
 ///
@@ -278,19 +275,23 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         }
         let groups =
             group_writes(&strategy.task, block, &self.offsets, |position| routes[position]);
-        let (mut writes, mut segments) =
-            (write::Writes::new(&groups), Segmenter::of(block, MAX_WEIGHT));
-        for (position, stmt) in block.stmts.iter().enumerate() {
-            if segments.before(&self.e, stmt) {
+        let mut writes = write::Writes::new(&groups);
+        for BlockPart { positions, is_segment } in parts_of(block, LONG_ON_CPU) {
+            if is_segment {
+                self.e.start_segment();
+            }
+            for (position, stmt) in positions.clone().zip(&block.stmts[positions]) {
+                self.accesses_seen += usize::from(stmt.op.access().is_some());
+                match stmt.op {
+                    Op::Store(_) | Op::Accumulate(..) => self.write(&mut writes, position),
+                    _ => self.stmt(stmt),
+                }
+            }
+            if is_segment {
+                self.e.end_segment();
                 self.loaded = Default::default();
             }
-            self.accesses_seen += usize::from(stmt.op.access().is_some());
-            match stmt.op {
-                Op::Store(_) | Op::Accumulate(..) => self.write(&mut writes, position),
-                _ => self.stmt(stmt),
-            }
         }
-        segments.end(&self.e);
     }
 
     fn stmt(&mut self, stmt: &Stmt) {

@@ -13,12 +13,13 @@ use super::{
     gpu::{PtxEmitter, StateSpace},
 };
 use crate::{
+    analysis::{BlockPart, LONG_ON_GPU, parts_of},
     codegen::{
         cuda::{
             logs::start_of,
             record::{HeaderField, IS_REPLAY},
         },
-        llvm::{Local, Segmenter, Val},
+        llvm::{Local, Val},
     },
     compile::GpuKernel,
     ir::{
@@ -26,10 +27,6 @@ use crate::{
     },
     lower::gpu::log::LogKind,
 };
-
-/// A heavier block is cut into segments. The values between those pass through local memory, so the limit
-/// is well above the weight of any usual kernel.
-const MAX_WEIGHT: usize = 24_000;
 
 pub fn emit<'ctx>(g: &PtxEmitter<'_, 'ctx>, kernel: &GpuKernel, frame: RecordContext<'ctx>) {
     let GpuKernel { task, geometry, .. } = kernel;
@@ -79,13 +76,18 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
 
     /// Emits a block, and puts what it yields in `locals`.
     fn block(&mut self, block: &Block, locals: &[Local<'ctx>]) {
-        let mut segments = Segmenter::of(block, MAX_WEIGHT);
-        for stmt in &block.stmts {
-            segments.before(self.g, stmt);
-            let results = self.stmt(stmt, &self.all(&stmt.operands));
-            self.define(&stmt.results, results);
+        for BlockPart { positions, is_segment } in parts_of(block, LONG_ON_GPU) {
+            if is_segment {
+                self.g.start_segment();
+            }
+            for stmt in &block.stmts[positions] {
+                let results = self.stmt(stmt, &self.all(&stmt.operands));
+                self.define(&stmt.results, results);
+            }
+            if is_segment {
+                self.g.end_segment();
+            }
         }
-        segments.end(self.g);
         locals
             .iter()
             .zip(self.all(&block.yields))

@@ -5,17 +5,25 @@ use rspirv::spirv::{FunctionControl, Op, Word};
 use super::{SpirvValue, Writer, built, ids};
 use crate::ir::Type;
 
+/// SPIR-V allows no more parameters. A function that needs more takes one struct.
+const MAX_PARAMS: usize = 255;
+
 impl Writer<'_> {
-    /// Writes a function, in the middle of another. `body` maps its parameters to its results.
+    /// Writes a function with parameters like `arguments`, in the middle of another. `body` maps its
+    /// parameters to its results.
     pub fn function(
         &self,
-        [params, results]: [&[Type]; 2],
+        arguments: &[SpirvValue],
+        results: &[Type],
         body: impl FnOnce(&[SpirvValue]) -> Vec<SpirvValue>,
     ) -> Word {
-        let returned = self.struct_of(results);
-        let types = Vec::from_iter(params.iter().map(|&ty| self.scalar_type(ty)));
+        let (types, returned) = (types_of(arguments), self.struct_of(results));
+        let declared = match types.len() > MAX_PARAMS {
+            true => vec![self.struct_of(&types)],
+            false => types.iter().map(|&ty| self.scalar_type(ty)).collect(),
+        };
         let signature =
-            self.declare(Op::TypeFunction, None, ids(&[&[returned], &types[..]].concat()));
+            self.declare(Op::TypeFunction, None, ids(&[&[returned], &declared[..]].concat()));
         let (caller, block) = self.build(|b| (b.selected_function(), b.selected_block()));
         let outer_locals = std::mem::take(&mut self.state.borrow_mut().locals);
 
@@ -25,17 +33,21 @@ impl Writer<'_> {
                 b.begin_function(returned, None, FunctionControl::DONT_INLINE, signature)
             }));
         let number = self.build(|b| b.selected_function()).expect("a function is open");
-        let param = |(&ty, &declared)| SpirvValue {
-            id: built(self.build(|b| b.function_parameter(declared))),
-            ty,
-        };
-        let params = Vec::from_iter(params.iter().zip(&types).map(param));
+        let params = Vec::from_iter(
+            declared.iter().map(|&ty| built(self.build(|b| b.function_parameter(ty)))),
+        );
         self.begin(self.labels::<1>()[0]);
-        let results = Vec::from_iter(body(&params).iter().map(|result| result.id));
-        let packed = self.instruction(Op::CompositeConstruct, returned, ids(&results));
+        let results = body(&match types.len() > MAX_PARAMS {
+            true => self.unpack(params[0], &types),
+            false => params.into_iter().zip(types).map(|(id, ty)| SpirvValue { id, ty }).collect(),
+        });
+        let packed = (!results.is_empty()).then(|| self.pack(&results));
 
         let state = &mut *self.state.borrow_mut();
-        built(state.builder.ret_value(packed));
+        built(match packed {
+            Some(packed) => state.builder.ret_value(packed),
+            None => state.builder.ret(),
+        });
         built(state.builder.end_function());
         let locals = std::mem::replace(&mut state.locals, outer_locals);
         state.builder.module_mut().functions[number].blocks[0].instructions.splice(..0, locals);
@@ -51,13 +63,37 @@ impl Writer<'_> {
         arguments: &[SpirvValue],
         results: &[Type],
     ) -> Vec<SpirvValue> {
-        let operands = Vec::from_iter([function].into_iter().chain(arguments.iter().map(|x| x.id)));
-        let packed = self.instruction(Op::FunctionCall, self.struct_of(results), ids(&operands));
-        results.iter().enumerate().map(|(k, &ty)| self.extract(packed, ty, k)).collect()
+        let mut operands = vec![function];
+        match arguments.len() > MAX_PARAMS {
+            true => operands.push(self.pack(arguments)),
+            false => operands.extend(arguments.iter().map(|argument| argument.id)),
+        }
+        self.unpack(
+            self.instruction(Op::FunctionCall, self.struct_of(results), ids(&operands)),
+            results,
+        )
     }
 
+    /// With no members, the type of nothing.
     fn struct_of(&self, members: &[Type]) -> Word {
         let members = Vec::from_iter(members.iter().map(|&ty| self.scalar_type(ty)));
-        self.declare(Op::TypeStruct, None, ids(&members))
+        self.declare(
+            if members.is_empty() { Op::TypeVoid } else { Op::TypeStruct },
+            None,
+            ids(&members),
+        )
     }
+
+    fn pack(&self, members: &[SpirvValue]) -> Word {
+        let words = Vec::from_iter(members.iter().map(|member| member.id));
+        self.instruction(Op::CompositeConstruct, self.struct_of(&types_of(members)), ids(&words))
+    }
+
+    fn unpack(&self, packed: Word, members: &[Type]) -> Vec<SpirvValue> {
+        members.iter().enumerate().map(|(k, &ty)| self.extract(packed, ty, k)).collect()
+    }
+}
+
+fn types_of(values: &[SpirvValue]) -> Vec<Type> {
+    values.iter().map(|value| value.ty).collect()
 }

@@ -3,11 +3,14 @@
 use super::{VectorEmitter, WriteKind};
 use crate::{
     codegen::{
-        cpu::{emit::MAX_WEIGHT, groups::CellWrite},
-        llvm::{Local, Segmenter, Val},
+        cpu::groups::CellWrite,
+        llvm::{Local, Val},
     },
     ir::{AccessKind, Reduction, Type},
 };
+
+/// With more totals than this, the code that adds them to memory is cut into segments.
+const TOTALS_IN_SEGMENT: usize = 128;
 
 /// The terms of an accumulate to a fixed element, combined lane by lane until the thread ends.
 pub struct LaneTotal<'ctx> {
@@ -54,11 +57,19 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     }
 
     pub(in super::super) fn flush_totals(&self) {
-        const WEIGHT: usize = 30;
-        let (e, mut segments) =
-            (&self.e, Segmenter::of_weight(WEIGHT * self.totals.len(), MAX_WEIGHT));
-        for &LaneTotal { sums, address, how, target } in &self.totals {
-            segments.before_weight(e, WEIGHT);
+        if self.totals.len() <= TOTALS_IN_SEGMENT {
+            return self.flush(&self.totals);
+        }
+        for totals in self.totals.chunks(TOTALS_IN_SEGMENT) {
+            self.e.start_segment();
+            self.flush(totals);
+            self.e.end_segment();
+        }
+    }
+
+    fn flush(&self, totals: &[LaneTotal<'ctx>]) {
+        let e = &self.e;
+        for &LaneTotal { sums, address, how, target } in totals {
             let (address, wide) = (e.get(address), widened(target.ty));
             let after = e.begin_if(e.differ(address, e.pointer_type().const_zero()));
             self.combine(
@@ -68,7 +79,6 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             );
             e.fall_into(after);
         }
-        segments.end(e);
     }
 
     /// Combines the lanes, as a tree.

@@ -1,5 +1,7 @@
 //! Translates a lowered task to a compute shader, statement by statement.
 
+mod functions;
+
 use rspirv::spirv::{BuiltIn, Scope, Word};
 use rustc_hash::FxHashMap;
 
@@ -9,6 +11,7 @@ use super::{
     spirv::{Pointer, SpirvValue, SpirvVariable, Writer},
 };
 use crate::{
+    analysis::{LONG_ON_GPU, is_long},
     codegen::Names,
     compile::GpuKernel,
     ir::{
@@ -43,14 +46,23 @@ struct Shader<'a> {
     task: &'a Task,
     functions: FxHashMap<&'a Function, Word>,
     pushed: [SpirvValue; PUSHED],
-    slots: Vec<Pointer>,
-    values: Vec<Option<SpirvValue>>,
+    /// The address of each.
+    slots: Vec<SpirvValue>,
+    values: Vec<Option<Residence>>,
     /// Both are by id.
     private_arrays: FxHashMap<u32, SpirvVariable>,
     workgroup_arrays: Vec<SpirvVariable>,
 }
 
-type FunctionState<'a> = (&'a Task, Vec<Option<SpirvValue>>, FxHashMap<u32, SpirvVariable>);
+/// Where a value of the IR is.
+#[derive(Clone, Copy)]
+enum Residence {
+    /// In the function that is being written.
+    Local(SpirvValue),
+    Constant(SpirvValue),
+    /// A segment has left it at this position of an array.
+    Passed(SpirvVariable, u32),
+}
 
 /// Where a memory operation goes.
 enum AccessTarget {
@@ -79,7 +91,7 @@ impl<'a> Shader<'a> {
             let adjoint = if slot.binding.adjoint { ".adjoint" } else { "" };
             let field = names.slots.get(number).map_or("", String::as_str);
             w.name(address, &format!("{field}{adjoint}{dual}"));
-            this.slots.push(Pointer::new(address).constant(!kernel.is_written[number]));
+            this.slots.push(address);
         }
         task.body.walk(&mut |stmt| {
             if let Op::Argument(number) = stmt.op {
@@ -96,22 +108,38 @@ impl<'a> Shader<'a> {
     }
 
     fn all(&self, values: &[Value]) -> Vec<SpirvValue> {
-        let get = |value: &Value| self.values[value.index()].expect("a value precedes its uses");
+        let get =
+            |value: &Value| match self.values[value.index()].expect("a value precedes its uses") {
+                Residence::Local(value) | Residence::Constant(value) => value,
+                Residence::Passed(array, position) => {
+                    self.w.get(self.w.element(array, self.w.word(position)))
+                }
+            };
         values.iter().map(get).collect()
     }
 
     fn define(&mut self, values: &[Value], emitted: impl IntoIterator<Item = SpirvValue>) {
-        values.iter().zip(emitted).for_each(|(value, val)| self.values[value.index()] = Some(val));
+        for (value, emitted) in values.iter().zip(emitted) {
+            self.values[value.index()] = Some(Residence::Local(emitted));
+        }
     }
 
     fn block(&mut self, block: &'a Block) {
-        for stmt in &block.stmts {
-            if !matches!(stmt.op, Op::Const(_)) {
-                self.w.at(stmt.source);
-            }
-            let results = self.stmt(stmt, &self.all(&stmt.operands));
-            self.define(&stmt.results, results);
+        match is_long(block, LONG_ON_GPU) {
+            true => self.long_block(block),
+            false => block.stmts.iter().for_each(|stmt| self.write(stmt)),
         }
+    }
+
+    fn write(&mut self, stmt: &'a Stmt) {
+        if let Op::Const(constant) = stmt.op {
+            self.values[stmt.result().index()] =
+                Some(Residence::Constant(self.w.constant(constant)));
+            return;
+        }
+        self.w.at(stmt.source);
+        let results = self.stmt(stmt, &self.all(&stmt.operands));
+        self.define(&stmt.results, results);
     }
 
     fn stmt(&mut self, stmt: &'a Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
@@ -150,35 +178,6 @@ impl<'a> Shader<'a> {
         }]
     }
 
-    fn call(&mut self, callee: &'a Function, arguments: &[SpirvValue]) -> Vec<SpirvValue> {
-        let (w, body) = (self.w, &callee.body);
-        let [params, results] = [&body.params, &body.yields]
-            .map(|values| Vec::from_iter(values.iter().map(|&v| callee.ty(v))));
-        let function = self.functions.get(callee).copied().unwrap_or_else(|| {
-            let own = (&**callee, vec![None; callee.types.len()], FxHashMap::default());
-            let caller = self.switch_to(own);
-            let function = w.function([&params, &results], |params| {
-                self.define(&body.params, params.iter().copied());
-                self.block(body);
-                self.all(&body.yields)
-            });
-            self.switch_to(caller);
-            function
-        });
-        self.functions.insert(callee, function);
-        w.call(function, arguments, &results)
-    }
-
-    /// Exchanges all that belongs to one function.
-    fn switch_to(&mut self, (task, values, arrays): FunctionState<'a>) -> FunctionState<'a> {
-        use std::mem::replace;
-        (
-            replace(&mut self.task, task),
-            replace(&mut self.values, values),
-            replace(&mut self.private_arrays, arrays),
-        )
-    }
-
     fn input(&self, input: Input) -> SpirvValue {
         let (w, size) = (self.w, self.w.word(self.kernel.geometry.group_size));
         match input {
@@ -198,11 +197,12 @@ impl<'a> Shader<'a> {
     }
 
     fn private(&mut self, array: Scratch, ty: Type, position: SpirvValue) -> SpirvVariable {
-        let w = self.w;
-        w.element(
-            *self.private_arrays.entry(array.id).or_insert_with(|| w.array(ty, array.len)),
-            position,
-        )
+        let (w, body) = (self.w, &self.task.body);
+        let new = || match is_long(body, LONG_ON_GPU) {
+            true => w.private_array(ty, array.len),
+            false => w.array(ty, array.len),
+        };
+        w.element(*self.private_arrays.entry(array.id).or_insert_with(new), position)
     }
 
     fn target(
@@ -212,7 +212,9 @@ impl<'a> Shader<'a> {
     ) -> AccessTarget {
         let w = self.w;
         let start = match memory {
-            Space::Slot(slot) => self.slots[slot],
+            Space::Slot(slot) => {
+                Pointer::new(self.slots[slot]).constant(!self.kernel.is_written[slot])
+            }
             Space::Workspace => Pointer::new(self.parameter(record::WORKSPACE, 0, Type::I64)),
             Space::Prints => Pointer::new(self.parameter(record::PRINTS, 0, Type::I64)),
             Space::Counters => Pointer::new(self.pushed[1]),
