@@ -1,16 +1,13 @@
-//! Search directions from argmin's solvers.
+//! Search directions: that of L-BFGS, and Newton's by argmin's conjugate gradients.
 //!
-//! Its own drivers cannot keep to bounds, step back from a rollout that blows up, or pass on a
-//! device's error. So its solvers are stepped from here, and the line search is ours.
+//! argmin's own drivers cannot keep to bounds, step back from a rollout that blows up, or pass on a
+//! device's error. So its solver is stepped from here, and the line search is ours.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
+use std::collections::VecDeque;
 
 use argmin::{
-    core::{CostFunction, Error as Failure, Gradient, IterState, KV, LineSearch, Operator},
-    core::{Problem, Solver, State, TerminationReason},
-    solver::{conjugategradient::ConjugateGradient, quasinewton::LBFGS},
+    core::{Error as Failure, IterState, Operator, Problem, Solver, State},
+    solver::conjugategradient::ConjugateGradient,
 };
 use ndarray::{Array1, aview1};
 
@@ -22,95 +19,57 @@ pub const MEMORY: usize = 10;
 const MAX_PRODUCTS: usize = 50;
 
 type Point = Vec<f64>;
-type Position = IterState<Point, Point, (), (), (), f64>;
 
-/// L-BFGS's estimate of the inverse Hessian.
+/// L-BFGS's estimate of the inverse Hessian. It works in place, since with many parameters the
+/// passes over them cost more than a cheap rollout does.
 pub struct Curvature {
-    solver: LBFGS<Relay, Point, Point, f64>,
-    relay: Relay,
-    steps: u64,
+    /// The oldest is in front.
+    secants: VecDeque<Secant>,
+}
+
+/// A step, the change of the gradient along it, and their product.
+struct Secant {
+    step: Array1<f64>,
+    change: Array1<f64>,
+    product: f64,
 }
 
 impl Curvature {
     pub fn new() -> Self {
-        let relay = Relay::default();
-        Self { solver: LBFGS::new(relay.clone(), MEMORY), relay, steps: 0 }
+        Self { secants: VecDeque::new() }
     }
 
-    /// The step to the least point of the estimate.
-    pub fn direction(&mut self, gradient: &Array1<f64>) -> Result<Array1<f64>> {
-        self.iterate(gradient, Point::new())?;
-        Ok(std::mem::take(&mut *self.relay.direction.lock()).into())
+    /// The step to the least point of the estimate, by the two-loop recursion.
+    pub fn direction(&self, gradient: &Array1<f64>) -> Array1<f64> {
+        let (mut direction, mut weights) = (-gradient, Vec::new());
+        for Secant { step, change, product } in self.secants.iter().rev() {
+            let weight = step.dot(&direction) / product;
+            direction.scaled_add(-weight, change);
+            weights.push(weight);
+        }
+        if let Some(Secant { change, product, .. }) = self.secants.back() {
+            direction *= product / change.dot(change);
+        }
+        for (Secant { step, change, product }, weight) in
+            self.secants.iter().zip(weights.iter().rev())
+        {
+            let correction = weight - change.dot(&direction) / product;
+            direction.scaled_add(correction, step);
+        }
+        direction
     }
 
-    /// Takes in a step, and the gradients before and after it.
-    pub fn learn(&mut self, step: &Array1<f64>, [before, after]: [&Array1<f64>; 2]) -> Result<()> {
-        *self.relay.step.lock() = Some(step.to_vec());
-        self.iterate(before, after.to_vec())?;
-        self.steps += 1;
-        Ok(())
-    }
-
-    fn iterate(&mut self, gradient: &Array1<f64>, next_gradient: Point) -> Result<()> {
-        let mut origin =
-            Position::new().param(vec![0.0; gradient.len()]).gradient(gradient.to_vec());
-        origin.iter = self.steps;
-        self.solver.next_iter(&mut Problem::new(Known(next_gradient)), origin).map_err(own)?;
-        Ok(())
-    }
-}
-
-/// Stands in for the line search: it hands the direction out, and the step that was taken in. Where
-/// it has no step it fails, and the solver learns nothing.
-#[derive(Clone, Default)]
-struct Relay {
-    direction: Arc<Mutex<Point>>,
-    step: Arc<Mutex<Option<Point>>>,
-}
-
-impl LineSearch<Point, f64> for Relay {
-    fn search_direction(&mut self, direction: Point) {
-        *self.direction.lock() = direction;
-    }
-
-    fn initial_step_length(&mut self, _: f64) -> Result<(), Failure> {
-        Ok(())
-    }
-}
-
-impl<O> Solver<O, Position> for Relay {
-    fn name(&self) -> &str {
-        "relay"
-    }
-
-    fn next_iter(
-        &mut self,
-        _: &mut Problem<O>,
-        position: Position,
-    ) -> Result<(Position, Option<KV>), Failure> {
-        let step = self.step.lock().take().ok_or_else(|| Failure::msg("no step has been taken"))?;
-        Ok((position.param(step).terminate_with(TerminationReason::SolverConverged), None))
-    }
-}
-
-/// The gradient at the end of a step. Only the line search would ask for the loss.
-struct Known(Point);
-
-impl CostFunction for Known {
-    type Param = Point;
-    type Output = f64;
-
-    fn cost(&self, _: &Point) -> Result<f64, Failure> {
-        Err(Failure::msg("L-BFGS asked for a loss outside its line search"))
-    }
-}
-
-impl Gradient for Known {
-    type Param = Point;
-    type Gradient = Point;
-
-    fn gradient(&self, _: &Point) -> Result<Point, Failure> {
-        Ok(self.0.clone())
+    /// Takes in a step and the change of the gradient along it, and says whether it has. A step
+    /// along which the loss is not convex is left out, since it would turn later directions uphill.
+    pub fn learn(&mut self, step: Array1<f64>, change: Array1<f64>) -> bool {
+        let product = step.dot(&change);
+        if product > 0.0 {
+            if self.secants.len() == MEMORY {
+                self.secants.pop_front();
+            }
+            self.secants.push_back(Secant { step, change, product });
+        }
+        product > 0.0
     }
 }
 

@@ -127,7 +127,7 @@ impl<'a, T: Real> Minimiser<'a, T> {
         let has_moved = next.is_some();
         if let Some(next) = next {
             self.objective.set_point(&next.point)?;
-            self.arrive(next)?;
+            self.arrive(next);
         }
         self.checked = Some(self.objective.moment()?);
         Ok(has_moved)
@@ -156,7 +156,7 @@ impl<'a, T: Real> Minimiser<'a, T> {
         for visit in visits {
             self.objective.check_size(&visit.point)?;
             self.objective.check_size(&visit.gradient)?;
-            self.arrive(visit)?;
+            self.arrive(visit);
         }
         self.visits.last().map_or(Ok(()), |last| self.objective.set_point(&last.point))
     }
@@ -223,7 +223,7 @@ impl<'a, T: Real> Minimiser<'a, T> {
         }
 
         self.forget();
-        self.arrive(here.clone())?;
+        self.arrive(here.clone());
         // A point that is nearly zero says no more of the scale than zero does.
         let guesses = [size, 1.0].into_iter().take(if size < 1.0 { 2 } else { 1 });
         let lengths = match self.first_step {
@@ -244,27 +244,25 @@ impl<'a, T: Real> Minimiser<'a, T> {
 
     /// The step that the curvature suggests, if it suggests one, with the scalars in these `units`.
     fn direction(
-        &mut self,
+        &self,
         here: &Visit<T>,
         slope: &Array1<f64>,
         units: Option<&Array1<f64>>,
     ) -> Result<Option<Array1<f64>>> {
         let (freedom, before) = (self.region.freedom(here), self.visits.iter().nth_back(1));
         let scale = units.map_or_else(|| freedom.clone(), |units| units * &freedom);
-        let step = match (&mut self.curvature, units) {
+        let step = match (&self.curvature, units) {
             (Some(_), _) if before.is_none() => None,
-            (Some(curvature), None) => Some(curvature.direction(slope)?),
+            (Some(curvature), None) => Some(curvature.direction(slope)),
             (Some(_), Some(units)) => {
                 let mut curvature = Curvature::new();
                 for pair in self.visits.windows(2) {
                     let step = (widen(&pair[1].point) - widen(&pair[0].point)) / units;
                     let step = step.mapv(|x| if x.is_finite() { x } else { 0.0 });
                     let [before, after] = [0, 1].map(|k| self.region.slope(&pair[k]) * units);
-                    if step.dot(&(&after - &before)) > 0.0 {
-                        curvature.learn(&step, [&before, &after])?;
-                    }
+                    curvature.learn(step, after - before);
                 }
-                Some(curvature.direction(&(slope * units))?)
+                Some(curvature.direction(&(slope * units)))
             }
             (None, _) => {
                 // The faster the gradient falls, the more an exact step is worth.
@@ -280,20 +278,17 @@ impl<'a, T: Real> Minimiser<'a, T> {
         Ok(step.map(|step| step * scale))
     }
 
-    fn arrive(&mut self, visit: Visit<T>) -> Result<()> {
+    fn arrive(&mut self, visit: Visit<T>) {
         if let (Some(curvature), Some(last)) = (&mut self.curvature, self.visits.last()) {
             let step = widen(&visit.point) - widen(&last.point);
             let [before, after] = [last, &visit].map(|visit| self.region.slope(visit));
-            // A step along which the loss is not convex would turn later directions uphill.
-            match step.dot(&(&after - &before)) > 0.0 {
-                true => curvature.learn(&step, [&before, &after])?,
-                false => self.forget(),
+            if !curvature.learn(step, after - before) {
+                self.forget();
             }
         }
         let kept = if self.curvature.is_some() { MEMORY } else { 1 };
         self.visits.drain(..self.visits.len().saturating_sub(kept));
         self.visits.push(visit);
-        Ok(())
     }
 
     fn forget(&mut self) {
