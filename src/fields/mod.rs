@@ -100,6 +100,8 @@ struct Storage {
     /// The registry's `count` when it was made, or last reissued.
     birth: u64,
     edition: u32,
+    /// No other iteration touches an element that one stores to, whatever the indices say.
+    has_sole_stores: bool,
 }
 
 struct Tree {
@@ -148,7 +150,9 @@ impl Registry {
         };
         self.trees.entry(tree).or_insert_with(new_tree).members.push(id);
         let (layout, fields, home) = Default::default();
-        self.storages.insert(id, Storage { layout, tree, fields, home, birth, edition: 1 });
+        let storage =
+            Storage { layout, tree, fields, home, birth, edition: 1, has_sole_stores: false };
+        self.storages.insert(id, storage);
         id
     }
 
@@ -209,6 +213,15 @@ impl Registry {
         let entry = self.entry(mirror);
         (entry.layout, entry.fields, entry.home) = (own.and(Some(layout)), fields, home);
         mirror
+    }
+
+    /// For a storage that only the library's own kernels write, without races.
+    pub fn vouch_for_stores(&mut self, storage: StorageId) {
+        self.entry(storage).has_sole_stores = true;
+    }
+
+    pub fn has_sole_stores(&self, storage: StorageId) -> bool {
+        self.storages[&storage].has_sole_stores
     }
 
     /// A handle to `field` that stops working when its storage is reissued.

@@ -161,6 +161,9 @@ impl Binder<'_> {
                 self.storages.push(field.storage);
                 self.task.add_slot(layout.clone())
             });
+        if self.registry.has_sole_stores(field.storage) {
+            self.task.slots[slot].sole_stores = ComponentSet::ALL;
+        }
         Ok(Component { slot, index: field.first })
     }
 

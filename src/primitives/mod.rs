@@ -24,6 +24,16 @@ impl ScratchTree {
         Self { owner, len }
     }
 
+    /// Spares the stores to some of its fields the check for races. No two iterations may meet there.
+    #[track_caller]
+    pub fn vouch_for_stores(&self, fields: &[&dyn AnyField]) -> Result<()> {
+        let registry = &mut self.owner.rt.session()?.engine.registry;
+        for field in fields {
+            registry.vouch_for_stores(field.untyped(Source::caller())?.storage);
+        }
+        Ok(())
+    }
+
     #[track_caller]
     fn check(&self, field: &dyn AnyField) -> Result<()> {
         let (expected, found) = (vec![self.len], self.owner.rt.shape(field)?);

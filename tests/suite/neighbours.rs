@@ -31,16 +31,21 @@ fn check_sort<K: Number + PartialOrd>(rt: &Runtime, values: &[K]) -> Result<()> 
 }
 
 /// For each point, the number of its neighbours and the sum of their indices.
-fn check_neighbours<const D: usize>(rt: &Runtime, n: usize, radii: &[f32]) -> Result<()> {
+fn check_neighbours<const D: usize>(
+    rt: &Runtime,
+    n: usize,
+    radii: &[f32],
+    periods: [f64; D],
+) -> Result<()> {
     let (x, found) =
         (rt.field::<Vector<f32, D>>("x", [n])?, rt.field::<Vector<i32, 2>>("found", [n])?);
     // On a lattice, distances are exact, and many points lie on the faces of cells.
     let mut points = scramble(rt, x, 3)?.mapv(|x| (x * 32.0).round() / 32.0);
-    for (point, far) in [1e6, -1e6, f32::INFINITY, f32::NAN].into_iter().enumerate() {
+    for (point, far) in [1e5, -1e5, f32::INFINITY, f32::NAN].into_iter().enumerate() {
         points[[point, point % D]] = far;
     }
     rt.write(x, &points)?;
-    let grid = HashGrid::new(rt, x, 0.25)?;
+    let grid = HashGrid::periodic(rt, x, 0.25, periods)?;
     let tally = rt.kernel("tally", |radius: Expr<f32>| {
         parallel(n, |i| {
             found.set(i, [0, 0]);
@@ -48,7 +53,7 @@ fn check_neighbours<const D: usize>(rt: &Runtime, n: usize, radii: &[f32]) -> Re
         });
     })?;
     assert_refused(
-        tally.launch(0.25).and_then(|()| rt.synchronise()),
+        tally.launch(radii[0]).and_then(|()| rt.synchronise()),
         &["before its first `build`"],
     );
     grid.build()?;
@@ -56,7 +61,17 @@ fn check_neighbours<const D: usize>(rt: &Runtime, n: usize, radii: &[f32]) -> Re
         tally.launch(radius)?;
         let point = |i| points.index_axis(Axis(0), i);
         let expected = (0..n).flat_map(|i| {
-            let near = (0..n).filter(|&j| (&point(j) - &point(i)).pow2().sum() < radius * radius);
+            let along = |j, k: usize| {
+                let (offset, period) =
+                    (f64::from(point(j)[k]) - f64::from(point(i)[k]), periods[k]);
+                if period.is_finite() {
+                    offset - (offset / period).round() * period
+                } else {
+                    offset
+                }
+            };
+            let squared = |j| (0..D).map(|k| along(j, k).powi(2)).sum::<f64>();
+            let near = (0..n).filter(|&j| squared(j) < f64::from(radius * radius));
             near.fold([0, 0], |[count, sum], j| [count + 1, sum + j as i32])
         });
         assert_eq!(contents(rt, found)?, Vec::from_iter(expected), "within {radius}");
@@ -111,9 +126,29 @@ conformance! {
     }
 
     fn a_hash_grid_finds_each_neighbour_once(rt: &Runtime) -> Result<()> {
-        check_neighbours::<2>(rt, 200, &[0.25, 0.1, 0.0])?;
+        check_neighbours::<2>(rt, 200, &[0.25, 0.1, 0.0], [f64::INFINITY; 2])?;
         // Sixteen buckets, for the hundreds of cells of a query.
-        check_neighbours::<3>(rt, 8, &[0.25, 1.5])
+        check_neighbours::<3>(rt, 8, &[0.25, 1.5, 4.0], [f64::INFINITY; 3])
+    }
+
+    fn a_periodic_hash_grid_finds_the_nearest_images(rt: &Runtime) -> Result<()> {
+        check_neighbours::<2>(rt, 200, &[0.25, 0.1, 0.5], [1.0, 1.125])?;
+        // One cell, and a spacing that does not divide the period.
+        check_neighbours::<3>(rt, 100, &[0.0625], [0.125, f64::INFINITY, 0.625])?;
+
+        let (x, loss) = (rt.field::<Vec2>("x", [2])?, rt.field::<f32>("loss", [])?);
+        rt.write(x, &costate::ndarray::array![[0.125, 0.0], [2.875, 0.0]])?;
+        let grid = HashGrid::periodic(rt, x, 0.5, [1.0, 2.0])?;
+        let measure = rt.kernel("measure", |radius: Expr<f32>| {
+            parallel(2, |i| grid.neighbours(x.at(i), radius, |_, d| loss.add((), d.norm_squared())));
+        })?;
+        let tape = rt.record(&[&x], || grid.build().and(measure.launch(0.5)))?;
+        assert_slopes(&tape, loss, x, &[1.0, 0.0, -1.0, 0.0])?;
+        assert_refused(measure.launch(0.6).and_then(|()| rt.synchronise()), &["half of the grid's period"]);
+        for period in [0.0, -1.0, f64::NAN, 1e30] {
+            assert_refused(HashGrid::periodic(rt, x, 0.5, [1.0, period]), &["period"]);
+        }
+        Ok(())
     }
 
     fn a_stale_hash_grid_is_right_or_refused(rt: &Runtime) -> Result<()> {

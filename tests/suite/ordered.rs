@@ -54,8 +54,8 @@ conformance! {
         const N: usize = 20_011;
         let (keys, passes) = (rt.field::<i32>("keys", [N, 3])?, field_of(rt, "passes", &numbers(N, 4, 2))?);
         let tickets = rt.field::<i32>("tickets", [N, 4])?;
-        // The last are too many for a copy in each thread, and so are sorted on every device.
-        for columns in [2, 400_000] {
+        // Few counters get a copy in each thread of a CPU. A GPU sorts many in several passes.
+        for columns in [2, 40_000] {
             let counts = rt.tree(|root| root.dense([3, columns]).offset([-1, 0]).place::<i32>("counts"))?;
             let draw = rt.kernel("draw", |end: Expr<i32>| {
                 parallel(end, |i| {

@@ -2,25 +2,28 @@
 //! counter's element.
 //!
 //! A device with few threads gives each a block of the list, and a copy of the counter that starts where
-//! the blocks before it end. With many threads or many elements those copies would be too large. The list
+//! the blocks before it end. With many threads those copies would be too large. The list
 //! is then put in the order of its keys by a stable radix sort, and one prefix sum serves all elements.
+//! In a short list it is quicker for each update to look at all those before it.
 
 use std::sync::Arc;
 
 use super::scan::Helpers;
 use crate::{
     analysis::Ranges,
-    ir::{Binary, Component, Layout, Stmt, Type},
+    ir::{Binary, Component, Layout, Op, Reduction, Stmt, Type},
     lower::{
         formula::{Formulas, Num},
         helpers::{Array, extents, for_each},
     },
 };
 
-/// The copies of a counter may have this many elements for each update.
-const MOST_CELLS_PER_UPDATE: usize = 16;
 /// A pass of the sort handles at most this many bits of the keys.
 const DIGIT_BITS: u32 = 7;
+/// The keys that an iteration compares one with. All lanes load the same key, and none waits for a counter.
+const TILE: usize = 128;
+/// A list is short if it has no more pairs of places than this for each thread of the device.
+const PAIRS_PER_THREAD: usize = 1 << 12;
 
 pub(super) struct Updates {
     counter: Array,
@@ -38,10 +41,10 @@ enum Amounts {
 }
 
 impl Updates {
-    /// An empty list with `len` places.
+    /// An empty list with at least `len` places.
     pub fn new(helpers: &mut Helpers, counter: Component, len: usize) -> Self {
         let (task, mut known) = (&mut *helpers.task, Vec::new());
-        let ranges = Ranges::of(task);
+        let (ranges, len) = (Ranges::of(task), len.next_multiple_of(TILE));
         task.body.walk(&mut |stmt| {
             let is_update = stmt.op.written() == Some(counter);
             known.extend(is_update.then(|| ranges.get(stmt.value()).single()));
@@ -73,8 +76,10 @@ impl Updates {
     /// A temporary with the ticket of each place.
     pub fn tickets(&self, helpers: &mut Helpers) -> Array {
         let tickets = Array::temporary(helpers.task, &[self.len], self.counter.ty);
-        if helpers.has_few_threads() && self.layout.cells() / MOST_CELLS_PER_UPDATE <= self.len {
+        if helpers.has_few_threads() {
             self.count_in_copies(helpers, tickets);
+        } else if self.len.saturating_mul(self.len) <= PAIRS_PER_THREAD * helpers.threads {
+            self.count_in_pairs(helpers, tickets);
         } else {
             self.count_in_order_of_keys(helpers, tickets);
         }
@@ -102,6 +107,7 @@ impl Updates {
 
     fn count_in_copies(&self, helpers: &mut Helpers, tickets: Array) {
         let (cells, ty) = (self.layout.cells(), self.counter.ty);
+        // The copies together are no longer than the list, unless there is just one.
         let blocks = helpers.blocks(self.len, cells);
         // Each copy starts on a cache line of its own.
         let row = (cells + 1).next_multiple_of(16);
@@ -114,18 +120,51 @@ impl Updates {
                 });
             });
         }
-        helpers.add(&[cells], |f, at| {
-            let sum = f.variable(self.initial(f, at[0]));
-            for_each(f, [0, blocks.count as i64].map(|end| f.int(Type::I32, end)), |block| {
-                let (before, own) = (f.get(sum), copies.at(f, &[block, at[0]]));
-                copies.set(f, &[block, at[0]], before);
-                f.set(sum, before + own);
+        if cells > self.len {
+            helpers.add(&[1], |f, at| {
+                blocks.each(f, at[0], |place| {
+                    let key = self.keys.at(f, &[place]);
+                    f.when(key.lt(cells as i64), || {
+                        copies.set(f, &[at[0], key], self.initial(f, key))
+                    });
+                });
             });
-        });
+        } else {
+            helpers.add(&[cells], |f, at| {
+                let sum = f.variable(self.initial(f, at[0]));
+                for_each(f, [0, blocks.count as i64].map(|end| f.int(Type::I32, end)), |block| {
+                    let (before, own) = (f.get(sum), copies.at(f, &[block, at[0]]));
+                    copies.set(f, &[block, at[0]], before);
+                    f.set(sum, before + own);
+                });
+            });
+        }
         helpers.add(&[blocks.count], |f, at| {
             blocks.each(f, at[0], |place| {
                 let element = [at[0], self.keys.at(f, &[place])];
                 tickets.set(f, &[place], copies.advance(f, &element, self.amount(f, place)));
+            });
+        });
+    }
+
+    fn count_in_pairs(&self, helpers: &mut Helpers, tickets: Array) {
+        let (cells, ty) = (self.layout.cells() as i64, self.counter.ty);
+        helpers.add(&[self.len], |f, at| {
+            let key = self.keys.at(f, at);
+            f.when(key.lt(cells), || tickets.set(f, at, self.initial(f, key)));
+        });
+        helpers.add(&[self.len / TILE, self.len], |f, at| {
+            let (first, place) = (at[0] * TILE as i64, at[1]);
+            let (key, sum) = (self.keys.at(f, &[place]), f.variable(f.int(ty, 0)));
+            let count = key
+                .lt(cells)
+                .select((place - first).binary(Binary::Min, TILE as i64), f.int(Type::I32, 0));
+            for_each(f, [first, count], |earlier| {
+                let is_same = self.keys.at(f, &[earlier]).eq(key);
+                f.set(sum, f.get(sum) + is_same.select(self.amount(f, earlier), f.int(ty, 0)));
+            });
+            f.when(f.get(sum).ne(0), || {
+                f.effect(Op::Accumulate(tickets.component, Reduction::Add), &[place, f.get(sum)]);
             });
         });
     }
@@ -171,35 +210,54 @@ impl Updates {
         let bits = self.layout.cells().max(1).ilog2() + 1;
         let passes = bits.div_ceil(DIGIT_BITS);
         let width = bits.div_ceil(passes);
-        let blocks = helpers.blocks(self.len, 1 << width);
-        let entries = blocks.count << width;
-        // By digit and then by block: the place of the next key in the output.
-        let next = Array::temporary(helpers.task, &[entries], Type::I32);
+        let (digits, tiles) = (1 << width, self.len / TILE);
+        // By digit and then by tile: the place in the output of the first such key.
+        let starts = Array::temporary(helpers.task, &[digits * tiles], Type::I32);
         let lists = [(); 2]
             .map(|()| Array::temporaries(helpers.task, extents(&[self.len]), [Type::I32; 2]));
-        let mut from = (self.keys, None::<Array>);
+        let (mut keys, mut places) = (self.keys, None::<Array>);
         for (pass, to) in (0..passes).zip(lists.iter().cycle()) {
-            let (shift, mask) = (i64::from(pass * width), (1 << width) - 1);
-            helpers.add(&[entries], |f, at| next.set(f, at, f.int(Type::I32, 0)));
-            for moves in [false, true] {
-                helpers.add(&[blocks.count], |f, at| {
-                    blocks.each(f, at[0], |place| {
-                        let key = from.0.at(f, &[place]);
-                        let entry = ((key >> shift) & mask) * blocks.count as i64 + at[0];
-                        let rank = next.advance(f, &[entry], f.int(Type::I32, 1));
-                        if moves {
-                            let origin = from.1.map_or(place, |places| places.at(f, &[place]));
-                            to[0].set(f, &[rank], key);
-                            to[1].set(f, &[rank], origin);
-                        }
-                    });
-                });
-                if !moves {
-                    helpers.scan(next, entries, |f| f.int(Type::I32, 0));
-                }
-            }
-            from = (to[0], Some(to[1]));
+            let digit = Digit { keys, shift: pass * width, width };
+            helpers.add(&[tiles, digits], |f, at| {
+                let whole = [at[0] * TILE as i64, f.int(Type::I32, TILE as i64)];
+                starts.set(f, &[at[1] * tiles as i64 + at[0]], digit.count(f, at[1], whole));
+            });
+            helpers.scan(starts, digits * tiles, |f| f.int(Type::I32, 0));
+            helpers.add(&[tiles, TILE], |f, at| {
+                let first = at[0] * TILE as i64;
+                let (place, own) = (first + at[1], digit.at(f, first + at[1]));
+                let start = starts.at(f, &[own * tiles as i64 + at[0]]);
+                let rank = [start + digit.count(f, own, [first, at[1]])];
+                to[0].set(f, &rank, keys.at(f, &[place]));
+                to[1].set(f, &rank, places.map_or(place, |places| places.at(f, &[place])));
+            });
+            (keys, places) = (to[0], Some(to[1]));
         }
         lists[(passes as usize - 1) % 2]
+    }
+}
+
+/// The bits of the keys that one pass of the sort looks at.
+#[derive(Clone, Copy)]
+struct Digit {
+    keys: Array,
+    shift: u32,
+    width: u32,
+}
+
+impl Digit {
+    fn at<'b>(self, f: &'b Formulas<'b>, place: Num<'b>) -> Num<'b> {
+        (self.keys.at(f, &[place]) >> i64::from(self.shift)) & ((1 << self.width) - 1)
+    }
+
+    /// How many keys have this value of the digit, among so many from a first one on.
+    fn count<'b>(self, f: &'b Formulas<'b>, value: Num<'b>, span: [Num<'b>; 2]) -> Num<'b> {
+        let (count, shift) = (f.variable(f.int(Type::I32, 0)), i64::from(self.shift));
+        let (wanted, mask) = (value << shift, ((1 << self.width) - 1) << shift);
+        for_each(f, span, |place| {
+            let matches = (self.keys.at(f, &[place]) & mask).eq(wanted);
+            f.set(count, f.get(count) + matches.cast(Type::I32));
+        });
+        f.get(count)
     }
 }
