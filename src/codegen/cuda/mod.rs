@@ -17,7 +17,7 @@ use self::{
     kernels::Kernels,
     logs::Logs,
     record::TABLE_WORDS,
-    schedule::{LaunchTable, PreparedCommand, workspace_size},
+    schedule::{LaunchTable, PreparedCommand, merge_clears, workspace_size},
     stream::{Mark, Stream},
 };
 use super::{
@@ -72,9 +72,12 @@ impl Cuda {
     }
 
     /// Starts jobs whose records fit in the table.
-    fn run(&mut self, jobs: &[PreparedCommand], is_timed: bool) -> Result<()> {
+    fn run(&mut self, jobs: &mut Vec<PreparedCommand>, is_timed: bool) -> Result<()> {
         if jobs.is_empty() {
             return Ok(());
+        }
+        if !is_timed {
+            merge_clears(jobs);
         }
         let mut schedule = LaunchTable {
             card: &self.card,
@@ -203,7 +206,7 @@ impl Backend for Cuda {
                 workspace,
             );
             if job.as_ref().is_none_or(|job| words + job.words() > TABLE_WORDS) {
-                self.run(&jobs, batch.is_timed)?;
+                self.run(&mut jobs, batch.is_timed)?;
                 jobs.clear();
                 words = 0;
             }
@@ -218,7 +221,7 @@ impl Backend for Cuda {
             }
             jobs.extend(job);
         }
-        self.run(&jobs, batch.is_timed)
+        self.run(&mut jobs, batch.is_timed)
     }
 
     fn wait(&mut self) -> Result<BatchReport> {

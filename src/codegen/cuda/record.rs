@@ -7,8 +7,8 @@
 pub const TABLE_WORDS: usize = 4096;
 
 /// The 32-bit fields that a record starts with. After them come the address of each slot, that of
-/// the workspace if the task has one, and then the arguments; or for a transfer the source (zero to
-/// clear), the destination and the bytes.
+/// the workspace if the task has one, and then the arguments; or for each span of a transfer the source
+/// (zero to clear), the destination and the bytes.
 #[derive(Clone, Copy)]
 pub enum HeaderField {
     /// The number of the program, or `TRANSFER`.
@@ -22,6 +22,7 @@ pub enum HeaderField {
 
 pub const HEADER_WORDS: usize = 2;
 pub const TRANSFER: u32 = u32::MAX;
+pub const SPAN_WORDS: usize = 3;
 
 pub const LENGTH_MASK: u32 = 0xffff;
 pub const IS_REPLAY: u32 = 1 << 16;

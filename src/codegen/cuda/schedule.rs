@@ -6,14 +6,14 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{
     driver::{Card, DeviceMemory},
     emit::LaunchBounds,
     kernels::Kernels,
-    record::{self, DEPENDS, HEADER_WORDS, IS_REPLAY, SEQUENCE_HEADER_WORDS, TRANSFER},
+    record::{self, DEPENDS, HEADER_WORDS, IS_REPLAY, SEQUENCE_HEADER_WORDS, SPAN_WORDS, TRANSFER},
     stream::KernelLaunch,
     target::PtxTarget,
 };
@@ -31,6 +31,10 @@ const WORTH_COMPILING: [usize; 2] = [128, 8];
 const WAVES: usize = 4;
 /// The bytes that one iteration of a transfer moves.
 const TRANSFER_BYTES: usize = 16;
+/// One launch clears at most this many buffers, and so few bytes that they stay in the cache until used.
+const MOST_MERGED_CLEARS: usize = 24;
+const MOST_MERGED_BYTES: u64 = 16 << 20;
+const MERGED_THREADS: usize = 1 << 15;
 
 /// A command, with all that its record and its launch need.
 pub struct PreparedCommand {
@@ -99,9 +103,44 @@ impl PreparedCommand {
         }
     }
 
+    /// The bytes that it zeroes, if it does nothing else.
+    fn cleared_bytes(&self) -> Option<u64> {
+        let spans = self.operands.chunks(SPAN_WORDS);
+        (self.program == TRANSFER)
+            .then(|| spans.map(|span| (span[0] == 0).then(|| span[2])).sum())?
+    }
+
     /// The most words that it adds to a table.
     pub fn words(&self) -> usize {
         HEADER_WORDS + self.operands.len() + 1
+    }
+}
+
+/// Lets each small clear join the last one, unless its buffer has been used since. A sparse field or a
+/// reverse sweep asks for many of them, and each would cost a launch.
+pub fn merge_clears(jobs: &mut Vec<PreparedCommand>) {
+    let (mut open, mut used) = (None::<usize>, FxHashSet::default());
+    for job in std::mem::take(jobs) {
+        if let Some(bytes) = job.cleared_bytes().filter(|&bytes| bytes <= MOST_MERGED_BYTES) {
+            let has_room = |first: &&mut PreparedCommand| {
+                first.buffers.len() < MOST_MERGED_CLEARS
+                    && first.cleared_bytes().is_some_and(|own| own + bytes <= MOST_MERGED_BYTES)
+            };
+            if let Some(first) = open.map(|position| &mut jobs[position]).filter(has_room)
+                && !used.contains(&job.buffers[0].0)
+            {
+                first.operands.extend(job.operands);
+                first.buffers.extend(job.buffers);
+                // Every thread looks at every span, so fewer threads are quicker.
+                first.iterations = first.iterations.max(job.iterations).min(Some(MERGED_THREADS));
+                continue;
+            }
+            open = Some(jobs.len());
+            used.clear();
+        } else if open.is_some() {
+            used.extend(job.buffers.iter().map(|&(buffer, _)| buffer));
+        }
+        jobs.push(job);
     }
 }
 

@@ -3,13 +3,28 @@
 use inkwell::{IntPredicate::*, values::InstructionOpcode::*};
 
 use super::{context::RecordContext, gpu::PtxEmitter};
-use crate::ir::Type;
+use crate::{
+    codegen::{
+        cuda::record::{HEADER_WORDS, HeaderField, LENGTH_MASK, SPAN_WORDS},
+        llvm::Val,
+    },
+    ir::Type,
+};
 
 pub fn emit<'ctx>(g: &PtxEmitter<'_, 'ctx>, frame: RecordContext<'ctx>) {
-    let [from, to] = [0, 1].map(|number| g.load_address(frame.operand(g, number)));
-    let [source, destination, bytes] =
-        [0, 1, 2].map(|number| g.load(g.scalar_type(Type::I64), frame.operand(g, number), 8));
+    let shape = g.convert(ZExt, frame.field(g, HeaderField::Shape), g.scalar_type(Type::I64));
+    let words = g.op(Sub, g.op(And, shape, g.i64(LENGTH_MASK.into())), g.i64(HEADER_WORDS as i64));
     frame.await_turn(g);
+    let [first, step] = [0, SPAN_WORDS as i64].map(|words| g.int(Type::I32, words));
+    g.count(first, words, step, |word| {
+        emit_span(g, frame, g.element(frame.operand(g, 0), word, 8))
+    });
+}
+
+fn emit_span<'ctx>(g: &PtxEmitter<'_, 'ctx>, frame: RecordContext<'ctx>, span: Val<'ctx>) {
+    let [from, to] = [0, 8].map(|byte| g.load_address(g.offset_by(span, byte)));
+    let [source, destination, bytes] =
+        [0, 8, 16].map(|byte| g.load(g.scalar_type(Type::I64), g.offset_by(span, byte), 8));
 
     // Every scalar has whole words, so there are no odd bytes.
     let misalignment = g.op(And, g.op(Or, source, destination), g.i64(15));
