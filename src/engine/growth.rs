@@ -18,6 +18,9 @@ use crate::{
     opt::has_fetches,
 };
 
+/// After this many demands without growth, the pools are taken to be large enough.
+const SETTLED: usize = 8;
+
 /// What a program that may grow was loaded from.
 pub struct Blueprint {
     kernel: Rc<str>,
@@ -86,6 +89,9 @@ impl Engine {
     /// Waits for the two counts that a helper has just written.
     pub(super) fn await_counts(&mut self, buffer: BufferId) -> Result<[u32; 2]> {
         self.wait_unasked();
+        if let Some(failure) = self.deferred.take_if(|_| self.is_attempt) {
+            return Err(failure);
+        }
         let mut bytes = [[0; 4]; 2];
         self.queue.backend.download(buffer, 0, bytes.as_flattened_mut())?;
         Ok(bytes.map(u32::from_ne_bytes))
@@ -96,6 +102,28 @@ impl Engine {
         self.deferred = self.synchronise().err();
     }
 
+    #[inline]
+    pub fn are_pools_settled(&self) -> bool {
+        self.demands_met >= SETTLED
+    }
+
+    /// Runs `work` as if no pool had to grow, and says whether all went well. If not, what it has
+    /// computed is nonsense, and nobody hears of its errors.
+    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> bool {
+        self.wait_unasked();
+        if self.deferred.is_some() || self.is_attempt {
+            return false;
+        }
+        self.is_attempt = true;
+        let outcome = work(self);
+        self.is_attempt = false;
+        let went_well = self.synchronise().and(outcome).is_ok();
+        if !went_well {
+            self.demands_met = 0;
+        }
+        went_well
+    }
+
     /// Waits for the demand that a launch has just written, and makes the pools that large.
     pub(super) fn meet_demand(
         &mut self,
@@ -104,7 +132,7 @@ impl Engine {
         capacity: &Capacity,
     ) -> Result<()> {
         let Some(version) = state.get(demand.key) else { return Ok(()) };
-        if capacity.blocks.get() == capacity.most {
+        if self.is_attempt || capacity.blocks.get() == capacity.most {
             return Ok(());
         }
         // This launch is not to blame for the faults of earlier ones.
@@ -112,7 +140,9 @@ impl Engine {
         let highest = self.read_scalar(version, &demand.layout, HIGH, 0);
         self.deferred = earlier;
         let needed = highest?.to_i64() as usize + 1;
+        self.demands_met += 1;
         if needed > capacity.blocks.get() {
+            self.demands_met = 0;
             let blocks = needed.next_power_of_two().min(capacity.most);
             let bytes = blocks.saturating_mul(capacity.block_bytes.get());
             if blocks < needed || bytes > self.queue.free_memory() {

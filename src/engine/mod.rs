@@ -37,6 +37,10 @@ pub struct Engine {
     pub printer: Box<dyn FnMut(&str)>,
     /// How often a pool of a sparse field has grown.
     pub growths: usize,
+    /// The demands that the pools have met since one last grew.
+    demands_met: usize,
+    /// Nothing waits for the demand of a pool, as in [`attempt`](Self::attempt).
+    is_attempt: bool,
     /// A fault that a wait of the engine's own has found.
     deferred: Option<Error>,
     recipients: recipients::Recipients,
@@ -69,6 +73,8 @@ impl Engine {
             registry: Registry::new(),
             printer: Box::new(|line| println!("{line}")),
             growths: 0,
+            demands_met: 0,
+            is_attempt: false,
             deferred: None,
             recipients: Default::default(),
             code: code::Code::default(),
@@ -106,6 +112,16 @@ impl Engine {
         program.demand.as_ref().map_or(Ok(()), |(number, capacity)| {
             self.meet_demand(state, &program.operands[*number], capacity)
         })
+    }
+
+    /// The current thread is to hear of a failure of what is queued, or held back.
+    pub fn note_launch(&mut self) {
+        self.recipients.note_launch();
+    }
+
+    /// Leaves an error for the next wait, unless an earlier launch has failed.
+    pub fn report_later(&mut self, error: Error) {
+        self.deferred = self.synchronise().err().or(Some(error));
     }
 
     /// Runs all that is queued, and reports the first check that failed.

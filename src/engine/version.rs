@@ -29,6 +29,11 @@ impl Version {
         Rc::strong_count(&self.0) > 1
     }
 
+    /// Those of its buffer, which may be a patch.
+    pub fn bytes(&self) -> usize {
+        self.0.borrow().buffer.bytes
+    }
+
     /// Its buffer is memory that was lent only to be read.
     pub fn is_read_only(&self) -> bool {
         self.0.borrow().buffer.is_read_only()

@@ -35,7 +35,8 @@ pub enum Part {
     Vacant,
     /// The components are `HIGH`, `VACANT` and `MARKED`.
     Counts,
-    /// The blocks that the pool needs. The host reads it after each write, and makes room.
+    /// The counts that an allocation starts from, but with the highest block that it will use. The host
+    /// reads that after each write, and makes room.
     Demand,
     /// For each list: its length.
     Lengths,

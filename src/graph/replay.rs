@@ -61,7 +61,7 @@ fn make_call(
                         .push(Given::Scalar(argument, substitution.field(cell).field)),
                 }
             }
-            rt.session()?.launch_kernel(kernel, supplied)
+            rt.enqueue(|session| session.launch_kernel(kernel, supplied))
         }
         Callee::Builtin { operation, arguments } => {
             let session = &mut *rt.session()?;
@@ -79,10 +79,7 @@ fn make_call(
             let session = &mut *rt.session()?;
             session.copy(&locate(session, 0)?, &locate(session, 1)?)
         }
-        Callee::Clear => {
-            let session = &mut *rt.session()?;
-            session.clear(&locate(session, 0)?)
-        }
+        Callee::Clear => rt.enqueue(|session| session.clear(&locate(session, 0)?)),
         Callee::Solve { settings, functions } => {
             let settings =
                 settings.clone().downcast::<Settings>().expect("a solver has made the call");

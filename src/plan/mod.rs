@@ -9,6 +9,7 @@ mod fusion;
 mod kernel;
 mod operation;
 mod programs;
+mod speculation;
 mod step;
 
 pub use self::{
@@ -19,5 +20,6 @@ pub use self::{
     kernel::Recorded,
     operation::{Builtin, Operation},
     programs::{AnalysisProgram, LoadLog, SweepPrograms},
+    speculation::{Postponed, waits_to_spare},
     step::{Components, Step},
 };

@@ -34,6 +34,7 @@ pub struct Step {
     pub writes: Vec<ComponentSet>,
     /// What depends on the parameters, in a step from [`derive`](Self::derive).
     pub active: Vec<ComponentSet>,
+    pub(super) can_be_attempted: OnceCell<bool>,
     pub(super) leases: Vec<Lease>,
     program: OnceCell<Program>,
     detached: OnceCell<Rc<Step>>,
@@ -100,6 +101,7 @@ impl Step {
             reads,
             writes,
             active,
+            can_be_attempted: OnceCell::new(),
             leases,
             program,
             detached,

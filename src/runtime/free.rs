@@ -27,6 +27,7 @@ impl Runtime {
 
 impl Session {
     pub(super) fn free_tree(&mut self, member: StorageId) {
+        self.catch_up();
         for storage in self.engine.registry.free_tree(member) {
             self.state.remove(storage);
             self.shown.remove(&storage);

@@ -68,7 +68,7 @@ impl<P> Kernel<P> {
         let mut supplied = Supplied { scalars, fields: SmallVec::new(), at };
         arguments.supply(&mut supplied)?;
         let recorded = self.recorded.hold()?;
-        self.runtime.session()?.launch_kernel(&recorded, supplied)
+        self.runtime.enqueue(|session| session.launch_kernel(&recorded, supplied))
     }
 }
 

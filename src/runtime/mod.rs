@@ -158,7 +158,15 @@ impl Runtime {
 
     #[inline]
     pub(crate) fn session(&self) -> Result<Borrowed<'_, Session>> {
-        self.lock.borrow()
+        let mut session = self.lock.borrow()?;
+        session.catch_up();
+        Ok(session)
+    }
+
+    /// Makes a call that only performs actions, and so need not catch up with the earlier ones.
+    #[inline]
+    pub(crate) fn enqueue(&self, call: impl FnOnce(&mut Session) -> Result<()>) -> Result<()> {
+        self.lock.borrow()?.postponing(call)
     }
 
     /// Keeps other threads out between the uses of the session that make up one call.

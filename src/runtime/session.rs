@@ -20,7 +20,7 @@ use crate::{
     error::{Error, Result},
     fields::StorageId,
     ir::{ComponentSet, MAX_COMPONENTS, Source},
-    plan::{Action, Builtin, Call, Callee, Executor, Operation, Plan, Step},
+    plan::{Action, Builtin, Call, Callee, Executor, Operation, Plan, Postponed, Step},
 };
 
 pub type KernelSteps = Rc<[Rc<Step>]>;
@@ -47,7 +47,11 @@ pub enum Mirror {
 
 pub struct Session {
     pub engine: Engine,
+    /// It lacks the `postponed` actions.
     pub state: State,
+    postponed: Postponed,
+    /// The call that is under way does not look at the state, so its actions may be postponed.
+    may_postpone: bool,
     pub frames: Frames,
     pub budget: Option<usize>,
     pub builtins: FxHashMap<Builtin, KernelSteps>,
@@ -69,6 +73,8 @@ impl Session {
         Self {
             engine,
             state: State::default(),
+            postponed: Postponed::default(),
+            may_postpone: false,
             frames: Frames::default(),
             budget: None,
             builtins: FxHashMap::default(),
@@ -141,10 +147,30 @@ impl Session {
                     later.borrow_mut().follow(&action);
                 }
                 let (engine, state) = (&mut self.engine, &mut self.state);
-                Executor { engine, state, is_replay: false }.run(&[action])?
+                match self.may_postpone {
+                    true => self.postponed.perform(engine, state, action)?,
+                    false => Executor { engine, state, is_replay: false }.run(&[action])?,
+                }
             }
         }
         Ok(())
+    }
+
+    /// Makes a call that only performs actions.
+    #[inline]
+    pub fn postponing(&mut self, call: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.may_postpone = true;
+        let outcome = call(self);
+        self.may_postpone = false;
+        outcome
+    }
+
+    /// Brings the state up to date.
+    #[inline]
+    pub fn catch_up(&mut self) {
+        if !self.postponed.is_empty() {
+            self.postponed.flush(&mut self.engine, &mut self.state);
+        }
     }
 
     /// Performs the actions of one call of the user's. Only a graph asks `describe` what the call was.

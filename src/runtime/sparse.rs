@@ -58,9 +58,8 @@ impl Runtime {
     /// fields there. It launches nothing. A dense field is set to zero.
     #[track_caller]
     pub fn deactivate_all(&self, field: &dyn AnyField) -> Result<()> {
-        let session = &mut *self.session()?;
-        let field = session.locate(field, Source::caller())?;
-        session.clear(&field)
+        let at = Source::caller();
+        self.enqueue(|session| session.clear(&session.locate(field, at)?))
     }
 
     /// Whether the cell at `coordinates` is active.

@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// Gives a block to each marked cell that has none: first the vacant ones, then new ones.
-pub fn allocate(registry: &Registry, pointer: &Node, at: Source) -> [BoundTask; 4] {
-    let counts = pointer.part(Part::Counts);
+pub fn allocate(registry: &Registry, pointer: &Node, at: Source) -> [BoundTask; 3] {
+    let (counts, demanded) = (pointer.part(Part::Counts), pointer.part(Part::Demand));
     let count = count_marks(registry, pointer, at, |this, mark, block| {
         let is_marked = this.b.binary_with(Binary::Ne, mark, 0);
         let is_missing = this.b.binary_with(Binary::Eq, block, 0);
@@ -31,31 +31,33 @@ pub fn allocate(registry: &Registry, pointer: &Node, at: Source) -> [BoundTask; 
         let reused = this.b.binary(Binary::Min, vacant, marked);
         let added = this.b.binary(Binary::Sub, marked, reused);
         let high = this.b.binary(Binary::Add, high, added);
-        let vacant = this.b.binary(Binary::Sub, vacant, reused);
-        this.store(pointer.part(Part::Demand), HIGH, &[], high);
-        this.store(pointer.part(Part::Demand), VACANT, &[], vacant);
+        for (count, value) in [(HIGH, high), (VACANT, vacant), (MARKED, marked)] {
+            this.store(demanded, count, &[], value);
+        }
     });
     let assign = for_each_marked(registry, pointer, at, |this, entry, rank| {
-        let [high, vacant] = [HIGH, VACANT].map(|count| this.load(counts, count, &[]));
+        let [high, vacant, marked] = [HIGH, VACANT, MARKED].map(|k| this.load(demanded, k, &[]));
         let height = this.b.binary(Binary::Sub, vacant, rank);
         let is_new = this.b.binary_with(Binary::Le, height, 0);
         let top = this.b.binary_with(Binary::Max, height, 0);
         let reused = this.load(pointer.part(Part::Vacant), 0, &[top]);
-        let last = this.b.binary(Binary::Sub, high, height);
-        let new = this.b.binary_with(Binary::Add, last, 1);
+        let later = this.b.binary(Binary::Sub, marked, rank);
+        let before = this.b.binary(Binary::Sub, high, later);
+        let new = this.b.binary_with(Binary::Add, before, 1);
         let block = this.b.select(is_new, new, reused);
         this.store(pointer.part(Part::Table), 0, &entry.indices, block);
         for (axis, &position) in entry.position.iter().enumerate() {
             this.store(pointer.part(Part::Origins), axis, &[block], position);
         }
+        let is_first = this.b.binary_with(Binary::Eq, rank, 0);
+        this.when(is_first, |this| {
+            let left = this.b.binary(Binary::Sub, vacant, marked);
+            let left = this.b.binary_with(Binary::Max, left, 0);
+            this.store(counts, HIGH, &[], high);
+            this.store(counts, VACANT, &[], left);
+        });
     });
-    let settle = serial(registry, pointer, at, |this, _| {
-        for count in [HIGH, VACANT] {
-            let value = this.load(pointer.part(Part::Demand), count, &[]);
-            this.store(counts, count, &[], value);
-        }
-    });
-    [count, demand, assign, settle]
+    [count, demand, assign]
 }
 
 /// Takes back the blocks of the inactive cells, which hold nothing but zeros by now.

@@ -14,7 +14,7 @@ use crate::{
     compile::Mode,
     engine::{Compensation, Engine, State},
     error::{Error, Result},
-    plan::Action,
+    plan::{Action, waits_to_spare},
 };
 
 /// Below this no budget is needed, and the device is not asked for its free memory.
@@ -103,6 +103,26 @@ impl Sweep {
 
     /// Moves `state` through the actions that the sweep has not seen yet.
     pub fn extend(
+        &mut self,
+        engine: &mut Engine,
+        state: &mut State,
+        actions: &[Action],
+        is_replay: bool,
+        is_last: bool,
+    ) -> Result<()> {
+        if self.estimate.costs.is_empty() && waits_to_spare(engine, actions) > 0 {
+            let mut sweep = Self::new(self.mode, self.initial().clone(), self.budget);
+            let mut end = state.clone();
+            if engine.attempt(|engine| sweep.run_new(engine, &mut end, actions, is_replay, is_last))
+            {
+                (*self, *state) = (sweep, end);
+                return Ok(());
+            }
+        }
+        self.run_new(engine, state, actions, is_replay, is_last)
+    }
+
+    fn run_new(
         &mut self,
         engine: &mut Engine,
         state: &mut State,
@@ -220,15 +240,31 @@ impl Sweep {
             let later =
                 self.checkpoints.split_off(self.checkpoints.partition_point(|&(at, _)| at < end));
             let recorded = later.into_iter().find(|&(at, _)| at == end && self.compares_replays);
-            let (start, mut state) = self.checkpoints[self.checkpoints.len() - 1].clone();
-            self.stats.replayed_launches += end - start;
-            let mut run =
-                ForwardRun { engine, state: &mut state, actions, replayed_below: usize::MAX };
-            self.run_planned(&mut run, start..end).map_err(Stop::into_error)?;
+            let state = self.replay(engine, actions, end)?;
             if let Some((_, recorded)) = recorded {
                 comparer.check(engine, self.estimate.written(), [&recorded, &state], adjoints)?;
             }
         }
+    }
+
+    /// Runs the actions from the last checkpoint up to `end` again, and gives the state there.
+    fn replay(&mut self, engine: &mut Engine, actions: &[Action], end: usize) -> Result<State> {
+        let (count, mut state) = (self.checkpoints.len(), State::default());
+        let start = self.checkpoints[count - 1].0;
+        self.stats.replayed_launches += end - start;
+        let mut run = |engine: &mut Engine| {
+            // An attempt that has failed may have left some.
+            self.checkpoints.truncate(count);
+            self.forget_kept(end);
+            state = self.checkpoints[count - 1].1.clone();
+            let mut run =
+                ForwardRun { engine, state: &mut state, actions, replayed_below: usize::MAX };
+            self.run_planned(&mut run, start..end).map_err(Stop::into_error)
+        };
+        if waits_to_spare(engine, &actions[start..end]) == 0 || !engine.attempt(&mut run) {
+            run(engine)?;
+        }
+        Ok(state)
     }
 
     /// The bytes of this many checkpoints, and of the state that a replay works on.

@@ -22,6 +22,32 @@ fn vast<E: Element>(rt: &Runtime, name: &str) -> Result<Field<E>> {
 }
 
 conformance! {
+    fn a_pool_that_has_long_been_large_enough_can_still_grow(rt: &Runtime) -> Result<()> {
+        let x = rt.tree(|root| root.pointer([16]).pointer([16]).dense([2]).place::<f32>("x"))?;
+        let (rate, loss) = (scalar_of(rt, "rate", 2.0f32)?, rt.field::<f32>("loss", [])?);
+        let spread = rt.kernel("spread", |count: Expr<i32>| {
+            parallel(count, |i| x.add(2 * i, rate.at(())));
+            parallel_over(x, |cell| loss.add((), x.at(cell).squared()));
+        })?;
+        // The host stops waiting for the demand after some steps, and the last but one outgrows the pool.
+        let rollout = |most| {
+            let mut counts = [1; 12].into_iter().chain([most, 1]);
+            counts.try_for_each(|count| rt.deactivate_all(&x).and(spread.launch(count)))
+        };
+        for (most, is_recorded) in [(1, false), (7, false), (7, true), (40, true), (200, false)] {
+            rt.set(loss, (), 0.0)?;
+            let terms = f64::from(13 + most);
+            if is_recorded {
+                assert_slopes(&rt.record(&[&rate], || rollout(most))?, loss, rate, &[4.0 * terms])?;
+            } else {
+                rollout(most)?;
+            }
+            assert_eq!(f64::from(rt.get(loss, ())?), 4.0 * terms);
+        }
+        assert_refused(rollout(257).and_then(|()| rt.synchronise()), &["`x`", "index 512"]);
+        Ok(())
+    }
+
     fn a_cell_that_is_read_while_inactive_has_no_gradient(rt: &Runtime) -> Result<()> {
         let masked = rt.tree(|root| root.bitmasked([128]).offset([-64]).place::<f32>("masked"))?;
         for (x, active) in [(line_of::<f32>(rt, "x")?, &[60, 61][..]), (masked, &[61])] {
