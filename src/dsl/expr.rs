@@ -44,6 +44,12 @@ impl<T: Scalar> Expr<T> {
         Expr::new(apply(Op::Cast, &[self.term], U::TYPE))
     }
 
+    /// The same bits, in a type of the same size.
+    #[track_caller]
+    pub(crate) fn bitcast<U: Scalar>(self) -> Expr<U> {
+        Expr::new(apply(Op::Bitcast, &[self.term], U::TYPE))
+    }
+
     #[track_caller]
     pub(super) fn unary(self, op: Unary) -> Self {
         Self::new(apply(Op::Unary(op), &[self.term], T::TYPE))

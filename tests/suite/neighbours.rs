@@ -10,7 +10,7 @@ use costate::{
 use crate::support::*;
 
 fn irregular(len: usize) -> impl Iterator<Item = i32> {
-    (0..len as i32).map(|k| (k * k + 12_345).wrapping_mul(0x2c1b_3c6d))
+    (0..len as i32).map(|k| k.wrapping_mul(k).wrapping_add(12_345).wrapping_mul(0x2c1b_3c6d))
 }
 
 /// A field that starts at coordinate -3.
@@ -105,11 +105,17 @@ conformance! {
         Ok(())
     }
 
-    fn sorts_are_stable_for_every_kind_of_key(rt: &Runtime) -> Result<()> {
+    fn sorts_are_stable_for_every_kind_of_key_up_to_f64(rt: &Runtime) -> Result<()> {
         for len in [0, 1, 7, 1500] {
             check_sort(rt, &Vec::from_iter(irregular(len).map(|key| key >> 25)))?;
         }
         check_sort(rt, &Vec::from_iter(irregular(64).map(|key| key as u32)))?;
+        check_sort(rt, &Vec::from_iter(irregular(300).map(|key| (i64::from(key >> 28) << 60) ^ i64::from(key))))?;
+        check_sort(rt, &[0.0, f64::NAN, -1e-300, 1.0 + 1e-15, -0.0, 1.0, f64::INFINITY, -2.5])?;
+        // Several tiles on a CPU, and several rounds on a GPU.
+        if rt.device() != Device::interpreter() {
+            check_sort(rt, &Vec::from_iter(irregular(131_500).map(|key| key / 9000 * 9000)))?;
+        }
         let odd = [f32::NAN, 0.0, f32::INFINITY, -0.0, f32::NEG_INFINITY, -f32::NAN];
         let floats = irregular(201).map(|key| odd.get(key as usize >> 8 & 15).map_or(key as f32, |&x| x));
         check_sort(rt, &Vec::from_iter(floats))?;

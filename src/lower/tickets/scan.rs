@@ -4,7 +4,7 @@
 //! adds up what precedes it at every level, and goes through its own elements again.
 
 use crate::{
-    ir::{Axis, Binary, Source, Task, Type},
+    ir::{Axis, Source, Task, Type},
     lower::{
         formula::{Formulas, Num},
         helpers::{Array, Helper, extents, for_each, helper_task},
@@ -37,16 +37,15 @@ pub(super) struct Blocks {
 
 impl Blocks {
     pub fn new(len: usize, size: usize) -> Self {
+        let size = size.min(len).max(1);
         Self { len, size, count: len.div_ceil(size).max(1) }
     }
 
     /// A serial loop over the positions in a block.
     pub fn each<'b>(self, f: &'b Formulas<'b>, block: Num<'b>, body: impl FnOnce(Num<'b>)) {
-        let (first, mut count) = (block * self.size as i64, f.int(Type::I32, self.size as i64));
-        if self.len != self.count * self.size {
-            count = count.binary(Binary::Min, f.int(Type::I32, self.len as i64) - first);
-        }
-        for_each(f, [first, count], body);
+        // With a constant length, a back end can tell how much work an iteration is.
+        let span = [block * self.size as i64, f.int(Type::I32, self.size as i64)];
+        for_each(f, span, |position| f.when(position.lt(self.len as i64), || body(position)));
     }
 }
 
