@@ -36,8 +36,11 @@ pub struct FloatModes {
 
 /// Core Vulkan does not tell how many threads a device holds. A card has about one for each 256 KiB
 /// of its memory. Any other device shares the host's memory, and is taken for a slow built-in GPU.
-fn width(kind: vk::PhysicalDeviceType, memory_bytes: u64) -> u64 {
-    let of_card = if kind == vk::PhysicalDeviceType::DISCRETE_GPU { memory_bytes >> 18 } else { 0 };
+fn width(kind: vk::PhysicalDeviceType, driver: vk::DriverId, memory_bytes: u64) -> u64 {
+    // NVIDIA's cards for data centres may name no kind.
+    let is_card = kind == vk::PhysicalDeviceType::DISCRETE_GPU
+        || kind == vk::PhysicalDeviceType::OTHER && driver == vk::DriverId::NVIDIA_PROPRIETARY;
+    let of_card = if is_card { memory_bytes >> 18 } else { 0 };
     1 << of_card.max(1 << 10).ilog2()
 }
 
@@ -154,7 +157,7 @@ impl Adapter {
             capabilities,
             float_modes: float_modes(&v12),
             has_slow_arithmetic: v12.driver_id == vk::DriverId::MOLTENVK,
-            width: width(properties.device_type, largest.size),
+            width: width(properties.device_type, v12.driver_id, largest.size),
             heap,
             handle,
             properties,
