@@ -327,7 +327,7 @@ impl<T: Real, const D: usize> Table<T, D> {
             for k in (0..BATCH).rev() {
                 let passes = (first + k).lt(end) & test(wrap((first + k).min(end - 1)));
                 passed = select::<i32>(passes, passed * BATCH + k, passed);
-                count = count + passes.cast::<i32>();
+                count += passes.cast::<i32>();
             }
             repeat(count, |k| body(wrap(first + ((passed >> (k * BATCH_BITS)) & (BATCH - 1)))));
         });
