@@ -45,7 +45,7 @@ pub struct Logged {
 }
 
 /// `None` if nothing needs logging. `capacity` is the demand of an earlier launch, if any.
-pub fn log_loads(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
+pub fn log_values(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
     let (logged, mut types) = (logged_values(task), Vec::new());
     types.extend(logged.iter().map(|&value| task.ty(value)));
     if logged.is_empty() {

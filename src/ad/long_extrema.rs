@@ -62,6 +62,9 @@ fn terms_of(task: &Task, nest: &ReductionNest) -> Option<Terms> {
         let partial = partial_results(body, k + 1, how);
         suits &= how != Reduction::Add && task.ty(body.params[k + 1]).is_float();
         body.walk(&mut |stmt| {
+            // With two partial results to choose from, a branch could drop a term that has been taken in.
+            suits &= stmt.op != Op::If
+                || stmt.captures().iter().filter(|value| partial.contains(value)).count() <= 1;
             if stmt.blocks.is_empty() && stmt.results.iter().any(|result| partial.contains(result))
             {
                 suits &= stmt.op == Op::Binary(how.operation());

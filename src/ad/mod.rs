@@ -29,7 +29,7 @@ pub use dependence::{MOVING, SINGULAR, ignore_singular_points, with_dependence};
 pub use detach::detach_loads;
 pub use forward::with_tangents;
 pub use gradient::expand_gradients;
-pub use log::{Logged, log_loads};
+pub use log::{Logged, log_values};
 pub use long_extrema::share_long_extrema;
 pub use ordered::fix_order;
 pub use overwrites::with_overwrites;

@@ -51,7 +51,7 @@ fn check_arrays(task: &Task, at: Source) -> Result<(), Refusal> {
     let (mut types, mut is_consistent) = (FxHashMap::default(), true);
     task.body.walk(&mut |stmt| {
         if let Some((array, _)) = stmt.op.array_access().filter(|(array, _)| array.is_shared) {
-            let ty = task.ty(stmt.results.first().copied().unwrap_or_else(|| stmt.value()));
+            let ty = task.accessed_type(stmt);
             is_consistent &= array.len > 0
                 && *types.entry(array.id).or_insert((array.len, ty)) == (array.len, ty);
         }

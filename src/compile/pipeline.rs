@@ -120,9 +120,9 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             pass!(fix_order(task, active));
         }
         Stage::Log { capacity, logged } => {
-            *logged = log_loads(task, capacity);
+            *logged = log_values(task, capacity);
             let both = logged.iter().flat_map(|logged| [&logged.writer, &logged.reader]);
-            both.for_each(|task| after_pass("log_loads", task));
+            both.for_each(|task| after_pass("log_values", task));
         }
         Stage::Sweep { mode, active, writes_active, is_adjoint } => {
             if mode.adjoints && mode.tangents {

@@ -174,7 +174,11 @@ impl<E: Element> LocalArray<E> {
 pub(super) fn check_index(index: Expr<i32>, len: usize) -> Expr<i32> {
     let inside = index.ge(0) & index.lt(len);
     if inside.constant() != Some(true) {
-        assert(inside, &format!("index {{}} is outside 0..{len}, the range of a local"), index);
+        assert(
+            inside,
+            &format!("index {{}} is outside 0..{len}, the range of a local or shared array"),
+            index,
+        );
     }
     index
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Block, MAX_COMPONENTS, MAX_RANK, Op, Stmt, StructureOp, Task, Type, Value,
+    Block, MAX_COMPONENTS, MAX_RANK, Op, Scratch, Stmt, StructureOp, Task, Type, Value,
     verify::verify_with_slots,
 };
 
@@ -70,7 +70,12 @@ impl<'a> Rules<'a> {
             return false;
         }
         match stmt.op {
-            _ if stmt.op.needs_workgroup() => !matches!(place, DraftPosition::Top),
+            _ if stmt.op.needs_workgroup() => {
+                let is_numbered =
+                    |(array, _): (Scratch, _)| (array.id as usize) < self.task.types.len();
+                !matches!(place, DraftPosition::Top)
+                    && stmt.op.array_access().is_none_or(is_numbered)
+            }
             Op::Const(constant) => constant.is_valid(),
             Op::Argument(number) => {
                 let ty = self.task.ty(stmt.result());

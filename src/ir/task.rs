@@ -239,6 +239,11 @@ impl Task {
         &self.slots[slot].layout
     }
 
+    /// That of the scalar which an access loads or writes.
+    pub fn accessed_type(&self, access: &Stmt) -> Type {
+        self.ty(access.results.first().copied().unwrap_or_else(|| access.value()))
+    }
+
     pub fn component_type(&self, component: Component) -> Type {
         self.layout(component.slot).types()[component.index]
     }
@@ -265,6 +270,12 @@ impl Task {
         }
         self.slots.push(mirror);
         self.slots.len() - 1
+    }
+
+    /// For a pass that has shared the work of a task without races among other iterations, in a way that makes
+    /// none. The new indices would seldom prove that.
+    pub fn mark_race_free(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.is_race_free = true);
     }
 
     /// The number of iterations, if it is known before the launch.

@@ -81,7 +81,7 @@ fn choose_lanes(task: &Task, vector_bits: usize) -> usize {
     });
     // Beside a long nest, the rest of the body takes no time.
     if let Some(nests) = Nests::of(task)
-        && let Some(nest) = nests.reduction_nests().max_by_key(|nest| nests.size(nest.loops))
+        && let Some(nest) = nests.longest_nest()
     {
         statements = nest.innermost.blocks[0].size();
     }

@@ -100,7 +100,7 @@ tests! {
         opt::clean_up(task);
     };
     fix_order => |task| ad::fix_order(task, &floats(task));
-    log_loads -> |task| ad::log_loads(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
+    log_values -> |task| ad::log_values(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
     with_tangents -> |task| vec![ad::with_tangents(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of_quotient -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];

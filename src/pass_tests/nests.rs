@@ -26,7 +26,7 @@ pub(super) fn on_threads(task: &mut Task, pass: impl FnOnce(&mut Task, Threads))
 
 tests! {
     share_long_extrema => |task| ad::share_long_extrema(task, &floats(task));
-    log_long_sums -> |task| ad::log_loads(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
+    log_long_sums -> |task| ad::log_values(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
     gather_adds -> |task| with_others(task, |task, new| lower::gather_adds(task, CPU, new));
     gather_adds_of_convolution -> |task| with_others(task, |task, new| lower::gather_adds(task, CPU, new));
     pack_panels -> |task| with_others(task, lower::pack_panels);

@@ -238,6 +238,69 @@ conformance! {
         })
     }
 
+    fn a_sum_sees_what_earlier_passes_stored(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[2, 700], &[2], &[2, 702]], |Fields { a, w, y }| {
+            parallel(2, |i| {
+                let total = var::<f32>(0.0);
+                repeat(700, |k| {
+                    total.add(y.at((i, k)));
+                    y.set((i, k + 1), w.at(i) * a.at((i, k)));
+                });
+                y.set((i, 701), total.get());
+            });
+        })
+    }
+
+    fn a_row_of_a_table_is_looked_up_in_a_branch(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[64], &[9, 16], &[64, 64]], |Fields { a, w, y }| {
+            parallel([64, 64], |[i, j]| when(j.gt(0), || {
+                let row = (4.0 * a.at(i) + 4.0).cast::<i32>();
+                y.set((i, j), sum(16, |k| w.at((row, k)) * (j + k).cast::<f32>()));
+            }));
+        })
+    }
+
+    fn a_product_is_computed_before_the_branch_that_adds_it(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[48, 30], &[30, 48], &[48, 48]], |Fields { a, w, y }| {
+            parallel([48, 48], |[i, j]| {
+                let total = var::<f32>(0.0);
+                repeat(30, |k| {
+                    let product = a.at((i, k)) * w.at((k, j));
+                    when(k.le(i), || total.add(product + a.at((i, 29 - k)) * w.at((29 - k, j))));
+                });
+                y.set((i, j), total.get());
+            });
+        })
+    }
+
+    fn a_loop_finds_the_bin_that_terms_are_added_to(rt: &Runtime) -> Result<()> {
+        let (edges, bins) = (field_of(rt, "edges", &Vec::from_iter(0..64))?, rt.field::<i32>("bins", [65])?);
+        let items = if rt.device() == Device::interpreter() { 64 } else { 4096 };
+        let count = rt.kernel("count", || parallel(16, |j| repeat(items, |i| {
+            let bin = var::<i32>(0);
+            repeat(64, |k| bin.add(edges.at(k).lt(i % 64).cast::<i32>()));
+            bins.add(bin.get(), j);
+        })))?;
+        count.launch(())?;
+        assert_eq!(contents(rt, bins)?, [vec![120 * items / 64; 64], vec![0]].concat());
+        Ok(())
+    }
+
+    fn a_maximum_that_a_branch_drops_gets_no_share(rt: &Runtime) -> Result<()> {
+        let (x, top) = (rt.field::<f32>("x", [600])?, rt.field::<f32>("top", [])?);
+        let search = rt.kernel("search", || {
+            let so_far = var::<f32>(-1.0);
+            repeat(600, |k| {
+                let larger = so_far.get().max(x.at(k));
+                when(k.lt(1), || so_far.set(larger.max(x.at(k) - 5.0)));
+            });
+            top.set((), so_far.get());
+        })?;
+        let gradient = rt.record(&[&x], || search.launch(()))?.gradient(top)?.read(x)?;
+        assert_eq!((gradient[0], gradient.sum()), (1.0, 1.0));
+        Ok(())
+    }
+
     fn a_sum_sees_what_its_iteration_stored_before_it(rt: &Runtime) -> Result<()> {
         assert_as_interpreted(rt, [&[2, 700], &[2], &[2, 700]], |Fields { a, w, y }| {
             parallel(2, |i| {

@@ -9,7 +9,7 @@
 //! The *side* of the rows is that of the operands which do not depend on the columns, and the other way round.
 
 use super::{AxisSet, Guard, Nests, Placed, ReductionNest};
-use crate::ir::{Binary, Op, Reduction, Stmt, Type, Unary, Value};
+use crate::ir::{Binary, Block, Op, Reduction, Stmt, Type, Unary, Value};
 
 /// With fewer rows or columns, an operand is not used often enough to be worth keeping.
 const LEAST_REUSE: usize = 8;
@@ -53,7 +53,8 @@ impl<'a> Nests<'a> {
             && nest.reductions.iter().all(|&how| how == Reduction::Add)
             && stmt.blocks[0].written().is_empty();
         for (sum, &next) in stmt.blocks[0].yields[1..].iter().enumerate().filter(|_| is_plain) {
-            let mut finder = TermFinder { nests: self, loops: nest.loops, sum, terms: &mut terms };
+            let mut finder =
+                TermFinder { nests: self, loops: nest.loops, sum, terms: &mut terms, arm: None };
             finder.collect(next, false, &nest.outermost.guards)?;
         }
         let (first, last_axis) = (terms.first()?, self.domain() ^ self.domain() >> 1);
@@ -132,6 +133,8 @@ struct TermFinder<'f, 'a> {
     loops: AxisSet,
     sum: usize,
     terms: &'f mut Vec<Term<'a>>,
+    /// The innermost that is being searched.
+    arm: Option<&'a Block>,
 }
 
 impl TermFinder<'_, '_> {
@@ -141,6 +144,8 @@ impl TermFinder<'_, '_> {
         let k = stmt.results.iter().position(|&result| result == value)?;
         match (&stmt.op, &stmt.operands[..]) {
             (Op::Const(constant), _) => (constant.to_f64() == 0.0).then_some(()),
+            // A term from before a branch is computed whether the branch takes it or not.
+            _ if self.arm.is_some_and(|arm| !arm.any(|own| std::ptr::eq(own, stmt))) => None,
             _ if !self.nests.is_in_loop(value) || self.terms.len() >= MAX_PRODUCTS => None,
             (Op::Unary(Unary::Neg), &[a]) => self.collect(a, !is_negated, guards),
             (&Op::Binary(op @ (Binary::Add | Binary::Sub)), &[a, b]) => {
@@ -161,16 +166,13 @@ impl TermFinder<'_, '_> {
             (Op::If, &[condition]) => {
                 stmt.blocks.iter().zip([true, false]).try_for_each(|(arm, holds)| {
                     let guards = [guards, &[(condition, holds)]].concat();
-                    // What an arm hands on from before the branch would be collected twice.
-                    let next = arm.yields[k];
-                    let is_earlier = self.nests.definition(next).is_some_and(|made| {
-                        !matches!(made.op, Op::Const(_))
-                            && !arm.stmts.iter().any(|own| std::ptr::eq(own, made))
-                    });
-                    if is_earlier { None } else { self.collect(next, is_negated, &guards) }
+                    let outer = self.arm.replace(arm);
+                    self.collect(arm.yields[k], is_negated, &guards)?;
+                    self.arm = outer;
+                    Some(())
                 })
             }
-            (Op::Loop, operands) if self.loops >> self.nests.axis_of_loop(stmt)? & 1 == 1 => {
+            (Op::Loop, operands) if self.nests.is_loop_of(stmt, self.loops) => {
                 self.collect(stmt.blocks[0].yields[k + 1], is_negated, guards)?;
                 self.collect(operands[k + 1], is_negated, guards)
             }

@@ -135,6 +135,10 @@ impl<'a> Nests<'a> {
         self.axis_of(stmt.blocks.first().filter(|_| stmt.op == Op::Loop)?.params[0])
     }
 
+    pub fn is_loop_of(&self, stmt: &Stmt, axes: AxisSet) -> bool {
+        self.axis_of_loop(stmt).is_some_and(|axis| axes >> axis & 1 == 1)
+    }
+
     /// The axes that any of the values depends on.
     pub fn dependence(&self, values: &[Value]) -> AxisSet {
         values.iter().fold(0, |all, value| all | self.dependences[value.index()])

@@ -5,10 +5,11 @@ use rustc_hash::FxHashSet;
 use super::{AxisSet, LEAST_NEST_WORK, Nests, Placed};
 use crate::ir::{Binary, Block, Op, Reduction, Stmt, Value};
 
-/// The passes from which a nest is long: in a small launch, in a large one, and in a large one if it does
-/// little more than multiply and add.
-const LONG_PASSES: [usize; 3] = [512, 32, 8];
-/// That little, in statements for each sum.
+/// The passes from which a nest is long.
+const LONG: usize = 512;
+const LONG_IN_LARGE_LAUNCH: usize = 32;
+/// The same for a *tight* nest, which has at most so many statements for each result.
+const LONG_IF_ALSO_TIGHT: usize = 8;
 const TIGHT: usize = 8;
 
 /// A long nest of counted loops, of which only the innermost computes terms or writes.
@@ -26,6 +27,10 @@ impl<'a> Nests<'a> {
         self.placed.iter().filter_map(|outermost| self.reduction_nest(outermost))
     }
 
+    pub fn longest_nest(&self) -> Option<ReductionNest<'_, 'a>> {
+        self.reduction_nests().max_by_key(|nest| self.size(nest.loops))
+    }
+
     /// Whether the order of a nest's terms may change. An adjoint must recompute values to the bit, so there
     /// only that of derivatives may.
     pub fn may_reorder(&self, nest: &ReductionNest) -> bool {
@@ -41,13 +46,16 @@ impl<'a> Nests<'a> {
         }
         let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK;
         let is_tight = innermost.blocks[0].size() <= TIGHT * innermost.results.len();
+        let long = match (is_large, is_tight) {
+            (false, _) => LONG,
+            (true, false) => LONG_IN_LARGE_LAUNCH,
+            (true, true) => LONG_IF_ALSO_TIGHT,
+        };
         let is_ordered = |stmt: &Stmt| {
             matches!(stmt.op, Op::Print(_) | Op::FetchAdd(_))
                 || stmt.op.array_access().is_some_and(|(array, _)| !array.is_shared)
         };
-        if self.size(loops) < LONG_PASSES[usize::from(is_large) + usize::from(is_large && is_tight)]
-            || outermost.stmt.any(is_ordered)
-        {
+        if self.size(loops) < long || outermost.stmt.any(is_ordered) {
             return None;
         }
         let body = &outermost.stmt.blocks[0];

@@ -41,7 +41,7 @@ pub fn can_run_workgroups(task: &Task, threads: Threads, device: &Capabilities) 
         let Some((array, _)) = stmt.op.array_access().filter(|(array, _)| array.is_shared) else {
             return;
         };
-        let ty = scalar_type(task, stmt);
+        let ty = task.accessed_type(stmt);
         arrays.insert(array, (array.len as usize * ty.size()).next_multiple_of(16));
         has_atomics &= !matches!(stmt.op, Op::Combine(..)) || device.adds_in_workgroup(ty);
     });
@@ -100,7 +100,7 @@ pub fn lower_workgroups(task: &mut Task, threads: Threads, device: &Capabilities
             let new = WorkgroupArray {
                 id: arrays.len() as u32,
                 len: array.len,
-                ty: scalar_type(task, stmt),
+                ty: task.accessed_type(stmt),
             };
             arrays.entry(array).or_insert(new);
             needs_clamp.push(
@@ -165,8 +165,4 @@ pub fn lower_workgroups(task: &mut Task, threads: Threads, device: &Capabilities
     });
     // The threads may go on to another workgroup of the task. This also marks a task that only shuffles.
     append(task, |b| b.effect(GpuOp::WorkgroupBarrier.into(), &[]));
-}
-
-fn scalar_type(task: &Task, access: &Stmt) -> Type {
-    task.ty(access.results.first().copied().unwrap_or_else(|| access.value()))
 }

@@ -65,7 +65,7 @@ fn with_tiling<T>(
     // Prints are sorted by iteration, and a task with barriers has workgroups already.
     let is_fixed = |stmt: &Stmt| matches!(stmt.op, Op::Print(_) | Op::Gpu(GpuOp::WorkgroupBarrier));
     let nests = Nests::of(task).filter(|_| !task.body.any(is_fixed))?;
-    let longest = nests.reduction_nests().max_by_key(|nest| nests.size(nest.loops))?;
+    let longest = nests.longest_nest()?;
     let contraction = nests.contraction(&longest).filter(|_| nests.may_reorder(&longest))?;
     Some(then(&nests, &contraction, Tiling::choose(&nests, &contraction, device)?))
 }
@@ -191,9 +191,7 @@ impl<'t, 'b> Tiler<'t, 'b> {
                 })
             };
             match stmt.op {
-                Op::Loop if nests.axis_of_loop(stmt).is_some_and(|axis| loops >> axis & 1 == 1) => {
-                    c.flatten(stmt)
-                }
+                _ if nests.is_loop_of(stmt, loops) => c.flatten(stmt),
                 Op::If
                     if is_guard(stmt.operands[0])
                         && !contraction.is_on(nests, side, &stmt.operands) =>

@@ -19,6 +19,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ptr};
 
+use rustc_hash::FxHashSet;
+
 use super::{Processor, Temporaries};
 use crate::{
     analysis::{AxisSet, LEAST_NEST_WORK, Nests, Offsets, Placed, Slice},
@@ -33,9 +35,9 @@ use crate::{
 const LEAST_TERMS: usize = 8;
 /// On a GPU, this many are worth a temporary that holds them all.
 const CROWDED: usize = 256;
-/// The statements that may be computed a second time to spare one shared add, where that is cheap and
-/// where it is a GPU's atomic.
-const COST_OF_ADD: [usize; 2] = [16, 128];
+/// The statements that may be computed a second time to spare one shared add, and one atomic on a GPU.
+const COST_OF_ADD: usize = 16;
+const COST_OF_ATOMIC: usize = 128;
 
 /// Gives the tasks that must run after what is left of `task`.
 pub fn gather_adds(task: &mut Task, processor: Processor, new: &mut Temporaries) -> Vec<Task> {
@@ -121,7 +123,7 @@ fn choose_groups<'n, 'a>(nests: &'n Nests<'a>, processor: Processor) -> Vec<Grou
         let is_crowded = is_gpu && nests.size(group.loops.inner) >= CROWDED;
         let is_summed = is_summed_by_lanes(nests, processor, group.adds[0]);
         let pays = slice.size()
-            <= COST_OF_ADD[usize::from(is_gpu && !is_summed)] * group.adds.len()
+            <= if is_gpu && !is_summed { COST_OF_ATOMIC } else { COST_OF_ADD } * group.adds.len()
             && (in_loops != 0 || takes_all || is_crowded)
             && (slice.cut.is_empty() || nests.size(nests.domain()) <= 4 * largest_field);
         group.slice = slice;
@@ -135,7 +137,8 @@ fn choose_groups<'n, 'a>(nests: &'n Nests<'a>, processor: Processor) -> Vec<Grou
             .iter()
             .filter(|placed| position(gathered.iter().copied(), placed.stmt).is_none()),
     );
-    for group in &mut groups {
+    // A shift leaves out the passes whose index is outside the field, and a companion must run in all.
+    for group in groups.iter_mut().filter(|group| group.loops.shifts.is_empty()) {
         let in_loops = group.adds[0].loops;
         let recomputes_all = takes_all && in_loops == 0;
         let can_move = |other: &mut &Placed| {
@@ -252,8 +255,13 @@ fn wrapped(nests: &Nests, value: Value) -> Option<(Value, i32)> {
 fn slice_of<'a>(nests: &Nests<'a>, moved: &[&Placed], recomputes_all: bool) -> Option<Slice<'a>> {
     let is_unrepeatable =
         |stmt: &Stmt| matches!(stmt.op, Op::Load(_)) && !nests.is_repeatable(stmt);
+    // A temporary is written only within the branches, and an index may be needed outside them.
+    let adds = moved.iter().map(|placed| placed.stmt).filter(|stmt| stmt.op.access().is_some());
+    let indices = adds.map(Stmt::indices).filter(|indices| nests.is_speculatable(indices));
+    let of_indices = nests.slice(&Vec::from_iter(indices.flatten().copied()), |_, _| false).stmts;
+    let of_indices = FxHashSet::from_iter(of_indices.into_iter().map(ptr::from_ref));
     let is_handed_over = |value, stmt: &Stmt| match stmt.op {
-        _ if nests.is_in_loop(value) => false,
+        _ if nests.is_in_loop(value) || of_indices.contains(&ptr::from_ref(stmt)) => false,
         Op::Load(_) => is_unrepeatable(stmt),
         Op::Loop => true,
         _ => !recomputes_all && nests.task.ty(value).is_float() && nests.dependence(&[value]) != 0,
@@ -297,10 +305,9 @@ impl Gatherer<'_, '_> {
     fn gather(&self, group: &Group) -> Task {
         let (nests, loops) = (self.nests, &group.loops);
         let (mut task, mut b) = (self.base.clone(), Builder::new(nests.task.types.clone()));
-        for slot in &mut task.slots {
-            // It loads nothing that the launch writes, and it only adds.
-            (slot.is_race_free, slot.sole_stores) = (true, ComponentSet::EMPTY);
-        }
+        // It loads nothing that the launch writes, and it only adds.
+        task.mark_race_free();
+        task.slots.iter_mut().for_each(|slot| slot.sole_stores = ComponentSet::EMPTY);
         b.source = group.adds[0].stmt.source;
         // Adjacent lanes, and successive passes, take adjacent elements.
         let by_stride = |axes, accesses: &[&Stmt]| {
@@ -410,8 +417,7 @@ impl Gatherer<'_, '_> {
 
     /// Appends what gives the results of a statement that is not moved.
     fn recompute(&self, c: &mut Copier, stmt: &Stmt, group: &Group) {
-        let axis = self.nests.axis_of_loop(stmt);
-        if axis.is_some_and(|axis| group.adds[0].loops >> axis & 1 == 1) {
+        if self.nests.is_loop_of(stmt, group.adds[0].loops) {
             c.flatten(stmt);
         } else if !group.loops.shifts.iter().any(|shift| stmt.results.contains(&shift.sum)) {
             c.copy_if_pure(stmt);

@@ -21,7 +21,7 @@ const MAX_STATEMENTS: [usize; 2] = [96, 1024];
 /// Gives a task for the iterations that are left over, if any are.
 pub fn unroll_and_jam(task: &mut Task, vector_registers: usize) -> Option<Task> {
     let (nests, variances) = (Nests::of(task)?, Variances::of(task));
-    let nest = nests.reduction_nests().max_by_key(|nest| nests.size(nest.loops))?;
+    let nest = nests.longest_nest()?;
     let (axis, copies) = choose(&nests, &nest, &variances, vector_registers)?;
     let Extent { start, len } = nests.axes[axis].extent;
     let mut rest = task.clone();
@@ -41,7 +41,7 @@ pub fn unroll_and_jam(task: &mut Task, vector_registers: usize) -> Option<Task> 
     Jammer { b: &mut b, maps, varies: &varies }.statements(&task.body);
     b.finish(task, indices);
     task.domain[axis] = Axis::over(Extent { start: 0, len: len / copies });
-    task.slots.iter_mut().for_each(|slot| slot.is_race_free = true);
+    task.mark_race_free();
     simplify_integers(task);
     (len % copies > 0).then_some(rest)
 }
@@ -62,7 +62,7 @@ fn choose(
         let diverges =
             |stmt: &Stmt| stmt.op == Op::If && variances.varies_along(axis, stmt.operands[0]);
         let len = nests.axes[axis].extent.len.min(MAX_COPIES);
-        shared * (len - 1) * if nest.outermost.stmt.any(diverges) { 1 } else { 4 }
+        shared * len.saturating_sub(1) * if nest.outermost.stmt.any(diverges) { 1 } else { 4 }
     };
     let axis = (0..lanes).filter(|&axis| gain(axis) > 0).max_by_key(|&axis| gain(axis))?;
     // Each sum takes two vectors, and the operands need some registers too.

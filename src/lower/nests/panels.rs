@@ -20,8 +20,9 @@ use crate::{
 };
 
 const WIDTH: usize = 32;
-/// The bytes of an operand that stay in a core's cache as they are, and those of a block of panels.
-const CACHED_BYTES: [usize; 2] = [256 << 10, 128 << 10];
+/// An operand of this size stays in a core's cache as it is.
+const CACHED_BYTES: usize = 256 << 10;
+const BLOCK_BYTES: usize = CACHED_BYTES / 2;
 /// A first axis of this length is enough for the threads.
 const LEAST_PARTS: usize = 16;
 /// The rows that make a copy of the columns pay.
@@ -33,14 +34,13 @@ pub fn pack_panels(task: &mut Task, new: &mut Temporaries) -> Vec<Task> {
         return Vec::new();
     };
     let (loads, bytes) = large_operands(&nests);
-    let Some(columns) =
-        nests.members(nests.domain()).next_back().filter(|_| bytes > CACHED_BYTES[0])
+    let Some(columns) = nests.members(nests.domain()).next_back().filter(|_| bytes > CACHED_BYTES)
     else {
         return Vec::new();
     };
     let columns = nests.axes[columns];
     let panels = columns.extent.len.div_ceil(WIDTH);
-    let most = (CACHED_BYTES[1] * panels / bytes).max(1);
+    let most = (BLOCK_BYTES * panels / bytes).max(1);
     let per_block = (1..=most).rfind(|&count| panels.is_multiple_of(count)).unwrap_or(1);
     let extent = |len| Extent { start: 0, len };
 
@@ -106,7 +106,7 @@ pub fn pack_panels(task: &mut Task, new: &mut Temporaries) -> Vec<Task> {
         [&[axis(panels / per_block)], &task.domain[..rank], &[axis(per_block), axis(WIDTH)]]
             .concat();
     b.finish(&mut blocked, [&[block], &task.body.params[..rank], &[within, lane]].concat().into());
-    blocked.slots.iter_mut().for_each(|slot| slot.is_race_free = true);
+    blocked.mark_race_free();
     simplify_integers(&mut blocked);
     *task = blocked;
     copies
@@ -115,7 +115,7 @@ pub fn pack_panels(task: &mut Task, new: &mut Temporaries) -> Vec<Task> {
 /// The loads that give a contraction its columns, each with the axis of those in its field; and their bytes.
 fn large_operands<'a>(nests: &Nests<'a>) -> (Vec<(&'a Stmt, Component, usize)>, usize) {
     let (task, mut loads, mut bytes) = (nests.task, Vec::new(), 0);
-    let Some(nest) = nests.reduction_nests().max_by_key(|nest| nests.size(nest.loops)) else {
+    let Some(nest) = nests.longest_nest() else {
         return (loads, 0);
     };
     let Some(contraction) = nests.contraction(&nest) else { return (loads, 0) };

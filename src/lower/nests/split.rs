@@ -58,7 +58,9 @@ pub fn split_nests(task: &mut Task, processor: Processor, new: &mut Temporaries)
 /// Splits a task from `gather_adds`. Each chunk adds its own sums, so it needs no second task.
 pub fn split_gather(task: &mut Task, processor: Processor) {
     let split = Nests::of(task).and_then(|nests| {
-        let nest = nests.reduction_nests().next()?;
+        let nest = nests
+            .reduction_nests()
+            .find(|nest| is_only_added(task, &nest.outermost.stmt.results))?;
         let chunks = Chunks::choose(&nests, &nest, processor, Purpose::Gather)?;
         Some(Splitter { nests: &nests, nest: &nest, chunks: &chunks }.in_chunks(task.clone(), None))
     });
@@ -67,11 +69,22 @@ pub fn split_gather(task: &mut Task, processor: Processor) {
     }
 }
 
+/// Whether the values are used for nothing but terms. A gather may have other loops, which give its indices.
+fn is_only_added(task: &Task, values: &[Value]) -> bool {
+    !task.body.any(|stmt| {
+        let used = if let Op::Accumulate(..) = stmt.op { stmt.indices() } else { &stmt.operands };
+        used.iter()
+            .chain(stmt.blocks.iter().flat_map(|block| &block.yields))
+            .any(|value| values.contains(value))
+    })
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Speed,
-    /// Speed, and no chunk may be a long sum. So it is for a gather.
+    /// Speed, but no chunk may be a long sum.
     Accuracy,
+    /// As `Accuracy`, for chunks that add their results themselves.
     Gather,
 }
 
@@ -113,9 +126,8 @@ fn split(
         new.add(Layout::new(chunks.domain(nests), types, Arrangement::Planar), nests.is_adjoint());
     let mut base = Task { slots: new.slots_for(task), ..Task::default() };
     let rest = splitter.combining(base.clone(), slot);
-    for slot in &mut base.slots {
-        (slot.is_race_free, slot.sole_stores) = (true, ComponentSet::EMPTY);
-    }
+    base.mark_race_free();
+    base.slots.iter_mut().for_each(|slot| slot.sole_stores = ComponentSet::EMPTY);
     let first = splitter.in_chunks(base, Some(slot));
     // Each chunk computes anew what comes before the nest.
     let work = |task: &Task| {
@@ -132,7 +144,7 @@ fn has_independent_passes(nests: &Nests, nest: &ReductionNest) -> bool {
         return true;
     }
     let mut task = Task { slots: nests.task.slots.clone(), ..Task::default() };
-    task.slots.iter_mut().for_each(|slot| slot.is_race_free = true);
+    task.mark_race_free();
     for Component { slot, .. } in written {
         (task.slots[slot].is_race_free, task.slots[slot].sole_stores) =
             (false, ComponentSet::EMPTY);
@@ -141,10 +153,12 @@ fn has_independent_passes(nests: &Nests, nest: &ReductionNest) -> bool {
         Vec::from_iter(nests.members(nests.domain() | nest.loops).map(|axis| nests.axes[axis]));
     let after = Cell::new(false);
     let edit = |c: &mut Copier, stmt: &Stmt| {
-        if nests.axis_of_loop(stmt).is_some_and(|axis| nest.loops >> axis & 1 == 1) {
+        if nests.is_loop_of(stmt, nest.loops) {
             let is_outermost = !after.replace(true);
             c.flatten(stmt);
             after.set(!is_outermost);
+            // This keeps the loads that only the results need.
+            c.b.effect(Op::Print("".into()), &c.map.all(&stmt.results));
         } else if after.get() {
             c.copy(stmt);
         } else {
@@ -312,7 +326,8 @@ impl Splitter<'_, '_, '_> {
 
         let (depth, has_run) = (Cell::new(0), Cell::new(false));
         let edit = |c: &mut Copier, stmt: &Stmt| {
-            let Some(axis) = nests.axis_of_loop(stmt).filter(|axis| nest.loops >> axis & 1 == 1)
+            let Some(axis) =
+                nests.axis_of_loop(stmt).filter(|_| nests.is_loop_of(stmt, nest.loops))
             else {
                 // A check that the user made ahead of the nest may be what keeps its indices in bounds.
                 let is_users_check =

@@ -37,7 +37,7 @@ pub fn run_in_phases(task: &mut Task, threads: Threads) {
     pass.block(&body, &[], &[]);
     pass.b.finish(task, indices);
     task.domain.pop();
-    task.slots.iter_mut().for_each(|slot| slot.is_race_free = true);
+    task.mark_race_free();
     simplify_integers(task);
 }
 
