@@ -1,6 +1,7 @@
 //! Differentiation, from IR to IR. It knows nothing of back ends or of the tape.
 
 mod activity;
+mod batch;
 mod blame;
 mod calls;
 mod dependence;
@@ -24,6 +25,7 @@ mod useful;
 mod watch;
 
 pub use activity::spread_activity;
+pub use batch::{batch_derivatives, batched_layout, is_derivative};
 pub use blame::{Blame, BlameSite, Question, Sites, with_blame};
 pub use dependence::{MOVING, SINGULAR, ignore_singular_points, with_dependence};
 pub use detach::detach_loads;

@@ -1,6 +1,7 @@
 //! The compiler's driver. `pipeline` lists every pass in order, and the other files each run some of its
 //! stages and say what comes out of them.
 
+mod batch;
 mod device;
 mod kernel;
 mod mode;
@@ -13,6 +14,7 @@ pub use self::device::{CpuKernel, compile_for_cpu};
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub use self::device::{GpuKernel, compile_for_gpu};
 pub use self::{
+    batch::batched,
     device::compile_for_interpreter,
     kernel::{KernelTask, compile_kernel},
     mode::{Analysis, Mode},

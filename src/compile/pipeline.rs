@@ -40,6 +40,8 @@ pub enum Stage<'a> {
     Log { capacity: Option<&'a [usize]>, logged: &'a mut Option<Logged> },
     /// It becomes the forward or the backward task of a sweep.
     Sweep { mode: Mode, active: &'a [ComponentSet], writes_active: bool, is_adjoint: bool },
+    /// That may then be made to take `width` seeds at once, if it can.
+    Batch { width: usize, is_batched: &'a mut bool },
     /// Or else it gets an analysis. `question` is the number of the argument that this may use.
     Analysis {
         analysis: Analysis,
@@ -152,6 +154,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(watch_for_nan(task, &active));
             }
         }
+        Stage::Batch { width, is_batched } => *is_batched = pass!(batch_derivatives(task, width)),
         Stage::Analysis { analysis, active, storages, question } => match analysis {
             Analysis::Blame { watches_all } => {
                 let all = vec![ComponentSet::ALL; task.slots.len()];
@@ -190,6 +193,9 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 if let Processor::Cpu { vector_registers } = processor {
                     parts.extend(pass!(unroll_and_jam(&mut part, vector_registers)));
                     pass!(lead_with_long_axis(&mut part));
+                } else {
+                    pass!(speculate_interior(&mut part));
+                    parts.extend(pass!(coarsen_threads(&mut part)));
                 }
                 parts.push(part);
             }

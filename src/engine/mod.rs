@@ -139,8 +139,10 @@ impl Engine {
     /// Synchronises, and fills `into` with the bytes of `version` from `offset` on.
     pub fn download(&mut self, version: &Version, offset: usize, into: &mut [u8]) -> Result<()> {
         let buffer = version.buffer(&mut self.queue, offset + into.len())?;
-        self.synchronise()?;
-        self.queue.backend.download(buffer, offset, into)
+        // The copy is queued behind the launches, so that one wait serves both.
+        let copied =
+            self.queue.submit().and_then(|()| self.queue.backend.download(buffer, offset, into));
+        copied.and(self.synchronise())
     }
 
     /// One component of the cell with this row-major number.

@@ -77,6 +77,15 @@ tests! {
         tasks.dedup_by(|next, task| opt::fuse_tasks(task, next));
         tasks
     };
+    speculate_interior => lower::speculate_interior;
+    coarsen_threads -> |mut task| {
+        let rest = lower::coarsen_threads(&mut task);
+        [task].into_iter().chain(rest).collect()
+    };
+    batch_derivatives => |task| {
+        *task = ad::with_tangents(task, &floats(task), Products::Plain).unwrap();
+        assert!(ad::batch_derivatives(task, 4));
+    };
     promote_elements => opt::optimise;
     quantise_writes => opt::quantise_writes;
     hoist_rule_loads => opt::hoist_rule_loads;

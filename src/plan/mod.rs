@@ -19,7 +19,7 @@ pub use self::{
     fusion::NamedAfter,
     kernel::Recorded,
     operation::{Builtin, Operation},
-    programs::{AnalysisProgram, LoadLog, SweepPrograms},
+    programs::{AnalysisProgram, Batched, LoadLog, SweepPrograms},
     speculation::{Postponed, waits_to_spare},
     step::{Components, Step},
 };

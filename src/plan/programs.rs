@@ -1,6 +1,6 @@
 //! The programs that a step has on the device for its derivatives.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use crate::{
     engine::{Operand, Program},
@@ -18,6 +18,16 @@ pub struct SweepPrograms {
     /// The output that later adjoints recompute, in place of keeping it.
     pub recomputed: Option<StorageKey>,
     pub log: Option<LoadLog>,
+}
+
+/// What a step has for a sweep of many derivatives at once.
+#[derive(Clone)]
+pub enum Batched {
+    /// It writes the derivatives alone.
+    Program(Rc<Program>),
+    /// The step touches no derivative.
+    Unneeded,
+    Impossible,
 }
 
 /// Where the forward program keeps what the backward one cannot load again.

@@ -5,15 +5,19 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use super::programs::{AnalysisProgram, LoadLog, SweepPrograms, is_cheap, recomputable_output};
+use super::programs::{
+    AnalysisProgram, Batched, LoadLog, SweepPrograms, is_cheap, recomputable_output,
+};
 use crate::{
-    ad::spread_activity,
+    ad::{is_derivative, spread_activity},
     analysis::{Footprint, footprints},
-    compile::{ActiveTask, Analysis, KernelTask, LogSlots, Mode, SweepTasks, compile_kernel},
+    compile::{
+        ActiveTask, Analysis, KernelTask, LogSlots, Mode, SweepTasks, batched, compile_kernel,
+    },
     engine::{Engine, Phase, Program},
     error::{Error, Result},
     fields::{Lease, Registry, StorageId},
-    ir::{AccessKind, ComponentSet, Source, Task},
+    ir::{AccessKind, ComponentSet, Source, Stmt, Task},
     structure::BoundTask,
 };
 
@@ -55,6 +59,8 @@ struct Fusion {
 #[derive(Default)]
 struct Sweeps {
     programs: Vec<(Mode, Rc<SweepPrograms>)>,
+    /// By the mode and the number of derivatives.
+    batched: Vec<((Mode, usize), Batched)>,
     /// The step's own, and then those of its log, which all modes share.
     storages: Vec<StorageId>,
     log_leases: Vec<Lease>,
@@ -184,7 +190,7 @@ impl Step {
 
     #[cold]
     fn compile_sweep(&self, engine: &mut Engine, mode: Mode) -> Result<Rc<SweepPrograms>> {
-        let Sweeps { programs, storages, log_leases, log_capacity } =
+        let Sweeps { programs, storages, log_leases, log_capacity, .. } =
             &mut *self.sweeps.borrow_mut();
         let tasks = self.active_task().for_sweep(mode, log_capacity.as_deref());
         let SweepTasks { forward, backward, log, own_slots } =
@@ -204,6 +210,41 @@ impl Step {
             .and_then(|backward| recomputable_output(&forward, backward));
         let loaded = Rc::new(SweepPrograms { forward, backward, recomputed, log });
         programs.push((mode, loaded.clone()));
+        Ok(loaded)
+    }
+
+    /// The program for the tangents or the adjoints of `width` seeds at once.
+    pub fn load_batched(&self, engine: &mut Engine, mode: Mode, width: usize) -> Result<Batched> {
+        let Sweeps { batched: known, storages, .. } = &mut *self.sweeps.borrow_mut();
+        if let Some((_, loaded)) = known.iter().find(|(own, _)| *own == (mode, width)) {
+            return Ok(loaded.clone());
+        }
+        let refused = |refusal| Error::refused(&self.kernel, refusal);
+        let SweepTasks { forward, backward, log, .. } =
+            self.active_task().for_sweep(mode, None).map_err(refused)?;
+        let (task, phase) = if mode.adjoints {
+            (backward, Phase::Adjoint)
+        } else {
+            (Some(forward), Phase::Forward)
+        };
+        let has_derivatives = |task: &Task| {
+            let uses_one = |stmt: &Stmt| {
+                stmt.op.access().is_some_and(|(of, _)| is_derivative(&task.slots[of.slot]))
+            };
+            task.body.any(uses_one)
+        };
+        let loaded = match task.filter(has_derivatives) {
+            None => Batched::Unneeded,
+            // The launches of a tape may have logs of different sizes.
+            Some(_) if log.is_some_and(|log| log.demand.is_some()) => Batched::Impossible,
+            Some(task) => match batched(task, width).map_err(refused)? {
+                Some(task) => {
+                    Batched::Program(engine.load(&self.kernel, phase, task, storages)?.into())
+                }
+                None => Batched::Impossible,
+            },
+        };
+        known.push(((mode, width), loaded.clone()));
         Ok(loaded)
     }
 

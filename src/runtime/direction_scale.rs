@@ -24,6 +24,17 @@ use crate::{
 const LARGE: f64 = (1 << 20) as f64;
 
 impl TapeState {
+    /// Whether some direction may need scaling.
+    pub(super) fn has_large_parameter(&self, session: &mut Session) -> Result<bool> {
+        let rollout = self.rollout.borrow();
+        for field in self.parameters.iter().filter(|field| field.element.0 == Type::F32) {
+            if session.largest(session.excerpt(rollout.sweep.initial(), field), field)? >= LARGE {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The power of two to multiply `direction` by, if it needs one.
     pub(super) fn scale_for(
         &self,

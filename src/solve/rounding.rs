@@ -25,8 +25,6 @@ pub const LIMIT: f64 = 0.01;
 const PRODUCTS: u32 = 128;
 /// A common offset is large if it is so many times the variation about it.
 const LARGE_OFFSET: f64 = 8.0;
-/// A bound from an observed load must be smaller by this factor than one from a worst case.
-const MARGIN: f64 = 4.0;
 /// The most random loads that are solved for.
 const SAMPLES: u64 = 3;
 
@@ -88,9 +86,12 @@ impl Problem<'_> {
             if takes_differences {
                 let observed = self.observed_rounding(work, x, level(sample as u32))?;
                 load = space.add(work, &load, 1.0, &observed)?;
-                // This load may be far below a roundoff of the terms, which the first bound assumed.
-                let bound = condition * space.ratio(work, &load, &scale)?.rms;
-                if sample == 1 && self.is_harmless(MARGIN * bound) {
+                // This load may be far below the roundoff of the terms that the first bound assumed.
+                // The condition number bounds the response as a whole, which may reach any row.
+                let sizes = &self.scales.sizes;
+                let response = condition * space.ratio(work, &load, sizes)?.rms;
+                let bound = response * space.ratio(work, sizes, &scale)?.rms;
+                if sample == 1 && self.is_harmless(bound) {
                     return Ok(bound.max(space.roundoff));
                 }
             }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::recipe::{Recipe, Recipes};
 use crate::{
     compile::Mode,
-    engine::{Compensation, Engine, Invocation, Operand, State, Version},
+    engine::{Compensation, Engine, Invocation, Operand, Program, State, Version},
     error::Result,
     ir::ComponentSet,
     plan::{LoadLog, Step, SweepPrograms},
@@ -48,15 +48,17 @@ pub struct KeptLaunch {
 }
 
 impl KeptLaunch {
-    /// Queues the backward program, unless all the adjoints that it would read are zero.
+    /// Queues the backward program, or a `batched` one in its place, unless all the adjoints that it would
+    /// read are zero.
     pub fn backward(
         &self,
+        batched: Option<&Program>,
         engine: &mut Engine,
         adjoints: &mut State,
         compensation: &mut Compensation,
         arguments: &[u64],
     ) -> Result<()> {
-        let Some(backward) = &self.programs.backward else { return Ok(()) };
+        let Some(backward) = batched.or(self.programs.backward.as_ref()) else { return Ok(()) };
         let is_seed = |operand: &Operand| {
             operand.key.adjoint
                 && operand.sums.observed != ComponentSet::EMPTY
@@ -67,7 +69,11 @@ impl KeptLaunch {
         }
         compensation.prepare(engine, adjoints, backward)?;
         let mut versions = SmallVec::<[_; 8]>::new();
-        for (held, operand) in self.held.iter().zip(backward.primal_operands()) {
+        for (number, operand) in backward.primal_operands().enumerate() {
+            // A batched program may have come to need fewer versions.
+            let mut kept_for = self.programs.backward.iter().flat_map(Program::primal_operands);
+            let position = batched.and_then(|_| kept_for.position(|kept| kept.key == operand.key));
+            let held = &self.held[position.unwrap_or(number)];
             versions.push(match held {
                 Held::Version(version) => version.clone(),
                 Held::Recipe(recipe) => recipe.make(engine, operand)?,

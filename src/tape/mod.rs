@@ -1,5 +1,6 @@
 //! Records a rollout, keeps or replays the versions that its adjoints read, and sweeps it.
 
+mod batch;
 mod divergence;
 mod estimate;
 mod jacobian;
@@ -11,6 +12,7 @@ mod replay;
 mod run;
 mod sweep;
 
+pub use batch::{Stacker, can_batch, sweep_tangents};
 pub use jacobian::{Function, Jacobian};
 pub use recording::{Recording, Rollout, RuleInputs};
 pub use replay::Replay;

@@ -8,7 +8,7 @@ use crate::{
     compile::Mode,
     engine::{Compensation, Engine, Invocation, State},
     error::{Error, Result},
-    plan::{Action, Executor, Step},
+    plan::{Action, Batched, Executor, Step},
 };
 
 /// Why a run ended early.
@@ -78,9 +78,10 @@ impl ForwardRun<'_> {
     }
 }
 
-/// Takes `adjoints` from after the action to before it.
+/// Takes `adjoints` from after the action to before it. With a `width`, they are those of so many seeds.
 pub fn run_backward(
     action: &Action,
+    width: Option<usize>,
     engine: &mut Engine,
     kept: Option<&Kept>,
     adjoints: &mut State,
@@ -90,8 +91,13 @@ pub fn run_backward(
         compensation.finish_storage(engine, adjoints, storage)?;
     }
     match (action, kept) {
-        (Action::Launch(_, arguments), Some(Kept::Launch(kept))) => {
-            kept.backward(engine, adjoints, compensation, arguments)?
+        (Action::Launch(step, arguments), Some(Kept::Launch(kept))) => {
+            let batched = match width.map(|width| step.load_batched(engine, Mode::REVERSE, width)) {
+                None => None,
+                Some(Ok(Batched::Program(program))) => Some(program),
+                Some(other) => return other.map(drop),
+            };
+            kept.backward(batched.as_deref(), engine, adjoints, compensation, arguments)?
         }
         (Action::Invert(equation), Some(Kept::Coefficients(kept))) => {
             equation.invert(engine, kept, adjoints, true)?

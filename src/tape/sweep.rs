@@ -214,10 +214,29 @@ impl Sweep {
     ) -> Result<()> {
         let outcome = self.backward(engine, actions, adjoints);
         // If everything was kept it stays, for another gradient. Else the next starts afresh.
-        if self.kept_from > 0 || self.kept.len() < actions.len() {
+        if !self.has_kept_all(actions) {
             self.rewind();
         }
         outcome
+    }
+
+    pub fn has_kept_all(&self, actions: &[Action]) -> bool {
+        self.kept_from == 0 && self.kept.len() == actions.len()
+    }
+
+    /// As `reverse` for the adjoints of `width` seeds, if it has kept all and the actions can be batched.
+    pub fn reverse_batch(
+        &self,
+        engine: &mut Engine,
+        actions: &[Action],
+        adjoints: &mut State,
+        width: usize,
+    ) -> Result<()> {
+        let mut compensation = Compensation::default();
+        for (action, kept) in actions.iter().zip(&self.kept).rev() {
+            run_backward(action, Some(width), engine, kept.as_ref(), adjoints, &mut compensation)?;
+        }
+        compensation.finish(engine, adjoints)
     }
 
     fn backward(
@@ -230,7 +249,7 @@ impl Sweep {
         let mut compensation = Compensation::default();
         loop {
             for (action, kept) in actions[self.kept_from..end].iter().zip(&self.kept).rev() {
-                run_backward(action, engine, kept.as_ref(), adjoints, &mut compensation)?;
+                run_backward(action, None, engine, kept.as_ref(), adjoints, &mut compensation)?;
             }
             end = self.kept_from;
             if end == 0 {

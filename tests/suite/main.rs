@@ -49,6 +49,7 @@ mod scatter;
 mod singular_points;
 mod solvers;
 mod solves_in_graphs;
+mod stencils;
 mod stored;
 mod support;
 mod tapes;

@@ -56,6 +56,72 @@ conformance! {
         assert_consistent(rt, &[x, v], *loss, || (0..8).try_for_each(|_| ring.advance.launch(())))
     }
 
+    fn many_seeds_share_a_sweep_and_get_what_each_gets_alone(rt: &Runtime) -> Result<()> {
+        let ring @ &Ring { x, v, loss, .. } = &Ring::new(rt)?;
+        let tape = ring.record(rt, 8)?;
+        let seed = |k: usize| {
+            let values = Array1::from_shape_fn(N, |i| ((i * i + 3 * k) as f64).sin());
+            if k.is_multiple_of(3) { Seed::new(x, &values) } else { Seed::new(v, &values).and(x, &-&values) }
+        };
+        let seeds = Vec::from_iter((0..7).map(seed));
+        for (seed, many) in seeds.iter().zip(tape.jvp_many(&seeds, &[&x, &loss])?) {
+            let alone = tape.jvp(seed, &[&x, &loss])?;
+            for output in [x, loss] {
+                assert_close(&many.read(output)?, &Vec::from_iter(alone.read(output)?), 1e-12);
+            }
+        }
+        for (seed, many) in seeds.iter().zip(tape.vjp_many(&seeds)?) {
+            assert_close(&many.read(v)?, &Vec::from_iter(tape.vjp(seed)?.read(v)?), 1e-12);
+        }
+        let adjoint_launches = |count: usize| {
+            let rows = rt.profile(|| tape.vjp_many(&seeds[..count]).map(drop))?.rows;
+            let adjoints = rows.iter().filter(|row| row.phase == costate::Phase::Adjoint);
+            Ok::<usize, Error>(adjoints.map(|row| row.launches).sum())
+        };
+        assert!(adjoint_launches(7)? < 2 * adjoint_launches(1)?);
+        assert!(tape.vjp_many(&[])?.is_empty());
+        Ok(())
+    }
+
+    fn many_seeds_meet_singular_points_as_each_does_alone(rt: &Runtime) -> Result<()> {
+        let (x, y) = (field_of(rt, "x", &[4.0f32, -1.0, 1.0, 0.25, 16.0])?, rt.field::<f32>("y", [5])?);
+        let root = rt.kernel("root", || parallel(5, |i| y.set(i, select::<f32>(x.at(i).ge(0.0), x.at(i).sqrt(), 0.0))))?;
+        let jacobian = || rt.record(&[&x], || root.launch(()))?.jacobian(y, x);
+        assert_close(jacobian()?.diag(), &[0.25, 0.0, 0.5, 1.0, 0.125], 1e-6);
+        rt.set(x, 1, 0.0)?;
+        assert_refused(jacobian(), &["`root`"]);
+        Ok(())
+    }
+
+    fn each_member_of_a_batch_gets_its_jacobian_unless_they_are_coupled(rt: &Runtime) -> Result<()> {
+        const MEMBERS: usize = 37;
+        let (narrow, wide) = (rt.field::<Vector<f32, 4>>("narrow", [MEMBERS])?, rt.field::<f32>("wide", [MEMBERS, 6])?);
+        let (input, output) = (rt.field::<f32>("input", [MEMBERS, 5])?, [narrow.component(0), wide]);
+        let values = scramble(rt, input, 0)?;
+        let apply = rt.kernel("apply", |coupling: Expr<f32>| {
+            parallel(MEMBERS, |m| {
+                let leak = select::<f32>(m.eq(20), coupling, 0.0) * input.at([3.into(), Expr::from(2)]);
+                let entry = |k: usize| input.at((m, k % 5)).sin() * input.at((m, (k + 1) % 5)) + leak;
+                narrow.set(m, Vector::<f32, 4>::from_fn(entry));
+                (0..6).for_each(|k| wide.set((m, k), entry(k)));
+            });
+        })?;
+        let tape = rt.record(&[&input], || apply.launch(0.0))?;
+        for blocks in [tape.batch_jacobian(narrow, input)?, tape.batch_jacobian(wide, input)?] {
+            let expected = blocks.indexed_iter().map(|((m, row, column), _)| {
+                let [a, b] = [row, row + 1].map(|k| f64::from(values[[m, k % 5]]));
+                f64::from(column == row % 5) * a.cos() * b + f64::from(column == (row + 1) % 5) * a.sin()
+            });
+            assert_close(&blocks, &Vec::from_iter(expected), 1e-5);
+        }
+        let coupled = rt.record(&[&input], || apply.launch(1e-3))?;
+        for field in output {
+            assert_refused(coupled.batch_jacobian(field, input), &["other members of `input`"]);
+        }
+        assert_refused(tape.batch_jacobian(rt.field::<f32>("short", [3])?, input), &["`short`", "first axes"]);
+        Ok(())
+    }
+
     fn hvp_is_the_change_of_the_gradient(rt: &Runtime) -> Result<()> {
         let ring = Ring::new(rt)?;
         let (start, u, step) = (line_of(rt.read(ring.x)?), Array1::linspace(-1.0, 2.0, N), 1e-6);

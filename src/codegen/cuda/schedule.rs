@@ -27,8 +27,10 @@ use crate::{
 const SHORTEST_SEQUENCE: usize = 16;
 /// A sequence is compiled for a run that is this long, of programs that come this often on average.
 const WORTH_COMPILING: [usize; 2] = [128, 8];
-/// A launch has at most this many times the blocks that the card runs at once.
-const WAVES: usize = 4;
+/// A transfer has at most this many times the blocks that the card runs at once.
+const TRANSFER_WAVES: usize = 4;
+/// A kernel counts its threads in 32 bits.
+const MOST_THREADS: usize = 1 << 30;
 /// The bytes that one iteration of a transfer moves.
 const TRANSFER_BYTES: usize = 16;
 /// One launch clears at most this many buffers, and so few bytes that they stay in the cache until used.
@@ -206,10 +208,15 @@ impl LaunchTable<'_> {
     pub fn add_alone(&mut self, job: &PreparedCommand) {
         let (kernel, processors) = (self.kernels.of(job.program), self.card.multiprocessors);
         let lowered = self.kernels.lowered(job.program);
-        // Threads take further iterations in turn. Where they end with a sum, fewer are better.
-        let waves =
-            if lowered.is_some_and(|lowered| lowered.geometry.ends_with_sums) { 1 } else { WAVES };
-        let iterations = job.iterations.unwrap_or(processors * kernel.resident * kernel.threads);
+        // The card starts blocks in order, so with a thread for each iteration a stencil finds its neighbours
+        // in the cache. Threads that take further iterations in turn drift apart, but have fewer sums to add.
+        let resident = processors * kernel.resident;
+        let most_blocks = match lowered {
+            None => resident * TRANSFER_WAVES,
+            Some(lowered) if lowered.geometry.ends_with_sums => resident,
+            Some(_) => MOST_THREADS / kernel.threads,
+        };
+        let iterations = job.iterations.unwrap_or(resident * kernel.threads);
         let most_threads = job.most_threads.unwrap_or(usize::MAX);
         let iterations = iterations.min(most_threads);
         let least = if lowered.is_some_and(|lowered| lowered.geometry.has_own_groups) {
@@ -219,7 +226,7 @@ impl LaunchTable<'_> {
         };
         let threads =
             iterations.div_ceil(processors).next_multiple_of(32).clamp(least, kernel.threads);
-        let blocks = iterations.div_ceil(threads).clamp(1, processors * kernel.resident * waves);
+        let blocks = iterations.div_ceil(threads).clamp(1, most_blocks);
         let blocks = blocks.min(most_threads / threads);
         let is_early = !self.dispatches.is_empty() && self.kernels.target() == PtxTarget::Hopper;
         let (function, parameters) = (kernel.function, self.parameters());

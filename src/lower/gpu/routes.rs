@@ -9,6 +9,8 @@
 //!   grid[i + 1] += d          grid[i + 1] += d     by overlaps
 //! ```
 
+use rustc_hash::FxHashMap;
+
 use super::{capabilities::Capabilities, tile::is_tiled};
 use crate::{
     analysis::{Access, Accesses, Offsets, Sharing, Variances},
@@ -50,9 +52,10 @@ fn routes_of(task: &Task, sharing: &[Sharing]) -> Vec<Option<Route>> {
     let mut routes = vec![None; sharing.len()];
     let Some(lane_index) = task.body.params.last() else { return routes };
     let has_totals = sharing.iter().filter(|&&one| one == Sharing::Fixed).count() <= MAX_TOTALS;
-    let (accesses, offsets, mut totals) = (Accesses::of(task), Offsets::of(task), 0..);
-    let variances = Variances::of(task);
+    let (accesses, offsets, variances) =
+        (Accesses::of(task), Offsets::of(task), Variances::of(task));
     let varies = |index| variances.varies_along(task.domain.len() - 1, index);
+    let mut totals = FxHashMap::default();
     for group in accesses.groups() {
         let is_plain =
             |other: &&Access| matches!(other.touch, AccessKind::Load | AccessKind::Store);
@@ -60,7 +63,12 @@ fn routes_of(task: &Task, sharing: &[Sharing]) -> Vec<Option<Route>> {
         for access in group {
             routes[access.number] = match sharing[access.number] {
                 Sharing::Exclusive => None,
-                Sharing::Fixed if has_totals => totals.next().map(Route::Total),
+                Sharing::Fixed if has_totals => {
+                    // The terms for one element share a total, which is then combined only once.
+                    let (element, new) =
+                        ((access.component, &access.indices, access.touch), totals.len() as u32);
+                    Some(Route::Total(*totals.entry(element).or_insert(new)))
+                }
                 // A term that another lane has taken over might not have arrived by then.
                 _ if plain.iter().any(|other| access.can_precede(other)) => Some(Route::Direct),
                 _ if offsets.place(&access.indices).bases.contains(lane_index) => {

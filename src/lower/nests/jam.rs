@@ -10,7 +10,10 @@
 
 use crate::{
     analysis::{Nests, ReductionNest, Variances},
-    ir::{Axis, Binary, Block, Builder, Extent, Op, Stmt, Task, Type, Value, ValueMap, Values},
+    ir::{
+        Axis, Binary, Block, Bound, Builder, Extent, Layout, Op, Stmt, Task, Type, Value, ValueMap,
+        Values,
+    },
     opt::simplify_integers,
 };
 
@@ -23,27 +26,47 @@ pub fn unroll_and_jam(task: &mut Task, vector_registers: usize) -> Option<Task> 
     let (nests, variances) = (Nests::of(task)?, Variances::of(task));
     let nest = nests.longest_nest()?;
     let (axis, copies) = choose(&nests, &nest, &variances, vector_registers)?;
-    let Extent { start, len } = nests.axes[axis].extent;
-    let mut rest = task.clone();
-    rest.domain[axis] =
-        Axis::over(Extent { start: start + (len - len % copies) as i32, len: len % copies });
+    jam(task, axis, copies, Spacing::Adjacent)
+}
+
+/// Where the iterations that become one lie along their axis.
+#[derive(Clone, Copy)]
+pub(super) enum Spacing {
+    Adjacent,
+    /// As far apart as they can be, by a multiple of a cache line's cells.
+    Apart,
+}
+
+/// Makes one iteration of `copies` along an axis of constant bounds. Gives a task for those that are left over.
+pub(super) fn jam(task: &mut Task, axis: usize, copies: usize, spacing: Spacing) -> Option<Task> {
+    let Bound::Const(start) = task.domain[axis].start else { return None };
+    let (len, variances) = (task.domain[axis].known_len()?, Variances::of(task));
+    let (count, stride, distance) = match spacing {
+        Spacing::Adjacent => (len / copies, copies, 1),
+        Spacing::Apart => {
+            let count = len / copies / Layout::ALIGNMENT * Layout::ALIGNMENT;
+            (count, 1, count)
+        }
+    };
+    let (mut rest, done) = (task.clone(), count * copies);
+    rest.domain[axis] = Axis::over(Extent { start: start + done as i32, len: len - done });
 
     let (mut b, mut indices) = (Builder::new(task.types.clone()), task.body.params.clone());
-    b.source = nest.outermost.stmt.source;
+    b.source = task.body.stmts.last()?.source;
     let own = std::mem::replace(&mut indices[axis], b.fresh(Type::I32));
-    let first = b.binary_with(Binary::Mul, indices[axis], copies as f64);
-    let maps = Vec::from_iter((start..).take(copies).map(|offset| {
+    let first = b.binary_with(Binary::Mul, indices[axis], stride as f64);
+    let maps = Vec::from_iter((0..copies).map(|copy| {
         let mut map = ValueMap::default();
-        map.bind(&[own], &[b.binary_with(Binary::Add, first, offset)]);
+        map.bind(&[own], &[b.binary_with(Binary::Add, first, start + (copy * distance) as i32)]);
         map
     }));
     let varies = |value| variances.varies_along(axis, value);
     Jammer { b: &mut b, maps, varies: &varies }.statements(&task.body);
     b.finish(task, indices);
-    task.domain[axis] = Axis::over(Extent { start: 0, len: len / copies });
+    task.domain[axis] = Axis::over(Extent { start: 0, len: count });
     task.mark_race_free();
     simplify_integers(task);
-    (len % copies > 0).then_some(rest)
+    (done < len).then_some(rest)
 }
 
 /// The axis along which the most vector work is shared, and the number of copies.

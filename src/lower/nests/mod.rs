@@ -3,18 +3,22 @@
 //! These passes change the order of the terms in a sum. An adjoint takes the results of such a sum from the
 //! log (`ad::log`), so it still sees the values that the forward task saw.
 
+mod coarsen;
 mod gather;
 mod hoist;
 mod jam;
 mod panels;
+mod speculate;
 mod split;
 mod transpose;
 
 pub use self::{
+    coarsen::coarsen_threads,
     gather::gather_adds,
     hoist::hoist_loads,
     jam::unroll_and_jam,
     panels::{lead_with_long_axis, pack_panels},
+    speculate::speculate_interior,
     split::{split_gather, split_nests},
     transpose::transpose_operands,
 };

@@ -1,5 +1,7 @@
 //! Runs the sweeps behind a derivative, and makes sure that what they give is finite and meant.
 
+mod batches;
+
 use super::{
     Derivative, Seed, Snapshot, located::Located, refusals::Outputs, session::Session,
     tape_state::TapeState,
@@ -28,6 +30,23 @@ pub struct Request<'a> {
 impl TapeState {
     pub(super) fn differentiate(&self, request: &Request) -> Result<Derivative> {
         let (session, at) = (&mut *self.runtime.session()?, request.at);
+        let outputs = &self.admit(session, request)?;
+        if let Some(direction) = request.direction
+            && let Some(factor) = self.scale_for(session, direction, at)?
+        {
+            let longer = Request { direction: Some(&direction.times(factor)), ..*request };
+            match self.sweeps_for(session, &longer, outputs) {
+                // The direction as it was given may not overflow.
+                Err(Error::NotFinite { culprit: None, .. }) => {}
+                outcome => return outcome?.scaled(session, factor.recip(), at),
+            }
+        }
+        self.sweeps_for(session, request, outputs)
+    }
+
+    /// Refuses a request that the rollout cannot answer. Gives the fields whose final values it is about.
+    fn admit(&self, session: &mut Session, request: &Request) -> Result<Vec<Located>> {
+        let at = request.at;
         session.frames.refuse_in_any("a derivative of a tape", at)?;
         let moved = request.direction.map(|seed| seed.fields(session, at)).transpose()?;
         for field in moved.iter().flatten() {
@@ -43,18 +62,7 @@ impl TapeState {
         for parameter in moved.as_ref().filter(|_| weighted.is_none()).unwrap_or(&self.parameters) {
             self.refuse_overwritten(session, parameter, outputs)?;
         }
-
-        if let Some(direction) = request.direction
-            && let Some(factor) = self.scale_for(session, direction, at)?
-        {
-            let longer = Request { direction: Some(&direction.times(factor)), ..*request };
-            match self.sweeps_for(session, &longer, outputs) {
-                // The direction as it was given may not overflow.
-                Err(Error::NotFinite { culprit: None, .. }) => {}
-                outcome => return outcome?.scaled(session, factor.recip(), at),
-            }
-        }
-        self.sweeps_for(session, request, outputs)
+        Ok(outputs.into())
     }
 
     fn sweeps_for(
@@ -90,6 +98,17 @@ impl TapeState {
         outputs: &[Located],
         mode: Mode,
     ) -> Result<Snapshot> {
+        self.queue_checks_of_values(session, outputs, request.at)?;
+        self.checked_sweep(session, request, mode)
+    }
+
+    /// The next wait fails if the rollout has ended with a NaN, or with an output that is not finite.
+    fn queue_checks_of_values(
+        &self,
+        session: &mut Session,
+        outputs: &[Located],
+        at: Source,
+    ) -> Result<()> {
         for output in outputs {
             queue_check(session, Operation::CheckFinite, output, &self.end)?;
         }
@@ -104,12 +123,12 @@ impl TapeState {
         for (storage, components) in state {
             let floats = session.engine.registry.floats(storage).intersection(components);
             if floats != ComponentSet::EMPTY
-                && let Some(first) = session.scalar_field(storage, 0, request.at)
+                && let Some(first) = session.scalar_field(storage, 0, at)
             {
                 queue_check(session, Operation::CheckForNan(floats), &first, &self.end)?;
             }
         }
-        self.checked_sweep(session, request, mode)
+        Ok(())
     }
 
     /// The failure may come from a NaN or a singular point that the outputs do not depend on.

@@ -1,20 +1,19 @@
 //! A recorded rollout, and the derivatives that can be asked of it.
 
+mod jacobian;
+
 use std::rc::Weak;
 
-use ndarray::{Array2, ArrayD};
+use ndarray::ArrayD;
 use parking_lot::Mutex;
 
 use super::{Derivative, Guarded, Seed, sweeps::Request, tape_state::TapeState};
 use crate::{
-    codegen::host,
-    dsl::{AnyField, Element, Field, Real},
+    dsl::{AnyField, Field, Real},
     error::{Error, Result},
     ir::Source,
     tape::TapeStats,
 };
-
-const MAX_JACOBIAN_ENTRIES: usize = 1 << 28;
 
 /// A recorded rollout, from [`Runtime::record`](crate::Runtime::record).
 ///
@@ -88,36 +87,30 @@ impl Tape {
         })
     }
 
-    /// The derivatives of the scalars of `output`, a row each, by those of `parameter`, a column
-    /// each. It takes a sweep for each row or for each column, whichever are fewer, and has at most
-    /// 2²⁸ entries.
+    /// The [`vjp`](Self::vjp) for each of `weights`. Where it can, one sweep takes many of them.
     #[track_caller]
-    pub fn jacobian<T: Real>(
+    pub fn vjp_many(&self, weights: &[Seed]) -> Result<Vec<Derivative>> {
+        let (tape, at) = (self.state.hold()?, Source::caller());
+        let results = &tape.parameters;
+        let request = |seed| Request { direction: None, weights: Some(seed), results, at };
+        self.noting_stats(|tape| {
+            tape.differentiate_all(&Vec::from_iter(weights.iter().map(request)))
+        })
+    }
+
+    /// The [`jvp`](Self::jvp) for each of `directions`. Where it can, one sweep takes many of them.
+    #[track_caller]
+    pub fn jvp_many(
         &self,
-        output: Field<impl Element<Scalar = T>>,
-        parameter: Field<impl Element<Scalar = T>>,
-    ) -> Result<Array2<T>> {
-        let rt = &self.state.hold()?.runtime;
-        let shapes = [rt.shape(&output)?, rt.shape(&parameter)?];
-        let [rows, columns] = shapes.each_ref().map(|shape| shape.iter().product::<usize>());
-        if rows.saturating_mul(columns) > MAX_JACOBIAN_ENTRIES {
-            return Err(Error::InvalidArgument(format!(
-                "a Jacobian of {rows} by {columns} has more than {MAX_JACOBIAN_ENTRIES} entries; use `jvp` or `vjp`"
-            )));
-        }
-        host::require_room((rows * columns + rows.min(columns)) * size_of::<T>())?;
-        let (mut jacobian, by_rows) = (Array2::zeros((rows, columns)), rows <= columns);
-        let axis = usize::from(!by_rows);
-        for (k, mut line) in jacobian.axis_iter_mut(ndarray::Axis(axis)).enumerate() {
-            let mut unit = ArrayD::zeros(shapes[axis].clone());
-            unit.iter_mut().nth(k).into_iter().for_each(|entry| *entry = T::one());
-            let slopes = match by_rows {
-                true => self.vjp(&Seed::new(output, &unit))?.read(parameter)?,
-                false => self.jvp(&Seed::new(parameter, &unit), &[&output])?.read(output)?,
-            };
-            line.assign(&slopes.flatten());
-        }
-        Ok(jacobian)
+        directions: &[Seed],
+        outputs: &[&dyn AnyField],
+    ) -> Result<Vec<Derivative>> {
+        let at = Source::caller();
+        let results = &self.state.hold()?.runtime.session()?.locate_floats(outputs, at)?;
+        let request = |seed| Request { direction: Some(seed), weights: None, results, at };
+        self.noting_stats(|tape| {
+            tape.differentiate_all(&Vec::from_iter(directions.iter().map(request)))
+        })
     }
 
     /// Puts all fields, and the random numbers, back as they were when the recording began.
@@ -147,8 +140,12 @@ impl Tape {
     }
 
     fn differentiate(&self, request: &Request) -> Result<Derivative> {
+        self.noting_stats(|tape| tape.differentiate(request))
+    }
+
+    fn noting_stats<R>(&self, sweeps: impl FnOnce(&TapeState) -> Result<R>) -> Result<R> {
         let tape = self.state.hold()?;
-        let outcome = tape.differentiate(request);
+        let outcome = sweeps(&tape);
         if let Ok(rollout) = tape.rollout.try_borrow() {
             *self.stats.lock() = rollout.sweep.stats();
         }

@@ -1,0 +1,83 @@
+//! Thread coarsening: on a GPU, one thread does several iterations of a large task that only streams through
+//! memory. With one iteration each, the threads have too few loads under way to fill the memory's bandwidth.
+//! Adjacent rows of a stencil also share some of their loads, and those of its adjoint some of their atomics.
+//!
+//! ```text
+//! parallel i in 0..8, j:                   parallel h in 0..4, j:
+//!   y[i, j] = x[i, j] + x[i + 1, j]   =>     a, b, c = x[2 h, j], x[2 h + 1, j], x[2 h + 2, j]
+//!                                            y[2 h, j], y[2 h + 1, j] = a + b, b + c
+//! ```
+
+use rustc_hash::FxHashSet;
+
+use super::jam::{Spacing, jam};
+use crate::{
+    analysis::{Offsets, Ranges, Variances},
+    ir::{Binary, Failure, Op, Stmt, Task, Value},
+};
+
+const COPIES: usize = 4;
+/// A quarter of so many iterations still fill a large device.
+const LEAST_ITERATIONS: usize = 1 << 20;
+/// A task with more statements, or one that loads more components, keeps the memory busy as it is.
+const MAX_STATEMENTS: usize = 200;
+const MAX_STREAMS: usize = 8;
+/// Each copy of an add to one element takes a register for the whole launch.
+const MAX_SUMS: usize = 4;
+/// The iterations along the last axis that fill a subgroup, and those along the one before that leave few over.
+const LEAST_LENGTHS: [usize; 2] = [32, 4 * COPIES];
+
+/// Gives a task for the iterations that are left over, if any are.
+pub fn coarsen_threads(task: &mut Task) -> Option<Task> {
+    let lens = task.domain.iter().rev().map(|axis| axis.known_len()).collect::<Option<Vec<_>>>()?;
+    let is_large = task.known_iterations()? >= LEAST_ITERATIONS
+        && lens.iter().zip(LEAST_LENGTHS).all(|(&len, least)| len >= least);
+    if !is_large || !only_streams(task) {
+        return None;
+    }
+    // Adjacent lanes must stay on adjacent cells, so along the last axis the copies lie far apart.
+    match lens.len() {
+        1 => jam(task, 0, COPIES, Spacing::Apart),
+        rank => jam(task, rank - 2, COPIES, Spacing::Adjacent),
+    }
+}
+
+/// Whether the task is short and has the accesses of a stencil. None of them may fail in some iterations only,
+/// since the first iteration to fail is the one that is reported.
+fn only_streams(task: &Task) -> bool {
+    let (ranges, offsets, variances) = (Ranges::of(task), Offsets::of(task), Variances::of(task));
+    let varies = |index: Value| (0..task.domain.len()).any(|k| variances.varies_along(k, index));
+    let mut regular = FxHashSet::from_iter(task.body.params.iter().copied());
+    let (mut streams, mut sums, mut suits) = (FxHashSet::default(), 0, true);
+    task.body.walk(&mut |stmt: &Stmt| match stmt.op {
+        Op::Load(component) | Op::Store(component) | Op::Accumulate(component, _) => {
+            let indices = stmt.indices().iter().zip(task.layout(component.slot).axes());
+            let mut varying = indices.filter(|&(&index, _)| varies(index)).peekable();
+            match (&stmt.op, varying.peek()) {
+                (Op::Load(_), Some(_)) => _ = streams.insert(component),
+                (Op::Accumulate(..), None) => sums += 1,
+                _ => {}
+            }
+            suits &= varying.all(|(&index, &extent)| {
+                regular.contains(&offsets.split(index).0) && ranges.is_within(index, extent)
+            });
+        }
+        // A clamped index is as regular as any.
+        Op::Binary(Binary::Min | Binary::Max) => {
+            let is_clamp =
+                regular.contains(&offsets.split(stmt.operands[0]).0) && !varies(stmt.operands[1]);
+            regular.extend(is_clamp.then(|| stmt.result()));
+        }
+        Op::Binary(Binary::Div | Binary::Rem) if task.ty(stmt.result()).is_integer() => {
+            suits &= !varies(stmt.operands[1]);
+        }
+        Op::Assert(ref failure) => {
+            suits &= matches!(**failure, Failure::NotFinite(_) | Failure::Singular(_));
+        }
+        ref op => suits &= op.is_arithmetic() || *op == Op::If,
+    });
+    suits
+        && task.body.size() <= MAX_STATEMENTS
+        && (1..=MAX_STREAMS).contains(&streams.len())
+        && sums <= MAX_SUMS
+}
