@@ -29,7 +29,7 @@ pub use nests::{
 };
 pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};
-pub use segments::{BlockPart, LONG_ON_CPU, LONG_ON_GPU, is_long, parts_of};
+pub use segments::{BlockPart, LONG_ON_CPU, LONG_ON_GPU, parts_of};
 pub use shared_races::{SharedRaces, THREAD_BITS};
 pub use sharing::{Sharing, sharing_of};
 pub use terms::SHORT_SUM;

@@ -1,7 +1,7 @@
 //! Cuts a long block into *segments*, each of which a back end compiles as a function of its own.
 //!
 //! Scheduling and register allocation take quadratic time or worse in the length of a function, in LLVM and
-//! in the drivers of GPUs. With functions of a bounded length, a kernel compiles in linear time.
+//! in NVIDIA's assembler. With functions of a bounded length, a kernel compiles in linear time.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ pub struct BlockPart {
     pub is_segment: bool,
 }
 
-pub fn is_long(block: &Block, limit: usize) -> bool {
+fn is_long(block: &Block, limit: usize) -> bool {
     weight_of_block(block) > limit
 }
 

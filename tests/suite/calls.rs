@@ -73,6 +73,46 @@ conformance! {
         })
     }
 
+    fn a_function_takes_hundreds_of_scalars(rt: &Runtime) -> Result<()> {
+        let (x, loss) = (field_of(rt, "x", &[2.0f32, -1.0])?, rt.field::<f32>("loss", [])?);
+        let sum = sum_into(rt, loss, 2, |i| {
+            let terms: [Expr<f32>; 260] = std::array::from_fn(|k| x.at(i) + k as f64);
+            call(terms, |terms| terms.into_iter().fold(Expr::zero(), |sum, term| sum + term))
+        })?;
+        let tape = rt.record(&[&x], || sum.launch(()))?;
+        assert_eq!(rt.get(loss, ())?, 260.0 * 260.0);
+        assert_eq!(Vec::from_iter(tape.gradient(loss)?.read(x)?), [260.0; 2]);
+        Ok(())
+    }
+
+    fn functions_work_in_workgroups_and_long_sums(rt: &Runtime) -> Result<()> {
+        const LEN: usize = 384;
+        let (x, y) = (rt.field::<f32>("x", [LEN])?, rt.field::<f32>("y", [LEN])?);
+        let (values, loss) = (scramble(rt, x, 3)?.mapv(f64::from), rt.field::<f32>("loss", [])?);
+        let pair = |a, b| call((a, b), |(a, b): (Expr<f32>, Expr<f32>)| (a * b, (a - b).cos()));
+        let all_pairs = rt.kernel("all pairs", || {
+            parallel(LEN, |i| {
+                let sum = var::<f32>(0.0);
+                repeat(LEN, |j| {
+                    let (product, wave) = pair(x.at(i), x.at(j));
+                    sum.add(product + wave);
+                });
+                y.set(i, sum.get());
+            });
+            workgroups(LEN / 64, 64, |g, group| {
+                let (tile, t) = (group.array::<f32>([64]), group.thread());
+                let (product, _) = pair(y.at(g * 64 + t), 0.5.into());
+                tile.set(t, product);
+                group.barrier();
+                loss.add((), tile.at(63 - t) + product);
+            });
+        })?;
+        let gradient = rt.record(&[&x], || all_pairs.launch(()))?.gradient(loss)?;
+        let slope = |a: &f64| values.iter().map(|b| 2.0 * (b - (a - b).sin())).sum();
+        assert_close(&gradient.read(x)?, &Vec::from_iter(values.iter().map(slope)), 1e-3);
+        Ok(())
+    }
+
     fn functions_branch_and_loop_in_f64(rt: &Runtime) -> Result<()> {
         assert_as_inlined::<f64>(rt, &irregular(), |caller, x, i| {
             let iterate = |(x, passes): (Expr<f64>, Expr<i32>)| {

@@ -9,7 +9,7 @@ use crate::support::*;
 const ROWS: usize = 21;
 const COLUMNS: usize = 450;
 
-/// lavapipe inlines every function again, and so is slow to compile a long kernel.
+/// A Vulkan shader is not cut up, and lavapipe is slow to compile a long one.
 fn columns_for(rt: &Runtime) -> usize {
     if is_lavapipe(rt) { COLUMNS / 6 } else { COLUMNS }
 }

@@ -41,13 +41,10 @@ impl Writer<'_> {
             true => self.unpack(params[0], &types),
             false => params.into_iter().zip(types).map(|(id, ty)| SpirvValue { id, ty }).collect(),
         });
-        let packed = (!results.is_empty()).then(|| self.pack(&results));
+        let packed = self.pack(&results);
 
         let state = &mut *self.state.borrow_mut();
-        built(match packed {
-            Some(packed) => state.builder.ret_value(packed),
-            None => state.builder.ret(),
-        });
+        built(state.builder.ret_value(packed));
         built(state.builder.end_function());
         let locals = std::mem::replace(&mut state.locals, outer_locals);
         state.builder.module_mut().functions[number].blocks[0].instructions.splice(..0, locals);
@@ -74,14 +71,9 @@ impl Writer<'_> {
         )
     }
 
-    /// With no members, the type of nothing.
     fn struct_of(&self, members: &[Type]) -> Word {
         let members = Vec::from_iter(members.iter().map(|&ty| self.scalar_type(ty)));
-        self.declare(
-            if members.is_empty() { Op::TypeVoid } else { Op::TypeStruct },
-            None,
-            ids(&members),
-        )
+        self.declare(Op::TypeStruct, None, ids(&members))
     }
 
     fn pack(&self, members: &[SpirvValue]) -> Word {

@@ -294,18 +294,10 @@ impl<'a> Writer<'a> {
         SpirvVariable { id, ty, class: StorageClass::Function }
     }
 
-    /// The same, for all the functions of an invocation.
-    pub fn private_array(&self, ty: Type, len: u32) -> SpirvVariable {
-        self.global_array(StorageClass::Private, ty, len)
-    }
-
     /// The same in the memory of the workgroup.
     pub fn workgroup_array(&self, ty: Type, len: u32) -> SpirvVariable {
-        self.global_array(StorageClass::Workgroup, ty, len)
-    }
-
-    fn global_array(&self, class: StorageClass, ty: Type, len: u32) -> SpirvVariable {
-        let operands = ids(&[self.scalar_type(ty), self.word(len).id]);
+        let (class, operands) =
+            (StorageClass::Workgroup, ids(&[self.scalar_type(ty), self.word(len).id]));
         SpirvVariable {
             id: self.global(class, self.declare(Op::TypeArray, None, operands)),
             ty,

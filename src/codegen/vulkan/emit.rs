@@ -1,6 +1,8 @@
 //! Translates a lowered task to a compute shader, statement by statement.
+//!
+//! Long blocks are not cut into segments. NVIDIA's driver compiles those no faster, and crashes on some.
 
-mod functions;
+use std::mem::{replace, take};
 
 use rspirv::spirv::{BuiltIn, Scope, Word};
 use rustc_hash::FxHashMap;
@@ -11,7 +13,6 @@ use super::{
     spirv::{Pointer, SpirvValue, SpirvVariable, Writer},
 };
 use crate::{
-    analysis::{LONG_ON_GPU, is_long},
     codegen::Names,
     compile::GpuKernel,
     ir::{
@@ -46,22 +47,11 @@ struct Shader<'a> {
     task: &'a Task,
     functions: FxHashMap<&'a Function, Word>,
     pushed: [SpirvValue; PUSHED],
-    /// The address of each.
-    slots: Vec<SpirvValue>,
-    values: Vec<Option<Residence>>,
+    slots: Vec<Pointer>,
+    values: Vec<Option<SpirvValue>>,
     /// Both are by id.
     private_arrays: FxHashMap<u32, SpirvVariable>,
     workgroup_arrays: Vec<SpirvVariable>,
-}
-
-/// Where a value of the IR is.
-#[derive(Clone, Copy)]
-enum Residence {
-    /// In the function that is being written.
-    Local(SpirvValue),
-    Constant(SpirvValue),
-    /// A segment has left it at this position of an array.
-    Passed(SpirvVariable, u32),
 }
 
 /// Where a memory operation goes.
@@ -91,7 +81,7 @@ impl<'a> Shader<'a> {
             let adjoint = if slot.binding.adjoint { ".adjoint" } else { "" };
             let field = names.slots.get(number).map_or("", String::as_str);
             w.name(address, &format!("{field}{adjoint}{dual}"));
-            this.slots.push(address);
+            this.slots.push(Pointer::new(address).constant(!kernel.is_written[number]));
         }
         task.body.walk(&mut |stmt| {
             if let Op::Argument(number) = stmt.op {
@@ -108,38 +98,22 @@ impl<'a> Shader<'a> {
     }
 
     fn all(&self, values: &[Value]) -> Vec<SpirvValue> {
-        let get =
-            |value: &Value| match self.values[value.index()].expect("a value precedes its uses") {
-                Residence::Local(value) | Residence::Constant(value) => value,
-                Residence::Passed(array, position) => {
-                    self.w.get(self.w.element(array, self.w.word(position)))
-                }
-            };
+        let get = |value: &Value| self.values[value.index()].expect("a value precedes its uses");
         values.iter().map(get).collect()
     }
 
     fn define(&mut self, values: &[Value], emitted: impl IntoIterator<Item = SpirvValue>) {
-        for (value, emitted) in values.iter().zip(emitted) {
-            self.values[value.index()] = Some(Residence::Local(emitted));
-        }
+        values.iter().zip(emitted).for_each(|(value, val)| self.values[value.index()] = Some(val));
     }
 
     fn block(&mut self, block: &'a Block) {
-        match is_long(block, LONG_ON_GPU) {
-            true => self.long_block(block),
-            false => block.stmts.iter().for_each(|stmt| self.write(stmt)),
+        for stmt in &block.stmts {
+            if !matches!(stmt.op, Op::Const(_)) {
+                self.w.at(stmt.source);
+            }
+            let results = self.stmt(stmt, &self.all(&stmt.operands));
+            self.define(&stmt.results, results);
         }
-    }
-
-    fn write(&mut self, stmt: &'a Stmt) {
-        if let Op::Const(constant) = stmt.op {
-            self.values[stmt.result().index()] =
-                Some(Residence::Constant(self.w.constant(constant)));
-            return;
-        }
-        self.w.at(stmt.source);
-        let results = self.stmt(stmt, &self.all(&stmt.operands));
-        self.define(&stmt.results, results);
     }
 
     fn stmt(&mut self, stmt: &'a Stmt, operands: &[SpirvValue]) -> Vec<SpirvValue> {
@@ -178,6 +152,24 @@ impl<'a> Shader<'a> {
         }]
     }
 
+    fn call(&mut self, callee: &'a Function, arguments: &[SpirvValue]) -> Vec<SpirvValue> {
+        let (w, body) = (self.w, &callee.body);
+        let results = Vec::from_iter(body.yields.iter().map(|&result| callee.ty(result)));
+        let function = self.functions.get(callee).copied().unwrap_or_else(|| {
+            let values = replace(&mut self.values, vec![None; callee.types.len()]);
+            let (task, arrays) = (replace(&mut self.task, callee), take(&mut self.private_arrays));
+            let function = w.function(arguments, &results, |params| {
+                self.define(&body.params, params.iter().copied());
+                self.block(body);
+                self.all(&body.yields)
+            });
+            (self.task, self.values, self.private_arrays) = (task, values, arrays);
+            function
+        });
+        self.functions.insert(callee, function);
+        w.call(function, arguments, &results)
+    }
+
     fn input(&self, input: Input) -> SpirvValue {
         let (w, size) = (self.w, self.w.word(self.kernel.geometry.group_size));
         match input {
@@ -197,12 +189,11 @@ impl<'a> Shader<'a> {
     }
 
     fn private(&mut self, array: Scratch, ty: Type, position: SpirvValue) -> SpirvVariable {
-        let (w, body) = (self.w, &self.task.body);
-        let new = || match is_long(body, LONG_ON_GPU) {
-            true => w.private_array(ty, array.len),
-            false => w.array(ty, array.len),
-        };
-        w.element(*self.private_arrays.entry(array.id).or_insert_with(new), position)
+        let w = self.w;
+        w.element(
+            *self.private_arrays.entry(array.id).or_insert_with(|| w.array(ty, array.len)),
+            position,
+        )
     }
 
     fn target(
@@ -212,9 +203,7 @@ impl<'a> Shader<'a> {
     ) -> AccessTarget {
         let w = self.w;
         let start = match memory {
-            Space::Slot(slot) => {
-                Pointer::new(self.slots[slot]).constant(!self.kernel.is_written[slot])
-            }
+            Space::Slot(slot) => self.slots[slot],
             Space::Workspace => Pointer::new(self.parameter(record::WORKSPACE, 0, Type::I64)),
             Space::Prints => Pointer::new(self.parameter(record::PRINTS, 0, Type::I64)),
             Space::Counters => Pointer::new(self.pushed[1]),
