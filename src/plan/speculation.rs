@@ -103,19 +103,19 @@ impl Postponed {
 
     /// Queues all that has been held back. The next wait reports an error in that.
     pub fn flush(&mut self, engine: &mut Engine, state: &mut State) {
-        let actions = std::mem::take(&mut self.0);
-        let run = |engine: &mut Engine, state: &mut State| {
-            Executor { engine, state, is_replay: false }.run(&actions)
+        let run = |engine: &mut Engine, state: &mut State, actions: &[Action]| {
+            Executor { engine, state, is_replay: false }.run(actions)
         };
-        let waits = waits_to_spare(engine, &actions);
-        if waits > 0 && bytes_to_copy(state, &actions) <= waits * BYTES_PER_WAIT {
+        // The actions stay until the attempt has ended, since its first wait may call a printer that panics.
+        let waits = waits_to_spare(engine, &self.0);
+        if waits > 0 && bytes_to_copy(state, &self.0) <= waits * BYTES_PER_WAIT {
             let mut copy = state.clone();
-            if engine.attempt(|engine| run(engine, &mut copy)) {
+            if engine.attempt(|engine| run(engine, &mut copy, &self.0)) {
                 *state = copy;
-                return;
+                return self.0.clear();
             }
         }
-        if let Err(error) = run(engine, state) {
+        if let Err(error) = run(engine, state, &std::mem::take(&mut self.0)) {
             engine.report_later(error);
         }
     }

@@ -160,9 +160,8 @@ impl Session {
     #[inline]
     pub fn postponing(&mut self, call: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.may_postpone = true;
-        let outcome = call(self);
-        self.may_postpone = false;
-        outcome
+        let mut this = scopeguard::guard(self, |this| this.may_postpone = false);
+        call(&mut this)
     }
 
     /// Brings the state up to date.
