@@ -40,4 +40,4 @@ pub use rules::Products;
 pub use shadow::shadow_layout;
 pub use ties::{align_ties, align_ties_to_second_order};
 pub use trace::trace_non_finite;
-pub use watch::watch_for_nan;
+pub use watch::{can_hide_nan, watch_for_nan};

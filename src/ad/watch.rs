@@ -81,6 +81,19 @@ impl Watched {
     }
 }
 
+/// Whether a NaN that the task loads could fail to show in what it computes from that.
+pub fn can_hide_nan(task: &Task) -> bool {
+    let (watched, b) = (
+        Watched::of(task, &vec![ComponentSet::ALL; task.slots.len()]),
+        Builder::new(task.types.clone()),
+    );
+    task.body.any(|stmt| {
+        let is_unknown = matches!(stmt.op, Op::Call(_))
+            || stmt.op.written().is_some_and(|to| task.format(to).is_some());
+        is_unknown || !watched.hidden_by(&b, stmt).is_empty()
+    })
+}
+
 fn is_extremum(op: Binary) -> bool {
     matches!(op.plain(), Binary::Min | Binary::Max)
 }

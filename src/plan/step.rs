@@ -9,7 +9,7 @@ use super::programs::{
     AnalysisProgram, Batched, LoadLog, SweepPrograms, is_cheap, recomputable_output,
 };
 use crate::{
-    ad::{is_derivative, spread_activity},
+    ad::{can_hide_nan, is_derivative, spread_activity},
     analysis::{Footprint, footprints},
     compile::{
         ActiveTask, Analysis, KernelTask, LogSlots, Mode, SweepTasks, batched, compile_kernel,
@@ -39,6 +39,7 @@ pub struct Step {
     /// What depends on the parameters, in a step from [`derive`](Self::derive).
     pub active: Vec<ComponentSet>,
     pub(super) can_be_attempted: OnceCell<bool>,
+    can_hide_nan: OnceCell<bool>,
     pub(super) leases: Vec<Lease>,
     program: OnceCell<Program>,
     detached: OnceCell<Rc<Step>>,
@@ -107,6 +108,7 @@ impl Step {
             reads,
             writes,
             active,
+            can_hide_nan: OnceCell::new(),
             can_be_attempted: OnceCell::new(),
             leases,
             program,
@@ -276,6 +278,10 @@ impl Step {
             Rc::new(AnalysisProgram { program, question, verdict: verdict.primal(), _leases });
         known.push((analysis, loaded.clone()));
         Ok(loaded)
+    }
+
+    pub fn can_hide_nan(&self) -> bool {
+        *self.can_hide_nan.get_or_init(|| can_hide_nan(&self.task))
     }
 
     fn active_task(&self) -> ActiveTask<'_> {

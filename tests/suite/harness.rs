@@ -61,7 +61,8 @@ pub fn assemble(rt: &costate::Runtime, capability: u32) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The settings of a property test that tries the same `cases` on every run.
+/// The settings of a property test that tries the same `cases` on every run. `COSTATE_SEED` picks others.
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    let rng_seed = RngSeed::Fixed(crate::support::setting("COSTATE_SEED", 1).into());
+    Config { cases, rng_seed, failure_persistence: None, ..Config::default() }
 }

@@ -8,7 +8,7 @@ use costate::{
 };
 use proptest::{
     prelude::*,
-    test_runner::{Config, RngSeed, TestRunner},
+    test_runner::{Config, TestRunner},
 };
 
 use crate::{harness::seeded, support::*};
@@ -151,8 +151,7 @@ conformance! {
         let digits = setting("COSTATE_DIGITS", if is_slow(rt) { 5 } else { 7 });
         // lavapipe cuts a loop short after 65,535 passes.
         let sums = Sum::any(10f64.powi(digits as i32), if is_lavapipe(rt) { 1e4 } else { 1e9 });
-        let rng_seed = RngSeed::Fixed(setting("COSTATE_SEED", 1).into());
-        let config = Config { rng_seed, max_shrink_iters: 0, ..seeded(setting("COSTATE_PROGRAMS", 6)) };
+        let config = Config { max_shrink_iters: 0, ..seeded(setting("COSTATE_PROGRAMS", 6)) };
         let worst = std::cell::Cell::new(0.0f64);
         let outcome = TestRunner::new(config).run(&sums, |sum| {
             let error = sum.check(&Runtime::new(rt.device())?)?;

@@ -41,6 +41,7 @@ mod ordered;
 mod physics;
 mod races;
 mod random;
+mod random_nests;
 mod random_programs;
 mod refusals;
 mod rollouts;

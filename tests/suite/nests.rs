@@ -16,16 +16,16 @@ use crate::support::*;
 
 /// The fields of a program that computes `y` from the parameters `a` and `w`.
 #[derive(Clone, Copy)]
-struct Fields {
-    a: Field<f32>,
-    w: Field<f32>,
-    y: Field<f32>,
+pub struct Fields {
+    pub a: Field<f32>,
+    pub w: Field<f32>,
+    pub y: Field<f32>,
 }
 
 /// The value of `y`, its tangent, and then the gradient and a Hessian product for each parameter.
 type Results = Vec<ArrayD<f32>>;
 
-fn results(rt: &Runtime, shapes: [&[usize]; 3], program: &dyn Fn(Fields)) -> Result<Results> {
+pub fn results(rt: &Runtime, shapes: [&[usize]; 3], program: &dyn Fn(Fields)) -> Result<Results> {
     let [a, w, y] = [0, 1, 2].map(|k| rt.field::<f32>(["a", "w", "y"][k], shapes[k]));
     let (Fields { a, w, y }, loss) = (Fields { a: a?, w: w?, y: y? }, rt.field::<f32>("loss", [])?);
     let direction = Seed::new(a, &scramble(rt, a, 1)?).and(w, &scramble(rt, w, 2)?);
@@ -65,17 +65,22 @@ fn assert_as_interpreted(
         approx::assert_relative_eq!(reverse.sum::<Result<f32>>()?, forward, max_relative = 2e-3);
         return Ok(());
     }
-    let found = results(rt, shapes, &program)?;
+    assert_near(&results(rt, shapes, &program)?, expected, 1e-4);
+    Ok(())
+}
+
+/// `tolerance` is relative to the length of each result.
+#[track_caller]
+pub fn assert_near(found: &Results, expected: &Results, tolerance: f32) {
     for (number, (found, expected)) in found.iter().zip(expected).enumerate() {
         let size = |values: &ArrayD<f32>| values.iter().map(|x| x * x).sum::<f32>().sqrt();
         let error = size(&(found - expected));
         assert!(
-            error <= 1e-4 * size(expected),
+            error <= tolerance * size(expected),
             "result {number} is off by {error} of {}",
             size(expected)
         );
     }
-    Ok(())
 }
 
 fn sum(n: usize, term: impl Fn(Expr<i32>) -> Expr<f32>) -> Expr<f32> {

@@ -4,7 +4,7 @@ use costate::prelude::*;
 use proptest::prelude::*;
 
 use crate::{
-    nests::{Fields, results},
+    nests::{Fields, assert_near, results},
     support::*,
 };
 
@@ -89,7 +89,8 @@ impl Index {
 impl Nest {
     fn any() -> impl Strategy<Value = Self> {
         let len = || prop::sample::select(&[1, 2, 3, 5, 8, 9, 16, 17, 32, 45, 130, 520][..]);
-        let is_large = |lens: &[usize; AXES]| (1 << 16..1 << 17).contains(&lens.iter().product());
+        let is_large =
+            |lens: &[usize; AXES]| (1 << 16..1 << 17).contains(&lens.iter().product::<usize>());
         let lens = [len(), len(), len(), len()].prop_filter("a nest of the right size", is_large);
         let pair = || [Index::any(), Index::any()];
         let guard = (0..AXES, 0..AXES, 0..6).prop_map(|(u, v, kind)| match kind {
@@ -100,8 +101,14 @@ impl Nest {
         });
         let target = prop_oneof![4 => Just(Target::Sum), 1 => Just(Target::Maximum), 2 => pair().prop_map(Target::Field)];
         (lens, 1..AXES, -2..3, [pair(), pair()], prop::bool::weighted(0.7), guard, target).prop_map(
-            |(lens, parallel_axes, start, operands, is_product, guard, target)| {
-                Self { lens, parallel_axes, start, operands, is_product, guard, target }
+            |(lens, parallel_axes, start, operands, is_product, guard, target)| Self {
+                lens,
+                parallel_axes,
+                start,
+                operands,
+                is_product,
+                guard,
+                target,
             },
         )
     }
@@ -116,7 +123,10 @@ impl Nest {
     }
 
     fn record(&self, fields: Fields) {
-        let range = |axis: usize| self.start..self.start + if axis < self.parallel_axes { self.lens[axis] as i32 } else { 1 };
+        let range = |axis: usize| {
+            self.start
+                ..self.start + if axis < self.parallel_axes { self.lens[axis] as i32 } else { 1 }
+        };
         parallel([0, 1, 2].map(range), |indices| {
             let point = [0, 1, 2, 0].map(|axis| indices[axis] - self.start);
             let result = var::<f32>(if let Target::Maximum = self.target { -9.0 } else { 0.1 });
@@ -157,7 +167,11 @@ impl Nest {
         when(runs, || {
             let (p, q) = (a.at(place(self.operands[0])), w.at(place(self.operands[1])));
             // The offset keeps a sum from cancelling, which would magnify its rounding.
-            let term = if self.is_product { (p + 2.0) * (q + 2.0) } else { (p + 2.0) / (1.0 + (p - q).squared()) };
+            let term = if self.is_product {
+                (p + 2.0) * (q + 2.0)
+            } else {
+                (p + 2.0) / (1.0 + (p - q).squared())
+            };
             match self.target {
                 Target::Sum => result.add(term),
                 Target::Maximum => result.set(result.get().max(term)),
@@ -174,7 +188,7 @@ conformance! {
             let shapes = nest.shapes();
             let run = |rt: &Runtime| results(rt, shapes.each_ref().map(Vec::as_slice), &|fields| nest.record(fields));
             let (found, expected) = (run(rt)?, run(&Runtime::new(Device::interpreter())?)?);
-            crate::nests::assert_near(&found, &expected, 1e-3);
+            assert_near(&found, &expected, 1e-3);
             Ok(())
         });
         Ok(())

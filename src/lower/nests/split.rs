@@ -37,6 +37,8 @@ const STREAMS: usize = 32;
 const FAR_STRIDE: usize = 512;
 /// The instructions of one thread that take as long as one more launch.
 const LAUNCH_COST: usize = 1000;
+/// Those that make a chunk worth a thread.
+const CHUNK_COST: usize = 400;
 /// What an access costs whose lanes lie apart, in instructions.
 const SCATTERED_COST: usize = 16;
 /// The most partial results that blocks may leave.
@@ -201,7 +203,7 @@ impl Chunks {
                 let (threads, least_passes) = match (is_tiled, is_gather) {
                     (true, true) => (GPU_THREADS * TILE_PER_THREAD, 64),
                     (true, false) => (GPU_THREADS, 128),
-                    (false, _) => (GPU_THREADS, 16),
+                    (false, _) => (GPU_THREADS, (CHUNK_COST / cost.max(1)).clamp(4, 16)),
                 };
                 // Each block adds a term to the result, or leaves one for another task.
                 let most =

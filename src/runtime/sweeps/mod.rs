@@ -2,8 +2,10 @@
 
 mod batches;
 
+use std::sync::Arc;
+
 use super::{
-    Derivative, Seed, Snapshot, located::Located, refusals::Outputs, session::Session,
+    Derivative, Guarded, Seed, Snapshot, located::Located, refusals::Outputs, session::Session,
     tape_state::TapeState,
 };
 use crate::{
@@ -13,7 +15,7 @@ use crate::{
     error::{Error, Result},
     fields::{Part, StorageKey},
     ir::{ComponentSet, Source},
-    plan::Operation,
+    plan::{Action, Operation},
     tape::{Rollout, Sweep},
 };
 
@@ -111,6 +113,13 @@ impl TapeState {
     ) -> Result<()> {
         for output in outputs {
             queue_check(session, Operation::CheckFinite, output, &self.end)?;
+        }
+        // In smooth arithmetic, a NaN that the outputs depend on reaches them.
+        let Rollout { steps, plan, .. } = &*self.rollout.borrow();
+        if !steps.iter().any(|step| step.can_hide_nan())
+            && !plan.0.iter().any(|action| matches!(action, Action::Solve(_)))
+        {
+            return Ok(());
         }
         // The sweep watches for a hidden NaN only in the values that have a derivative.
         let mut state = self.rollout.borrow().written.clone();
@@ -228,14 +237,21 @@ impl TapeState {
         mode: Mode,
     ) -> Result<Snapshot> {
         let checked = self.sweep(session, request, mode).and_then(|results| {
-            for (field, state) in &results.0 {
-                queue_check(session, Operation::CheckFinite, field, &*state.hold()?)?;
-                session.engine.synchronise().map_err(|error| match error {
-                    Error::NotFinite { origin, culprit, .. } => {
-                        Error::NotFinite { field: session.name(field), origin, culprit }
-                    }
-                    other => other,
-                })?;
+            let check = |session: &mut Session, results: &[(Located, Arc<Guarded<State>>)]| {
+                for (field, state) in results {
+                    queue_check(session, Operation::CheckFinite, field, &*state.hold()?)?;
+                }
+                session.engine.synchronise()
+            };
+            match check(session, &results.0) {
+                Err(Error::NotFinite { origin, culprit, .. }) => {
+                    // One wait has served all the results. Only now does it matter which is at fault.
+                    let at_fault = results.0.chunks(1).find(|one| check(session, one).is_err());
+                    let at_fault = at_fault.unwrap_or(&results.0).first();
+                    let field = at_fault.map(|(field, _)| session.name(field)).unwrap_or_default();
+                    return Err(Error::NotFinite { field, origin, culprit });
+                }
+                outcome => outcome?,
             }
             Ok(results)
         });

@@ -19,7 +19,7 @@ mod translate;
 use std::{cell::RefCell, collections::BTreeMap};
 
 use costate::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+use proptest::test_runner::{Config, TestCaseError, TestError, TestRunner};
 
 use self::{
     generate::Limits,
@@ -32,9 +32,7 @@ fn try_programs(rt: &Runtime, has_extremes: bool) {
     let is_compiled = rt.device() != Device::interpreter();
     let is_host = !is_compiled || rt.device().to_string().starts_with("cpu");
     let cases = setting("COSTATE_PROGRAMS", if is_compiled { 12 } else { 300 });
-    let rng_seed = RngSeed::Fixed(setting("COSTATE_SEED", 1).into());
-    let config =
-        Config { rng_seed, max_shrink_iters: 20_000, max_shrink_time: 60_000, ..seeded(cases) };
+    let config = Config { max_shrink_iters: 20_000, max_shrink_time: 60_000, ..seeded(cases) };
     let programs =
         Programs(Limits { is_wide: is_compiled, fetches_in_order: is_host, has_extremes });
 
