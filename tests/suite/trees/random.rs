@@ -80,11 +80,7 @@ fn check_values(rt: &Runtime, subject: &Subject, model: &Model) -> Result<()> {
     for (number, list) in model.lists.iter().enumerate() {
         assert_eq!(rt.length(&subject.lists, number)?, list.len());
     }
-    // A GPU may append in any order.
-    let mut found = Vec::from_iter(rt.read_active(subject.lists)?.1);
-    let mut expected = Vec::from_iter(model.lists.iter().flatten().map(|element| element.0));
-    found.sort_by(f64::total_cmp);
-    expected.sort_by(f64::total_cmp);
-    assert_close(&found, &expected, TOLERANCE);
+    let expected = Vec::from_iter(model.lists.iter().flatten().map(|element| element.0));
+    assert_close(&rt.read_active(subject.lists)?.1, &expected, TOLERANCE);
     Ok(())
 }
