@@ -143,7 +143,7 @@ fn arm<const CALLS: bool>(
         wrench =
             if CALLS { call((wrench, own, turn), inward) } else { inward((wrench, own, turn)) };
         output.set((row, k), wrench[1][k % 3]);
-        effort = effort + 1e-6 * wrench[1][k % 3].squared();
+        effort += 1e-6 * wrench[1][k % 3].squared();
     }
     effort
 }

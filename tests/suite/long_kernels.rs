@@ -85,7 +85,7 @@ conformance! {
                     let (mut sum, mut last) = (Expr::<f32>::zero(), None);
                     for k in 0..len {
                         // A value and a variable from before the last jump are used after it.
-                        sum = sum + last.map_or(Expr::zero(), Var::<f32>::get);
+                        sum += last.map_or(Expr::zero(), Var::<f32>::get);
                         last = Some(var(x.at(())));
                         let jump = if k % 2 == 0 { break_loop } else { continue_loop };
                         when((row * 3).eq(k), || {
