@@ -203,7 +203,9 @@ fn unary(b: &mut Builder, op: Unary, x: Value, y: Value) -> Partial {
         }
         Unary::Softplus => b.unary(Unary::Sigmoid, x),
         Unary::Floor | Unary::Ceil | Unary::Round | Unary::StopGradient => return Partial::Zero,
-        Unary::Not | Unary::TrailingZeros => unreachable!("{op:?} gives no float"),
+        Unary::Not | Unary::TrailingZeros | Unary::FromHalf | Unary::ToHalf => {
+            unreachable!("{op:?} gives no float")
+        }
     })
 }
 

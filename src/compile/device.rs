@@ -21,11 +21,15 @@ pub struct CpuKernel {
 }
 
 #[cfg(feature = "cpu")]
-pub fn compile_for_cpu(mut task: Task, vector_bits: usize) -> Result<CpuKernel, ir::Refusal> {
+pub fn compile_for_cpu(
+    mut task: Task,
+    vector_bits: usize,
+    converts_halves: bool,
+) -> Result<CpuKernel, ir::Refusal> {
     let (mut sharing, mut lanes) = Default::default();
     run_passes(&mut task, Stage::Phases)?;
     run_passes(&mut task, Stage::Plain { sharing: &mut sharing })?;
-    run_passes(&mut task, Stage::Cpu { vector_bits, lanes: &mut lanes })?;
+    run_passes(&mut task, Stage::Cpu { vector_bits, converts_halves, lanes: &mut lanes })?;
     Ok(CpuKernel { task, sharing, lanes })
 }
 

@@ -71,7 +71,7 @@ pub enum Stage<'a> {
     #[cfg(feature = "compiler")]
     Plain { sharing: &'a mut Vec<Sharing> },
     #[cfg(feature = "cpu")]
-    Cpu { vector_bits: usize, lanes: &'a mut Lanes },
+    Cpu { vector_bits: usize, converts_halves: bool, lanes: &'a mut Lanes },
     #[cfg(any(feature = "cuda", feature = "vulkan"))]
     Gpu {
         device: &'a Capabilities,
@@ -251,7 +251,10 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             *sharing = pass!(serialise_if_ordered(task));
         }
         #[cfg(feature = "cpu")]
-        Stage::Cpu { vector_bits, lanes } => {
+        Stage::Cpu { vector_bits, converts_halves, lanes } => {
+            if !converts_halves {
+                pass!(expand_halves(task));
+            }
             pass!(insert_checks(task, |_| true));
             with_callees(task, |code| pass!(share_math(code)));
             with_callees(task, |code| {
@@ -268,6 +271,9 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             pass!(inline_large_checkpoints(task, device.private_bytes));
             pass!(insert_checks(task, |_| true));
             pass!(clamp_indices(task));
+            if !device.converts_halves {
+                pass!(expand_halves(task));
+            }
             with_callees(task, |code| pass!(share_math(code)));
             with_callees(task, |code| {
                 pass!(split_fmas(code, device));

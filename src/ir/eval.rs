@@ -73,6 +73,8 @@ fn unary(op: Unary, a: Constant) -> Constant {
         Unary::Softplus => float(x.max(0.0) + (-x.abs()).exp().ln_1p()),
         Unary::SechSquared => float(x.cosh().recip().powi(2)),
         Unary::TrailingZeros => integer(i64::from(n.trailing_zeros()).min(width(a.ty))),
+        Unary::FromHalf => integer(half::f16::from_bits(n as u16).to_f32().to_bits().into()),
+        Unary::ToHalf => integer(half::f16::from_f32(f32::from_bits(n as u32)).to_bits().into()),
         Unary::StopGradient => a,
     }
 }

@@ -62,6 +62,10 @@ pub enum Unary {
     /// The slope of `Tanh`. As `1 - tanh²` it would lose all its digits in saturation.
     SechSquared,
     TrailingZeros,
+    /// From the bits of a 16-bit float to those of an `f32`. Both are held in an `i32`.
+    FromHalf,
+    /// The way back, to nearest and with ties to even. The upper bits of the result are zero.
+    ToHalf,
     /// The identity, with a derivative of zero.
     StopGradient,
 }

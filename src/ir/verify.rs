@@ -214,6 +214,7 @@ fn gpu_op_fits(op: GpuOp, operands: &[Type], results: &[Type]) -> bool {
 fn unary_takes(op: Unary, ty: Type) -> bool {
     match op {
         Unary::Not => !ty.is_float(),
+        Unary::FromHalf | Unary::ToHalf => ty == Type::I32,
         Unary::TrailingZeros => ty.is_integer(),
         Unary::Neg | Unary::Abs => ty != Type::Bool,
         _ => ty.is_float(),

@@ -31,7 +31,7 @@ pub use self::lanes::{Lanes, fill_lanes};
 #[cfg(feature = "compiler")]
 pub use self::{
     checks::insert_checks,
-    math::{expand_math, share_math},
+    math::{expand_halves, expand_math, share_math},
     plain::strip_derivative_rules,
     units::{has_compact_formats, lower_to_units},
 };

@@ -153,6 +153,7 @@ tests! {
     fill_lanes => |task| _ = lower::fill_lanes(task, 256);
     insert_checks => |task| lower::insert_checks(task, |_| true);
     share_math => lower::share_math;
+    expand_halves => lower::expand_halves;
     expand_math => |task| {
         lower::expand_math(task);
         opt::remove_dead_statements(task);

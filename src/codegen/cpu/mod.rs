@@ -150,7 +150,7 @@ struct Object {
 
 impl Object {
     fn of(task: &Task, target: &Target, cache: &DiskCache) -> Result<Self, String> {
-        let kernel = compile_for_cpu(task.clone(), target.vector_bits);
+        let kernel = compile_for_cpu(task.clone(), target.vector_bits, target.converts_halves);
         let (strategy, context) =
             (CpuStrategy::new(kernel.map_err(|no| no.reason)?), Context::create());
         let (module, function, interface) = emit(&context, &strategy, target);

@@ -19,6 +19,8 @@ pub struct Target {
     pub vector_bits: usize,
     /// A masked store costs no more than a plain one.
     pub has_cheap_masks: bool,
+    /// It has instructions that convert 16-bit floats. Without them LLVM would call a library.
+    pub converts_halves: bool,
 }
 
 impl Target {
@@ -32,6 +34,7 @@ impl Target {
         }
         let mut features = TargetMachine::get_host_cpu_features().to_string();
         let has = |feature| features.split(',').any(|found| found == feature);
+        let converts_halves = has("+f16c") || cfg!(target_arch = "aarch64");
         let widest =
             [("+avx512vl", 512), ("+avx2", 256)].into_iter().find(|&(feature, _)| has(feature));
         let widest = widest.map_or(128, |(_, bits)| bits);
@@ -40,7 +43,13 @@ impl Target {
             features += ",-avx512f";
         }
         let cpu = TargetMachine::get_host_cpu_name().to_string();
-        Ok(Self { cpu, features, vector_bits, has_cheap_masks: vector_bits == 512 })
+        Ok(Self {
+            cpu,
+            features,
+            vector_bits,
+            has_cheap_masks: vector_bits == 512,
+            converts_halves,
+        })
     }
 
     pub fn vector_registers(&self) -> usize {

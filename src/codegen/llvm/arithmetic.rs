@@ -31,6 +31,12 @@ impl<'ctx> Emitter<'_, 'ctx> {
         self.constant_like(Constant::from_f64(ty, value), like)
     }
 
+    /// The type of a 16-bit float, or of a vector of them.
+    fn half_like(&self, like: Val<'ctx>) -> BasicTypeEnum<'ctx> {
+        let scalar = self.context.f16_type().into();
+        self.lanes(like).map_or(scalar, |lanes| self.vector_type(scalar, lanes))
+    }
+
     pub fn unary(&self, op: Unary, ty: Type, a: Val<'ctx>) -> Val<'ctx> {
         let zero_is_poison = self.constant(Constant::bool(false));
         match op {
@@ -44,6 +50,17 @@ impl<'ctx> Emitter<'_, 'ctx> {
             Unary::Abs if ty == Type::U32 => a,
             Unary::Abs => self.intrinsic("llvm.abs", &[a, zero_is_poison]),
             Unary::TrailingZeros => self.intrinsic("llvm.cttz", &[a, zero_is_poison]),
+            Unary::FromHalf => {
+                let bits = self.cast(a, ty, Type::U16);
+                let half = self.convert(BitCast, bits, self.half_like(a));
+                let float = self.convert(FPExt, half, self.type_like(Type::F32, a));
+                self.convert(BitCast, float, a.get_type())
+            }
+            Unary::ToHalf => {
+                let float = self.convert(BitCast, a, self.type_like(Type::F32, a));
+                let half = self.convert(FPTrunc, float, self.half_like(a));
+                self.cast(self.convert(BitCast, half, self.type_like(Type::U16, a)), Type::U16, ty)
+            }
             Unary::Floor => self.intrinsic("llvm.floor", &[a]),
             Unary::Ceil => self.intrinsic("llvm.ceil", &[a]),
             Unary::Round => self.intrinsic("llvm.roundeven", &[a]),

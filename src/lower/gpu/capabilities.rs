@@ -14,6 +14,8 @@ pub struct Capabilities {
     pub cell_atomics: CellAtomics,
     /// The most scalars of 8 or 16 bits that one access moves; zero if it cannot store those.
     pub narrow_scalars: usize,
+    /// It converts 16-bit floats exactly as the host does.
+    pub converts_halves: bool,
     /// The size of a subgroup, if all are full and their lanes can shuffle and vote. It is at most 64.
     pub lanes: Option<u32>,
     /// The type of a mask with a bit for each lane.
@@ -113,6 +115,7 @@ impl Capabilities {
             adds_i64_in_workgroup: true,
             cell_atomics,
             narrow_scalars: 16,
+            converts_halves: true,
             lanes: Some(32),
             mask: Type::U32,
             exchanges_in_branches: true,

@@ -14,6 +14,7 @@ mod error_function;
 mod exponential;
 mod floats;
 mod format;
+mod halves;
 mod hyperbolic;
 mod scaled;
 mod shared;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::circular::Reduced;
 pub use self::{
     compact::{decode, encode},
+    halves::expand_halves,
     shared::share_math,
 };
 use crate::{

@@ -140,6 +140,8 @@ impl Adapter {
             adds_i64_in_workgroup: false,
             cell_atomics: CellAtomics::Transposed,
             narrow_scalars: has_narrow_storage.into(),
+            // `PackHalf2x16` may round either way, and drop subnormal numbers.
+            converts_halves: false,
             lanes,
             mask: if lanes > Some(32) { Type::I64 } else { Type::U32 },
             // Vulkan does not promise that lanes stay together in a branch. Those of lavapipe are the
