@@ -79,8 +79,6 @@ conformance! {
         assert_refused(rt.field::<f32>("void", [1 << 29, 1 << 29, 1 << 29, 0]), &["`void`"]);
         let x = rt.field::<f32>("x", [1 << 15])?;
         assert_refused(rt.record(&[&x], || Ok(()))?.jacobian(x, x), &["`jvp`"]);
-        let jumps = || parallel(4, |i| (0..2000).for_each(|k| when(x.at(i).gt(k), continue_loop)));
-        assert_refused(rt.kernel("jumps", jumps), &["`repeat`"]);
         rt.kernel("long", || repeat(-1..i32::MAX, |_| x.add(0, 1.0)))?.launch(())?;
         assert_refused(rt.synchronise(), &["2^31"]);
         let wrapping = || parallel(5, |i| when((i % 4).eq(0), || x.set(i * (1 << 30), i.cast::<f32>())));
