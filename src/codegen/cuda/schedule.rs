@@ -27,8 +27,8 @@ use crate::{
 const SHORTEST_SEQUENCE: usize = 16;
 /// A sequence is compiled for a run that is this long, of programs that come this often on average.
 const WORTH_COMPILING: [usize; 2] = [128, 8];
-/// A transfer has at most this many times the blocks that the card runs at once.
-const TRANSFER_WAVES: usize = 4;
+/// A launch along one axis has at most this many times the blocks that the card runs at once.
+const WAVES: usize = 4;
 /// A kernel counts its threads in 32 bits.
 const MOST_THREADS: usize = 1 << 30;
 /// The bytes that one iteration of a transfer moves.
@@ -208,13 +208,14 @@ impl LaunchTable<'_> {
     pub fn add_alone(&mut self, job: &PreparedCommand) {
         let (kernel, processors) = (self.kernels.of(job.program), self.card.multiprocessors);
         let lowered = self.kernels.lowered(job.program);
-        // The card starts blocks in order, so with a thread for each iteration a stencil finds its neighbours
-        // in the cache. Threads that take further iterations in turn drift apart, but have fewer sums to add.
+        // The card starts blocks in order, so with a thread for each iteration a stencil finds the adjacent rows
+        // in the cache. Threads that take further iterations in turn drift apart, but they read the record
+        // less often and have fewer sums to add.
         let resident = processors * kernel.resident;
-        let most_blocks = match lowered {
-            None => resident * TRANSFER_WAVES,
-            Some(lowered) if lowered.geometry.ends_with_sums => resident,
-            Some(_) => MOST_THREADS / kernel.threads,
+        let most_blocks = match lowered.map(|lowered| &lowered.geometry) {
+            Some(geometry) if geometry.ends_with_sums => resident,
+            Some(geometry) if geometry.domain.len() > 1 => MOST_THREADS / kernel.threads,
+            _ => resident * WAVES,
         };
         let iterations = job.iterations.unwrap_or(resident * kernel.threads);
         let most_threads = job.most_threads.unwrap_or(usize::MAX);
