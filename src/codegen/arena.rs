@@ -25,11 +25,6 @@ impl<T> Arena<T> {
         self.vacant.push(number);
         self.all[number].take().expect("an item is removed once")
     }
-
-    pub fn pair_mut(&mut self, numbers: [usize; 2]) -> [&mut T; 2] {
-        let places = self.all.get_disjoint_mut(numbers).expect("the items are two");
-        places.map(|place| place.as_mut().expect("the item has not been removed"))
-    }
 }
 
 impl<T> Index<usize> for Arena<T> {

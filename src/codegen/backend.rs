@@ -9,8 +9,20 @@ use crate::{
     ir::{Constant, Failure, Source, Task},
 };
 
+/// An allocation, or a slice of one. The slices that commands use are equal or do not overlap. Uploads, and the
+/// host's reads and writes, take whole allocations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BufferId(pub usize);
+pub struct BufferId {
+    pub allocation: usize,
+    /// In bytes, and a multiple of `Layout::ALIGNMENT`.
+    pub offset: usize,
+}
+
+impl BufferId {
+    pub fn whole(allocation: usize) -> Self {
+        Self { allocation, offset: 0 }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramId(pub usize);

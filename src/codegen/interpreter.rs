@@ -61,16 +61,16 @@ impl DerefMut for Bytes {
 impl Backend for Interpreter {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         // Not zeros, so that tests notice a read of memory that nothing wrote.
-        Ok(BufferId(self.buffers.insert(Bytes::Own(host::filled(0x7b, bytes)?))))
+        Ok(BufferId::whole(self.buffers.insert(Bytes::Own(host::filled(0x7b, bytes)?))))
     }
 
     unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
         let adopted = std::ptr::slice_from_raw_parts_mut(memory.in_host()?, bytes);
-        Ok(BufferId(self.buffers.insert(Bytes::Adopted(adopted))))
+        Ok(BufferId::whole(self.buffers.insert(Bytes::Adopted(adopted))))
     }
 
     fn release(&mut self, buffer: BufferId) {
-        self.buffers.remove(buffer.0);
+        self.buffers.remove(buffer.allocation);
     }
 
     fn machine(&self) -> Machine {
@@ -113,12 +113,16 @@ impl Backend for Interpreter {
             match command {
                 Command::Launch(launch) => self.launch(batch, launch),
                 &Command::Copy { from, to, bytes } => {
-                    let [source, target] = self.buffers.pair_mut([from.0.0, to.0.0]);
-                    target[to.1..][..bytes].copy_from_slice(&source[from.1..][..bytes]);
+                    let copied =
+                        self.buffers[from.0.allocation][from.0.offset + from.1..][..bytes].to_vec();
+                    self.buffers[to.0.allocation][to.0.offset + to.1..][..bytes]
+                        .copy_from_slice(&copied);
                 }
-                &Command::Clear { buffer, bytes } => self.buffers[buffer.0][..bytes].fill(0),
+                &Command::Clear { buffer, bytes } => {
+                    self.buffers[buffer.allocation][buffer.offset..][..bytes].fill(0)
+                }
                 Command::Upload { buffer, data } => {
-                    self.buffers[buffer.0][..data.len()].copy_from_slice(data);
+                    self.buffers[buffer.allocation][..data.len()].copy_from_slice(data);
                 }
             }
             self.report.durations.extend(batch.is_timed.then(|| start.elapsed()));
@@ -136,7 +140,7 @@ impl Backend for Interpreter {
         stripes: Stripes,
         fill: &mut dyn FnMut(&mut [u8], usize),
     ) -> Result<()> {
-        fill(&mut self.buffers[buffer.0][stripes.span()], stripes.pitch);
+        fill(&mut self.buffers[buffer.allocation][stripes.span()], stripes.pitch);
         Ok(())
     }
 
@@ -146,7 +150,7 @@ impl Backend for Interpreter {
         stripes: Stripes,
         take: &mut dyn FnMut(&[u8], usize),
     ) -> Result<()> {
-        take(&self.buffers[buffer.0][stripes.span()], stripes.pitch);
+        take(&self.buffers[buffer.allocation][stripes.span()], stripes.pitch);
         Ok(())
     }
 }
@@ -326,14 +330,16 @@ impl Interpretation<'_> {
             _ => None,
         };
         if let Some(new) = new {
-            let buffer = &mut self.buffers[self.slots[component.slot].0];
+            let BufferId { allocation, offset } = self.slots[component.slot];
+            let buffer = &mut self.buffers[allocation][offset..];
             layout.spot(component.index, cell).write(buffer, new);
         }
         Ok(old)
     }
 
     fn read(&self, Component { slot, index }: Component, cell: usize) -> Constant {
-        self.task.layout(slot).spot(index, cell).read(&self.buffers[self.slots[slot].0])
+        let BufferId { allocation, offset } = self.slots[slot];
+        self.task.layout(slot).spot(index, cell).read(&self.buffers[allocation][offset..])
     }
 
     fn fault(&self, stmt: &Stmt, failure: impl Into<Arc<Failure>>, details: &[Constant]) -> Fault {

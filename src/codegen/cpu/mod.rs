@@ -171,22 +171,23 @@ fn compiled(programs: &Arena<Option<(Compiled, Rc<Linked>)>>, program: ProgramId
 
 /// The start of `bytes` bytes at `offset` in a live buffer.
 fn span(buffers: &Arena<HostAllocation>, buffer: BufferId, offset: usize, bytes: usize) -> *mut u8 {
-    assert!(offset + bytes <= buffers[buffer.0].bytes, "commands stay within their buffers");
-    buffers[buffer.0].start().wrapping_add(offset)
+    let (allocation, offset) = (&buffers[buffer.allocation], buffer.offset + offset);
+    assert!(offset + bytes <= allocation.bytes, "commands stay within their buffers");
+    allocation.start().wrapping_add(offset)
 }
 
 impl Backend for Cpu {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         let region = self.slabs.allocate(bytes)?;
-        Ok(BufferId(self.buffers.insert(region)))
+        Ok(BufferId::whole(self.buffers.insert(region)))
     }
 
     unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
-        Ok(BufferId(self.buffers.insert(HostAllocation::foreign(memory.in_host()?, bytes))))
+        Ok(BufferId::whole(self.buffers.insert(HostAllocation::foreign(memory.in_host()?, bytes))))
     }
 
     fn release(&mut self, buffer: BufferId) {
-        let region = self.buffers.remove(buffer.0);
+        let region = self.buffers.remove(buffer.allocation);
         if !region.is_foreign() {
             self.slabs.release(region);
             self.schedule.release_copies();

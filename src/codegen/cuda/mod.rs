@@ -128,7 +128,7 @@ impl Cuda {
 
     fn upload(&mut self, buffer: BufferId, data: Rc<Vec<u8>>, is_timed: bool) -> Result<()> {
         let started = is_timed.then(|| self.stream.mark()).transpose()?;
-        self.stream.upload(&self.buffers[buffer.0], data)?;
+        self.stream.upload(&self.buffers[buffer.allocation], data)?;
         if let Some(started) = started {
             self.marks.push([started, self.stream.mark()?]);
         }
@@ -145,7 +145,7 @@ impl Drop for Cuda {
 impl Backend for Cuda {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         let memory = self.context.allocate(bytes)?;
-        Ok(BufferId(self.buffers.insert(memory)))
+        Ok(BufferId::whole(self.buffers.insert(memory)))
     }
 
     unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
@@ -153,13 +153,15 @@ impl Backend for Cuda {
             Foreign::Cuda { context, address } if self.context.is(context) => address,
             _ => return Err(memory.is_elsewhere()),
         };
-        Ok(BufferId(self.buffers.insert(DeviceMemory::foreign(aligned_for_gpu(address)?, bytes))))
+        Ok(BufferId::whole(
+            self.buffers.insert(DeviceMemory::foreign(aligned_for_gpu(address)?, bytes)),
+        ))
     }
 
     fn release(&mut self, buffer: BufferId) {
         // If the card is lost, the next call that can say so does.
         let _ = self.context.enter().and_then(|()| self.stream.wait());
-        self.buffers.remove(buffer.0);
+        self.buffers.remove(buffer.allocation);
         self.release_workspace();
     }
 
@@ -248,7 +250,7 @@ impl Backend for Cuda {
         fill: &mut dyn FnMut(&mut [u8], usize),
     ) -> Result<()> {
         self.context.enter()?;
-        self.stream.write(&self.buffers[buffer.0], stripes, fill)
+        self.stream.write(&self.buffers[buffer.allocation], stripes, fill)
     }
 
     fn read(
@@ -261,7 +263,7 @@ impl Backend for Cuda {
         if self.serial > 0 {
             self.logs.fetch_cursors(&mut self.stream, self.serial)?;
         }
-        let found = self.stream.read(&self.buffers[buffer.0], stripes)?;
+        let found = self.stream.read(&self.buffers[buffer.allocation], stripes)?;
         take(found, stripes.bytes);
         Ok(())
     }

@@ -60,7 +60,9 @@ impl PreparedCommand {
         memory: &Arena<DeviceMemory>,
         workspace: Option<BufferId>,
     ) -> Option<Self> {
-        let address = |buffer: BufferId, offset, bytes| memory[buffer.0].span(offset, bytes);
+        let address = |buffer: BufferId, offset, bytes| {
+            memory[buffer.allocation].span(buffer.offset + offset, bytes)
+        };
         let transfer = |from: Option<(BufferId, usize)>, to: (BufferId, usize), bytes: usize| {
             let source = from.map_or(0, |from| address(from.0, from.1, bytes));
             Self {

@@ -116,11 +116,9 @@ impl Vulkan {
 
     /// `bytes` bytes at `offset` in a live buffer.
     fn span(&self, buffer: BufferId, offset: usize, bytes: usize) -> BufferAddress {
-        assert!(
-            offset + bytes <= self.buffers[buffer.0].bytes,
-            "commands stay within their buffers"
-        );
-        (self.buffers[buffer.0].address, offset)
+        let (allocation, offset) = (&self.buffers[buffer.allocation], buffer.offset + offset);
+        assert!(offset + bytes <= allocation.bytes, "commands stay within their buffers");
+        (allocation.address, offset)
     }
 
     fn queue_batch(&mut self, batch: &Batch) -> Result<()> {
@@ -307,7 +305,7 @@ impl Backend for Vulkan {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         // Vulkan has no buffer without bytes.
         let buffer = VulkanBuffer::new(&self.gpu, bytes.max(4), Heap::Device)?;
-        Ok(BufferId(self.buffers.insert(buffer)))
+        Ok(BufferId::whole(self.buffers.insert(buffer)))
     }
 
     unsafe fn adopt(&mut self, memory: Foreign, bytes: usize) -> Result<BufferId, String> {
@@ -318,12 +316,12 @@ impl Backend for Vulkan {
             },
             _ => return Err(memory.is_elsewhere()),
         };
-        aligned_for_gpu(buffer.address).map(|_| BufferId(self.buffers.insert(buffer)))
+        aligned_for_gpu(buffer.address).map(|_| BufferId::whole(self.buffers.insert(buffer)))
     }
 
     fn release(&mut self, buffer: BufferId) {
         self.failure = self.failure.take().or(self.stream.drain().err());
-        self.buffers.remove(buffer.0);
+        self.buffers.remove(buffer.allocation);
         self.workspace = None;
     }
 
