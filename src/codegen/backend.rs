@@ -2,6 +2,8 @@
 
 use std::{ops::Range, rc::Rc, sync::Arc, time::Duration};
 
+use rustc_hash::FxHashMap;
+
 use super::Foreign;
 use crate::{
     compile::Machine,
@@ -70,6 +72,42 @@ pub struct Batch {
     pub arguments: Vec<u64>,
     /// Asks for `BatchReport::durations`.
     pub is_timed: bool,
+}
+
+/// Launches, copies and clears that run many times over.
+pub struct Repeat<'a> {
+    /// The first pass. The ranges of its launches' arguments are within those of a pass.
+    pub body: &'a Batch,
+    /// By the buffers of the first pass. The others stay where they are.
+    pub strides: &'a FxHashMap<BufferId, Stride>,
+    pub passes: usize,
+    /// Those of each pass in turn.
+    pub arguments: &'a [u64],
+}
+
+impl Repeat<'_> {
+    pub fn stride(&self, buffer: BufferId) -> Stride {
+        self.strides.get(&buffer).copied().unwrap_or(Stride::Onwards(0))
+    }
+}
+
+/// The bytes by which a slice moves from one pass to the next.
+#[derive(Clone, Copy)]
+pub enum Stride {
+    Onwards(isize),
+    /// It alternates between two places.
+    ThereAndBack(isize),
+}
+
+impl Stride {
+    #[inline]
+    pub fn moved(self, first: BufferId, pass: usize) -> BufferId {
+        let distance = match self {
+            Self::Onwards(bytes) => bytes * pass as isize,
+            Self::ThereAndBack(bytes) => bytes * (pass % 2) as isize,
+        };
+        BufferId { offset: first.offset.wrapping_add_signed(distance), ..first }
+    }
 }
 
 /// `count` runs of `bytes` each in a buffer, the first at `start` and the others `pitch` apart. All four
@@ -169,6 +207,12 @@ pub trait Backend: std::any::Any {
 
     /// Starts a batch, after those submitted before it.
     fn submit(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Starts a loop after the batches that were submitted, if the device has a quicker way for it than a list
+    /// of all its commands. Says whether it did.
+    fn repeat(&mut self, _: &Repeat) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Waits for all batches.
     fn wait(&mut self) -> Result<BatchReport>;

@@ -24,8 +24,8 @@ mod log_entries;
 
 pub use arena::Arena;
 pub use backend::{
-    Backend, Batch, BatchReport, BufferId, Command, Fault, Launch, Names, ProgramId, Stripes,
-    fill_in,
+    Backend, Batch, BatchReport, BufferId, Command, Fault, Launch, Names, ProgramId, Repeat,
+    Stride, Stripes, fill_in,
 };
 #[cfg(feature = "cpu")]
 pub use cpu::Cpu;

@@ -7,7 +7,7 @@
 //!
 //! The moves depend only on the order of the launches, so they are the same under every budget.
 
-use std::rc::Rc;
+use std::{ops::RangeInclusive, rc::Rc};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -42,7 +42,7 @@ struct Sum {
     total: Option<(Version, Rc<Program>)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Counts {
     launches: usize,
     roundings: usize,
@@ -51,7 +51,8 @@ struct Counts {
 }
 
 impl Counts {
-    fn call_for_move(&self, scalars: usize) -> bool {
+    fn call_for_move(&self, operand: &Operand) -> bool {
+        let scalars = operand.bytes / Type::F32.size();
         self.roundings > MOST_ROUNDINGS
             && (self.terms / TERMS_PER_SCALAR >= scalars
                 || self.launches >= MOST_ROUNDINGS
@@ -59,11 +60,14 @@ impl Counts {
                     && self.irregular_terms >= scalars / SCALARS_PER_IRREGULAR_TERM)
     }
 
-    fn add(&mut self, sums: &Sums) {
-        self.launches += 1;
-        self.roundings = self.roundings.saturating_add(sums.roundings.max(LEAST_ROUNDINGS));
-        self.terms = self.terms.saturating_add(sums.terms);
-        self.irregular_terms = self.irregular_terms.saturating_add(sums.irregular_terms);
+    fn add(&mut self, sums: &Sums, launches: usize) {
+        let add = |count: &mut usize, each: usize| {
+            *count = count.saturating_add(each.saturating_mul(launches))
+        };
+        add(&mut self.launches, 1);
+        add(&mut self.roundings, sums.roundings.max(LEAST_ROUNDINGS));
+        add(&mut self.terms, sums.terms);
+        add(&mut self.irregular_terms, sums.irregular_terms);
     }
 }
 
@@ -98,6 +102,45 @@ impl Compensation {
         Ok(())
     }
 
+    /// After a pass over the `programs`, counts as many more as need no [preparation](Self::prepare), if
+    /// their number is among the `wanted`. Gives that number.
+    pub fn skip<'a>(
+        &mut self,
+        programs: impl Iterator<Item = &'a Program> + Clone,
+        wanted: RangeInclusive<usize>,
+    ) -> Option<usize> {
+        let (mut passes, mut growing) = (wanted.clone().next_back()?, Vec::new());
+        for (&key, sums) in &mut self.0 {
+            let operands = programs.clone().flat_map(|program| &program.operands);
+            let operands = Vec::from_iter(operands.filter(|operand| operand.key == key));
+            for sum in sums {
+                if operands.iter().any(|operand| sum.components.intersects(operand.sums.observed)) {
+                    sum.ends_unmoved(&operands).then_some(())?;
+                    continue;
+                }
+                let adding = operands.iter().filter(|operand| operand.sums.added == sum.components);
+                let adding = Vec::from_iter(adding.copied());
+                let is_due = |passes| {
+                    let mut counts = sum.since_move;
+                    adding.iter().for_each(|operand| counts.add(&operand.sums, passes));
+                    adding.iter().any(|operand| counts.call_for_move(operand))
+                };
+                // The greatest number that is not due, one bit after another.
+                let bits = (0..=passes.checked_ilog2()?).rev();
+                passes = bits.fold(0, |known, bit| match known | 1 << bit {
+                    more if more <= passes && !is_due(more) => more,
+                    _ => known,
+                });
+                growing.push((sum, adding));
+            }
+        }
+        wanted.contains(&passes).then_some(())?;
+        for (sum, adding) in growing {
+            adding.iter().for_each(|operand| sum.since_move.add(&operand.sums, passes));
+        }
+        Some(passes)
+    }
+
     /// Completes the derivatives of one storage, which the host is about to read or replace.
     pub fn finish_storage(
         &mut self,
@@ -121,17 +164,32 @@ impl Compensation {
 }
 
 impl Sum {
+    /// Whether a sum that is read in each pass over these operands is never moved in between.
+    fn ends_unmoved(&self, operands: &[&Operand]) -> bool {
+        let mut counts = self.since_move;
+        self.total.is_none()
+            && operands.iter().all(|operand| {
+                if self.components.intersects(operand.sums.observed) {
+                    counts = Counts::default();
+                }
+                let adds = operand.sums.added == self.components;
+                let is_moved = adds && counts.call_for_move(operand);
+                counts.add(&operand.sums, usize::from(adds));
+                !is_moved
+            })
+    }
+
     /// Takes note of a launch that will add to `operand`, and first moves the sum if that is due.
     #[inline]
     fn count(&mut self, engine: &mut Engine, state: &mut State, operand: &Operand) -> Result<()> {
-        if self.since_move.call_for_move(operand.bytes / Type::F32.size()) {
+        if self.since_move.call_for_move(operand) {
             let mover = mover_of(engine, operand)?;
             let total = self.total.take().map(|(total, _)| total);
             let [total, error] = two_sum(engine, &mover, [total, state.take(operand.key)])?;
             state.set(operand.key, error);
             (self.since_move, self.total) = (Counts::default(), total.map(|total| (total, mover)));
         }
-        self.since_move.add(&operand.sums);
+        self.since_move.add(&operand.sums, 1);
         Ok(())
     }
 

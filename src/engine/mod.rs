@@ -10,6 +10,7 @@ mod profile;
 mod program;
 mod queue;
 mod recipients;
+mod repeat;
 mod slab;
 mod state;
 mod version;
@@ -21,6 +22,7 @@ pub use loan::Loan;
 pub use profile::{Listing, Phase, Profile, ProfileRow, SerialLoop};
 pub use program::{Operand, Program};
 pub use queue::Queue;
+pub use repeat::{LoopBody, Series, Statement};
 pub use state::State;
 pub use version::Version;
 

@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::Loan;
+use super::{Loan, Version};
 use crate::{codegen::BufferId, error::Result};
 
 /// Idle buffers may take the pool this far, and a quarter, past the most that was ever in use.
@@ -19,11 +19,16 @@ pub struct Buffer {
 enum BufferSource {
     Pool(Pool),
     Lender(Rc<Loan>),
+    Slice { _of: Version },
 }
 
 impl Buffer {
     pub fn lent(id: BufferId, bytes: usize, loan: Rc<Loan>) -> Self {
         Self { id, bytes, owner: BufferSource::Lender(loan) }
+    }
+
+    pub fn slice(id: BufferId, bytes: usize, of: Version) -> Self {
+        Self { id, bytes, owner: BufferSource::Slice { _of: of } }
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -33,7 +38,7 @@ impl Buffer {
     /// Its `id`, if that is sure to need no [renewal](Self::renew).
     #[inline]
     pub fn current_id(&self) -> Option<BufferId> {
-        matches!(self.owner, BufferSource::Pool(_)).then_some(self.id)
+        (!matches!(self.owner, BufferSource::Lender(_))).then_some(self.id)
     }
 
     /// Must precede a use of `id`, which means nothing once a loan has ended.

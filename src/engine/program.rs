@@ -1,17 +1,17 @@
 //! A task that is loaded on the device, with the storage that each of its slots is bound to.
 
-use std::{borrow::Cow, cell::OnceCell, rc::Rc, sync::Arc};
+use std::{borrow::Cow, cell::OnceCell, ops::Range, rc::Rc, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Engine, Invocation, Phase, growth::Blueprint, slab::Slab};
+use super::{Engine, Invocation, Phase, Queue, State, growth::Blueprint, slab::Slab};
 use crate::{
     analysis::{Footprint, Sums, Written, footprints},
-    codegen::{BufferId, ProgramId},
+    codegen::{Batch, BufferId, Command, Launch, ProgramId},
     compile::{BufferRef, ListedTask, compile_program},
     error::{Error, Result},
     fields::{Capacity, Lease, StorageId, StorageKey},
-    ir::{Binding, Layout, Slot, Task},
+    ir::{Binding, ComponentSet, Layout, Slot, Task},
     lower::{Reach, Room},
 };
 
@@ -63,6 +63,10 @@ impl Operand {
             Some(capacity) if self.is_outgrown() => Cow::Owned(capacity.fit(&self.layout)),
             _ => Cow::Borrowed(&self.layout),
         }
+    }
+
+    pub fn can_be_patched(&self) -> bool {
+        !matches!(self.changes, WrittenPart::Always(None))
     }
 
     /// The bytes that a launch can change, if they are few enough to keep as a patch.
@@ -133,6 +137,50 @@ impl Program {
             }
         }
         Ok(None)
+    }
+
+    /// Whether each launch comes to the same commands, with the launch's own arguments.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.blueprint.is_none()
+            && self.demand.is_none()
+            && self.tasks.iter().all(|task| task.reach.is_none() && task.demand.is_none())
+    }
+
+    /// Adds the commands of a fixed program to the body of a loop.
+    pub(super) fn append_to(
+        &self,
+        body: &mut Batch,
+        queue: &mut Queue,
+        operands: &[BufferId],
+        (arguments, is_replay): (&Range<usize>, bool),
+    ) -> Result<()> {
+        let temporaries = self.temporaries.iter().map(|&bytes| queue.buffer(bytes));
+        let temporaries = temporaries.collect::<Result<Vec<_>>>()?;
+        let all =
+            Vec::from_iter(operands.iter().copied().chain(temporaries.iter().map(|own| own.id)));
+        for &LoadedTask { id: program, tag, ref buffers, .. } in &self.tasks {
+            let first = body.buffers.len();
+            body.buffers.extend(buffers.iter().map(|&number| all[number]));
+            let (buffers, arguments) = (first..body.buffers.len(), arguments.clone());
+            body.commands.push(Command::Launch(Launch {
+                program,
+                buffers,
+                arguments,
+                is_replay,
+                tag,
+            }));
+        }
+        Ok(())
+    }
+
+    /// Whether an adjoint that it reads may be other than zero.
+    #[inline]
+    pub fn has_seed(&self, adjoints: &State) -> bool {
+        self.operands.iter().any(|operand| {
+            operand.key.adjoint
+                && operand.sums.observed != ComponentSet::EMPTY
+                && adjoints.get(operand.key).is_some()
+        })
     }
 
     /// The operands that are no adjoints: in an adjoint task, those that the tape has to keep.

@@ -11,7 +11,7 @@ use super::{
     slab::Slab,
 };
 use crate::{
-    codegen::{Backend, Batch, BatchReport, BufferId, Command, Launch, ProgramId},
+    codegen::{Backend, Batch, BatchReport, BufferId, Command, Launch, ProgramId, Repeat},
     error::Result,
 };
 
@@ -135,6 +135,43 @@ impl Queue {
         let buffers = append(&mut self.batch.buffers, buffers);
         let arguments = append(&mut self.batch.arguments, call.arguments);
         Launch { program, buffers, arguments, is_replay: call.is_replay, tag }
+    }
+
+    pub(super) fn repeat(&mut self, repeat: &Repeat) -> Result<()> {
+        self.submit()?;
+        if !self.batch.is_timed && self.backend.repeat(repeat)? {
+            return Ok(());
+        }
+        let Repeat { body, passes, arguments, .. } = *repeat;
+        let moving =
+            Vec::from_iter(body.buffers.iter().map(|&first| (first, repeat.stride(first))));
+        let mut buffers = Vec::new();
+        for pass in 0..passes {
+            buffers.clear();
+            buffers.extend(moving.iter().map(|&(first, stride)| stride.moved(first, pass)));
+            let moved = |first| repeat.stride(first).moved(first, pass);
+            let arguments = &arguments[arguments.len() / passes * pass..];
+            body.commands.iter().try_for_each(|command| match *command {
+                Command::Launch(ref launch) => {
+                    let (own, is_replay) = (&arguments[launch.arguments.clone()], launch.is_replay);
+                    let call = Invocation { is_replay, ..Invocation::new(own) };
+                    self.launch(
+                        (launch.program, launch.tag),
+                        &buffers[launch.buffers.clone()],
+                        call,
+                    )
+                }
+                Command::Copy { from, to, bytes } => {
+                    let [from, to] = [from, to].map(|(first, offset)| (moved(first), offset));
+                    self.push(Command::Copy { from, to, bytes })
+                }
+                Command::Clear { buffer, bytes } => {
+                    self.push(Command::Clear { buffer: moved(buffer), bytes })
+                }
+                Command::Upload { .. } => unreachable!("a loop uploads nothing"),
+            })?;
+        }
+        Ok(())
     }
 
     pub fn push(&mut self, command: Command) -> Result<()> {

@@ -27,6 +27,11 @@ impl State {
         };
     }
 
+    /// The number of storages that may hold other than zeros.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn take(&mut self, key: StorageKey) -> Option<Version> {
         self.0.remove(&key)
     }
@@ -79,13 +84,12 @@ impl State {
         let version = self.current(queue, operand.key, operand.bytes)?;
         // Making it whole may turn others into patches of it, so that comes before asking who shares it.
         let buffer = version.buffer(queue, operand.bytes)?;
-        if !version.is_shared() && !version.is_read_only() {
+        if version.is_writable() {
             return Ok(buffer);
         }
         *version = match operand.footprint.replaces {
             true => Version::new(queue.buffer(operand.bytes)?),
-            false if version.is_read_only() => version.duplicate(queue)?,
-            false => version.successor(queue, operand.changed(arguments))?,
+            false => version.writable_successor(queue, operand.changed(arguments))?,
         };
         version.buffer(queue, operand.bytes)
     }

@@ -29,6 +29,18 @@ impl Version {
         Rc::strong_count(&self.0) > 1
     }
 
+    /// Nobody else would see a write to its buffer.
+    #[inline]
+    pub(super) fn is_writable(&self) -> bool {
+        !self.is_shared() && !self.is_read_only()
+    }
+
+    /// A part of a whole version that is never written again, as a version of its own.
+    pub(super) fn slice(&self, offset: usize, bytes: usize) -> Self {
+        let id = BufferId { offset, ..self.0.borrow().buffer.id };
+        Self::new(Buffer::slice(id, bytes, self.clone()))
+    }
+
     /// Those of its buffer, which may be a patch.
     pub fn bytes(&self) -> usize {
         self.0.borrow().buffer.bytes
@@ -104,7 +116,14 @@ impl Version {
     /// A version with the same contents, of which the bytes in `written` may be changed.
     ///
     /// The new one takes over the buffer, which is in the cache, and this one gets the copy.
-    pub fn successor(&self, queue: &mut Queue, written: Option<Slab>) -> Result<Self> {
+    pub(super) fn writable_successor(
+        &self,
+        queue: &mut Queue,
+        written: Option<Slab>,
+    ) -> Result<Self> {
+        if self.is_read_only() {
+            return self.duplicate(queue);
+        }
         let id = self.buffer(queue, 0)?;
         let mut old = self.0.borrow_mut();
         // A holder of the oldest version keeps all later patches alive, so chains are cut.

@@ -93,6 +93,11 @@ impl Action {
         }
     }
 
+    #[inline]
+    pub fn arguments(&self) -> &[u64] {
+        if let Self::Launch(_, arguments) = self { arguments } else { &[] }
+    }
+
     /// The components of a storage that it writes to which it sets, and does not only add to.
     pub fn stores(&self, storage: StorageId) -> ComponentSet {
         let Self::Launch(step, _) = self else { return ComponentSet::ALL };
@@ -149,21 +154,6 @@ impl Plan {
             other => std::slice::from_ref(other),
         });
         Self(actions.cloned().collect())
-    }
-
-    /// The actions that a second derivative sweeps.
-    pub fn to_second_order(&self) -> Self {
-        let (mut all, mut starts) = (Vec::new(), Vec::new());
-        for (position, action) in self.0.iter().enumerate() {
-            starts.push(all.len());
-            match action {
-                Action::SecondOrderStep(count) => {
-                    all.extend_from_within(starts[position - count]..)
-                }
-                _ => all.push(action.clone()),
-            }
-        }
-        Self(all)
     }
 
     /// The storages whose earlier contents can matter, each with the components that are loaded.

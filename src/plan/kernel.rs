@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::step::{Components, Step};
 use crate::{
-    dsl::{self, Draft, Given, SlotSource},
+    dsl::{self, Draft, Given, KEY_ARGUMENTS, SlotSource},
     error::{Error, Result},
     fields::{FieldRef, Registry, StorageId},
     ir::{
@@ -24,6 +24,8 @@ use crate::{
 pub struct Recorded {
     pub name: Rc<str>,
     pub draft: Draft,
+    /// It draws random numbers, and so needs their key.
+    pub is_random: bool,
     bindings: RefCell<Bindings>,
     without_captures: OnceCell<Rc<Recorded>>,
     scalars_used: OnceCell<Vec<usize>>,
@@ -55,7 +57,9 @@ impl Recorded {
 
     fn of(name: Rc<str>, draft: Draft) -> Self {
         let (bindings, without_captures, scalars_used) = Default::default();
-        Self { name, draft, bindings, without_captures, scalars_used }
+        let is_random =
+            draft.task.body.any(|stmt| matches!(stmt.op, Op::Argument(..KEY_ARGUMENTS)));
+        Self { name, draft, is_random, bindings, without_captures, scalars_used }
     }
 
     /// The same kernel, with slot `k` as field argument `k`.

@@ -9,6 +9,8 @@ mod fusion;
 mod kernel;
 mod operation;
 mod programs;
+mod reroll;
+mod rolled;
 mod speculation;
 mod step;
 
@@ -20,6 +22,8 @@ pub use self::{
     kernel::Recorded,
     operation::{Builtin, Operation},
     programs::{AnalysisProgram, Batched, LoadLog, SweepPrograms},
+    reroll::Reroller,
+    rolled::{Loop, Passes, Piece, RolledPlan},
     speculation::{Postponed, waits_to_spare},
     step::{Components, Step},
 };

@@ -46,17 +46,21 @@ impl Step {
     }
 }
 
-/// Those that [`Engine::attempt`] would spare the actions; zero if it is not to be tried.
-pub fn waits_to_spare(engine: &Engine, actions: &[Action]) -> usize {
+/// Those that [`Engine::attempt`] would spare the actions, each of which comes so many times; zero if it is not
+/// to be tried.
+pub fn waits_to_spare<'a>(
+    engine: &Engine,
+    actions: impl Iterator<Item = (&'a Action, usize)>,
+) -> usize {
     if !engine.are_pools_settled() {
         return 0;
     }
     let (mut steps, mut waits) = (FxHashMap::default(), 0);
-    for action in actions {
+    for (action, count) in actions {
         match action {
             Action::Launch(step, _) => {
                 let judge = || (step, step.makes_host_wait(engine));
-                waits += usize::from(steps.entry(Rc::as_ptr(step)).or_insert_with(judge).1);
+                waits += count * usize::from(steps.entry(Rc::as_ptr(step)).or_insert_with(judge).1);
             }
             Action::Assign(..) => {}
             _ => return 0,
@@ -107,7 +111,7 @@ impl Postponed {
             Executor { engine, state, is_replay: false }.run(actions)
         };
         // The actions stay until the attempt has ended, since its first wait may call a printer that panics.
-        let waits = waits_to_spare(engine, &self.0);
+        let waits = waits_to_spare(engine, self.0.iter().map(|action| (action, 1)));
         if waits > 0 && bytes_to_copy(state, &self.0) <= waits * BYTES_PER_WAIT {
             let mut copy = state.clone();
             if engine.attempt(|engine| run(engine, &mut copy, &self.0)) {

@@ -78,7 +78,11 @@ impl Session {
         let bound = kernel.bind(&mut self.engine.registry, &supplied.fields, supplied.at)?;
         // A graph draws its random numbers when it runs.
         if !self.frames.captures(Purpose::Graph) {
-            supplied.scalars[..KEY_ARGUMENTS].copy_from_slice(&self.next_key());
+            let key = self.next_key();
+            // An argument that differs in each launch would take room in a tape.
+            if kernel.is_random {
+                supplied.scalars[..KEY_ARGUMENTS].copy_from_slice(&key);
+            }
         }
         self.frames
             .recording()

@@ -11,17 +11,12 @@ use crate::{
     error::{Error, Result},
     fields::{Lease, StorageId},
     ir::{Axis, Builder, Component, Layout, Op, Task, Type, Values},
-    plan::{Action, Batched, Contents, Executor, Step},
+    plan::{Action, Batched, Contents, Executor, RolledPlan, Step},
 };
 
 /// Whether the actions can be swept for `width` derivatives at once. It loads the programs for that.
-pub fn can_batch(
-    engine: &mut Engine,
-    actions: &[Action],
-    mode: Mode,
-    width: usize,
-) -> Result<bool> {
-    for action in actions {
+pub fn can_batch(engine: &mut Engine, plan: &RolledPlan, mode: Mode, width: usize) -> Result<bool> {
+    for action in plan.bodies() {
         let is_possible = match action {
             Action::Launch(step, _) => {
                 !matches!(step.load_batched(engine, mode, width)?, Batched::Impossible)
@@ -39,11 +34,11 @@ pub fn can_batch(
 pub fn sweep_tangents(
     engine: &mut Engine,
     state: &mut State,
-    actions: &[Action],
+    plan: &RolledPlan,
     (mode, width): (Mode, usize),
 ) -> Result<()> {
     let mut compensation = Compensation::default();
-    for action in actions {
+    for action in plan.iter() {
         if let Some(storage) = action.handled_by_host() {
             compensation.finish_storage(engine, state, storage)?;
         }
@@ -57,7 +52,7 @@ pub fn sweep_tangents(
             let values = step.load(engine)?;
             engine.run(state, values, call)
         };
-        Executor { engine, state, is_replay: true }.perform::<Error>(action, &mut launch)?;
+        Executor { engine, state, is_replay: true }.perform::<Error>(&action, &mut launch)?;
     }
     compensation.finish(engine, state)
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::planner::budget_for_halving;
+use super::{costs::Costs, planner::budget_for_halving};
 use crate::{
     compile::Mode,
     engine::Program,
     fields::{StorageId, StorageKey},
     ir::Layout,
-    plan::{Action, SweepPrograms},
+    plan::{Action, Passes, Piece, RolledPlan, SweepPrograms},
 };
 
 /// What even a version of one scalar takes, with its alignment and padding.
@@ -18,8 +18,7 @@ const LEAST_VERSION_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct MemoryEstimate {
-    /// By action.
-    pub costs: Vec<usize>,
+    pub costs: Costs,
     pub total: usize,
     /// The bytes of all storages that are written, and so of one checkpoint.
     pub state: usize,
@@ -38,8 +37,49 @@ struct StorageState {
 }
 
 impl MemoryEstimate {
-    /// The programs of a launch have been loaded for `mode`.
-    pub fn add(&mut self, action: &Action, mode: Mode) {
+    /// Takes in the actions that it has not seen yet. Their programs have been loaded for `mode`.
+    pub fn extend(&mut self, plan: &RolledPlan, mode: Mode) {
+        for piece in plan.pieces(self.costs.len()..plan.len()) {
+            match piece {
+                Piece::Action(position) => {
+                    let cost = self.cost_of_action(&plan.get(position), mode);
+                    self.push(vec![cost], 1);
+                }
+                Piece::Passes(passes) => self.add_passes(passes, mode),
+            }
+        }
+    }
+
+    /// The first pass may find versions that nothing holds yet. The others differ only in the sizes of patches.
+    fn add_passes(&mut self, Passes { of, mut numbers, .. }: Passes, mode: Mode) {
+        let has_patches = of.body.iter().any(|action| {
+            let Action::Launch(step, _) = action else { return false };
+            let programs = step.loaded_sweep(mode).expect("it has been loaded");
+            programs.forward.operands.iter().any(|operand| operand.can_be_patched())
+        });
+        let costs_in = |this: &mut Self, pass| {
+            let cost = |number| this.cost_of_action(&of.action(pass, number), mode);
+            Vec::from_iter((0..of.body.len()).map(cost))
+        };
+        let first = costs_in(self, numbers.next().expect("there are several"));
+        self.push(first, 1);
+        let mut largest = vec![0; of.body.len()];
+        for pass in numbers.clone().take(if has_patches { usize::MAX } else { 2 }) {
+            largest
+                .iter_mut()
+                .zip(costs_in(self, pass))
+                .for_each(|(most, own)| *most = own.max(*most));
+        }
+        self.push(largest, numbers.len());
+    }
+
+    fn push(&mut self, costs: Vec<usize>, passes: usize) {
+        self.total += passes * costs.iter().sum::<usize>();
+        self.largest = costs.iter().copied().fold(self.largest, usize::max);
+        self.costs.push(costs, passes);
+    }
+
+    fn cost_of_action(&mut self, action: &Action, mode: Mode) -> usize {
         let mut cost = 0;
         if let Action::Launch(step, arguments) = action {
             cost = self.cost_of(&step.loaded_sweep(mode).expect("it has been loaded"), arguments);
@@ -48,9 +88,7 @@ impl MemoryEstimate {
                 self.storages.entry(storage.primal()).or_default().is_held = true;
             }
         }
-        self.costs.push(cost);
-        self.total += cost;
-        self.largest = self.largest.max(cost);
+        cost
     }
 
     fn cost_of(&mut self, programs: &SweepPrograms, arguments: &[u64]) -> usize {

@@ -10,7 +10,7 @@ use crate::{
     error::Result,
     fields::{StorageId, StorageKey},
     ir::ComponentSet,
-    plan::{Contents, Plan, Work},
+    plan::{Contents, Plan, RolledPlan, Work},
 };
 
 /// A plan that computes one storage from another with the same layout.
@@ -41,7 +41,7 @@ impl Function {
 }
 
 pub struct Jacobian {
-    derived: Plan,
+    derived: RolledPlan,
     state: State,
     /// The input and the output.
     ends: [StorageId; 2],
@@ -68,7 +68,7 @@ impl Jacobian {
             none => none.insert(self.sweep(engine, &mut self.state.clone(), true)?),
         };
         adjoints.set(output, vector);
-        sweep.reverse(engine, &self.derived.0, &mut adjoints)?;
+        sweep.reverse(engine, &self.derived, &mut adjoints)?;
         Ok(adjoints.get(input).cloned())
     }
 
@@ -77,6 +77,6 @@ impl Jacobian {
         let mode =
             Mode { adjoints, tangents: !adjoints, products: Products::Guarded, ..Mode::REVERSE };
         let mut sweep = Sweep::new(mode, self.state.clone(), Some(usize::MAX));
-        sweep.extend(engine, state, &self.derived.0, true, true).map(|()| sweep)
+        sweep.extend(engine, state, &self.derived, true, true).map(|()| sweep)
     }
 }

@@ -1,15 +1,18 @@
 //! Records a rollout, keeps or replays the versions that its adjoints read, and sweeps it.
 
 mod batch;
+mod costs;
 mod divergence;
 mod estimate;
 mod jacobian;
 mod kept;
+mod loops;
 mod planner;
 mod recipe;
 mod recording;
 mod replay;
 mod run;
+mod store;
 mod sweep;
 
 pub use batch::{Stacker, can_batch, sweep_tangents};

@@ -1,7 +1,9 @@
 //! Chooses where to put checkpoints, so that a reverse sweep fits in a budget.
 //!
-//! `costs` are the bytes that keeping each action for its adjoint takes, and `state` those of one
+//! `cost` gives the bytes that keeping an action for its adjoint takes, and `state` those of one
 //! checkpoint. There already is a checkpoint before the first action, outside the budget.
+
+use std::ops::Range;
 
 #[derive(Debug, PartialEq)]
 pub struct CheckpointPlacement {
@@ -17,46 +19,58 @@ pub fn budget_for_halving(len: usize, largest_cost: usize, state: usize) -> usiz
     largest_cost + state * len.next_power_of_two().ilog2() as usize
 }
 
-/// `budget` must hold either all of `costs`, or `budget_for_halving`.
-pub fn place_checkpoints(costs: &[usize], state: usize, budget: usize) -> CheckpointPlacement {
-    if let Some(checkpoints) = with_one_replay(costs, state, budget) {
+/// `budget` must hold either the costs of all `actions`, or `budget_for_halving`.
+pub fn place_checkpoints(
+    actions: Range<usize>,
+    cost: &impl Fn(usize) -> usize,
+    state: usize,
+    budget: usize,
+) -> CheckpointPlacement {
+    let (first, len) = (actions.start, actions.len());
+    if let Some(checkpoints) = with_one_replay(actions.clone(), cost, state, budget) {
         return CheckpointPlacement {
-            keep_from: checkpoints.last().copied().unwrap_or(0),
+            keep_from: checkpoints.last().copied().unwrap_or(first),
             checkpoints,
         };
     }
-    let largest = costs.iter().copied().max().unwrap_or(0);
-    let spare = budget.saturating_sub(budget_for_halving(costs.len(), largest, state));
-    let count = (1 + spare / state.max(1) / 2).min(costs.len().saturating_sub(1));
+    let largest = actions.clone().map(cost).max().unwrap_or(0);
+    let spare = budget.saturating_sub(budget_for_halving(len, largest, state));
+    let count = (1 + spare / state.max(1) / 2).min(len.saturating_sub(1));
     let mut checkpoints: Vec<_> =
-        (1..=count).map(|k| (k * costs.len()).div_ceil(count + 1)).collect();
+        (1..=count).map(|k| first + (k * len).div_ceil(count + 1)).collect();
     let Some(&last) = checkpoints.last() else {
-        return CheckpointPlacement { checkpoints, keep_from: 0 };
+        return CheckpointPlacement { checkpoints, keep_from: first };
     };
-    let tail = place_checkpoints(&costs[last..], state, budget.saturating_sub(count * state));
-    checkpoints.extend(tail.checkpoints.iter().map(|position| last + position));
-    CheckpointPlacement { checkpoints, keep_from: last + tail.keep_from }
+    let tail =
+        place_checkpoints(last..actions.end, cost, state, budget.saturating_sub(count * state));
+    checkpoints.extend(tail.checkpoints);
+    CheckpointPlacement { checkpoints, ..tail }
 }
 
 /// The fewest checkpoints whose segments can each be kept whole, beside the checkpoints before it.
-fn with_one_replay(costs: &[usize], state: usize, budget: usize) -> Option<Vec<usize>> {
-    fn fitting<'a>(costs: impl Iterator<Item = &'a usize>, mut room: usize) -> usize {
-        costs.map_while(|&cost| room.checked_sub(cost).map(|left| room = left)).count()
+fn with_one_replay(
+    Range { start, end }: Range<usize>,
+    cost: &impl Fn(usize) -> usize,
+    state: usize,
+    budget: usize,
+) -> Option<Vec<usize>> {
+    fn fitting(costs: impl Iterator<Item = usize>, mut room: usize) -> usize {
+        costs.map_while(|cost| room.checked_sub(cost).map(|left| room = left)).count()
     }
-    let (mut covered, mut count) = (fitting(costs.iter(), budget), 0);
-    while covered < costs.len() {
+    let (mut covered, mut count) = (start + fitting((start..end).map(cost), budget), 0);
+    while covered < end {
         count += 1;
-        let more = fitting(costs[covered..].iter(), budget.checked_sub(count * state)?);
+        let more = fitting((covered..end).map(cost), budget.checked_sub(count * state)?);
         covered += Some(more).filter(|&more| more > 0)?;
     }
     // Filled from the back, the last segment, which is never replayed, is as long as can be.
     let mut checkpoints = vec![0; count];
     for held in (1..=count).rev() {
-        covered -= fitting(costs[..covered].iter().rev(), budget - held * state);
+        covered -= fitting((start..covered).rev().map(cost), budget - held * state);
         checkpoints[held - 1] = covered;
     }
     checkpoints.dedup();
-    checkpoints.retain(|&position| 0 < position && position < costs.len());
+    checkpoints.retain(|&position| start < position && position < end);
     Some(checkpoints)
 }
 
@@ -72,14 +86,14 @@ mod tests {
         while end > 0 {
             held.retain(|&position| position < end);
             let start = held[held.len() - 1];
-            let plan =
-                place_checkpoints(&costs[start..end], state, budget - (held.len() - 1) * state);
-            assert!(plan.checkpoints.is_sorted() && start + plan.keep_from < end);
-            held.extend(plan.checkpoints.iter().map(|position| start + position));
-            let kept: usize = costs[start + plan.keep_from..end].iter().sum();
+            let room = budget - (held.len() - 1) * state;
+            let plan = place_checkpoints(start..end, &|position| costs[position], state, room);
+            assert!(plan.checkpoints.is_sorted() && plan.keep_from < end);
+            held.extend(&plan.checkpoints);
+            let kept: usize = costs[plan.keep_from..end].iter().sum();
             peak = peak.max((held.len() - 1) * state + kept);
             runs += end - start;
-            end = start + plan.keep_from;
+            end = plan.keep_from;
         }
         (peak, runs)
     }

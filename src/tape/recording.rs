@@ -16,13 +16,13 @@ use crate::{
     error::{Error, Result},
     fields::StorageId,
     ir::{ComponentSet, MAX_COMPONENTS, Source},
-    plan::{Action, Components, Plan, Step, Use},
+    plan::{Action, Components, Plan, Reroller, RolledPlan, Step, Use},
 };
 
 /// What has been run of a recording.
 pub struct Rollout {
     /// Its steps have been derived for what is active.
-    pub plan: Plan,
+    pub plan: RolledPlan,
     pub sweep: Sweep,
     /// Each once.
     pub steps: Vec<Rc<Step>>,
@@ -53,7 +53,7 @@ struct Undeclared {
 
 pub struct Recording {
     rollout: Rollout,
-    waiting: Vec<Action>,
+    waiting: Reroller,
     undeclared: FxHashSet<Undeclared>,
     /// A rollout that failed has no derivative, even if its closure goes on.
     failure: Option<Error>,
@@ -63,7 +63,7 @@ impl Recording {
     pub fn new(parameters: Components, initial: State, budget: Option<usize>) -> Self {
         let sweep = Sweep::new(Mode::REVERSE, initial, budget);
         let rollout = Rollout {
-            plan: Plan::default(),
+            plan: RolledPlan::default(),
             sweep,
             steps: Vec::new(),
             active: parameters,
@@ -71,13 +71,18 @@ impl Recording {
             folded: Components::default(),
             first_rule: None,
         };
-        Self { rollout, waiting: Vec::new(), undeclared: FxHashSet::default(), failure: None }
+        Self {
+            rollout,
+            waiting: Reroller::default(),
+            undeclared: FxHashSet::default(),
+            failure: None,
+        }
     }
 
     /// The plan as a tape with these parameters would have it.
-    pub(super) fn derived_plan(plan: &Plan, parameters: Components) -> Result<Plan> {
+    pub(super) fn derived_plan(plan: &Plan, parameters: Components) -> Result<RolledPlan> {
         let mut recording = Self::new(parameters, State::default(), None);
-        recording.waiting.clone_from(&plan.0);
+        plan.0.iter().for_each(|action| recording.waiting.push(action.clone()));
         recording.enter_waiting().map(|()| recording.rollout.plan)
     }
 
@@ -132,7 +137,7 @@ impl Recording {
         if self.failure.is_none() {
             let outcome = self.enter_waiting().and_then(|()| {
                 self.check_rules(engine)?;
-                self.rollout.sweep.extend(engine, state, &self.rollout.plan.0, false, is_last)
+                self.rollout.sweep.extend(engine, state, &self.rollout.plan, false, is_last)
             });
             self.failure = engine.synchronise().and(outcome).err();
         }
@@ -144,9 +149,9 @@ impl Recording {
     }
 
     fn enter_waiting(&mut self) -> Result<()> {
-        let waiting = std::mem::take(&mut self.waiting);
+        let waiting = std::mem::take(&mut self.waiting).finish();
         let (mut steps, mut numbers) = (Vec::<Rc<Step>>::new(), FxHashMap::default());
-        for action in &waiting {
+        for action in waiting.bodies() {
             if let Action::Launch(step, _) = action {
                 numbers.entry(Rc::as_ptr(step)).or_insert_with(|| {
                     steps.push(step.clone());
@@ -181,19 +186,19 @@ impl Recording {
         let active = &self.rollout.active;
         let is_active =
             |storage| active.get(&storage).is_some_and(|&set| set != ComponentSet::EMPTY);
-        self.rollout.plan.0.extend(waiting.into_iter().map(|action| match action {
-            Action::Launch(step, arguments) => {
-                Action::Launch(derived[numbers[&Rc::as_ptr(&step)]].clone(), arguments)
+        for mut each in waiting.into_loops() {
+            for action in &mut each.body {
+                match action {
+                    Action::Launch(step, _) => *step = derived[numbers[&Rc::as_ptr(step)]].clone(),
+                    Action::Assign(storage, _) => _ = written.insert(*storage, ComponentSet::ALL),
+                    Action::Invert(equation) if !is_active(equation.residual) => {
+                        *action = Action::Assign(equation.residual, None)
+                    }
+                    _ => {}
+                }
             }
-            Action::Assign(storage, _) => {
-                written.insert(storage, ComponentSet::ALL);
-                action
-            }
-            Action::Invert(equation) if !is_active(equation.residual) => {
-                Action::Assign(equation.residual, None)
-            }
-            other => other,
-        }));
+            self.rollout.plan.push(each);
+        }
         let known = &mut self.rollout.steps;
         known.retain(|step| !numbers.contains_key(&Rc::as_ptr(step)));
         known.append(&mut steps);

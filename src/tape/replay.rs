@@ -13,11 +13,11 @@ use crate::{
     error::{Error, Result},
     fields::{StorageId, StorageKey},
     ir::{Constant, Layout, Type},
-    plan::{Action, AnalysisProgram, Arguments, Executor, Step},
+    plan::{Action, AnalysisProgram, Arguments, Executor, RolledPlan, Step},
 };
 
 pub struct Replay<'a> {
-    actions: &'a [Action],
+    plan: &'a RolledPlan,
     analysis: Analysis,
     pub state: State,
     verdict: Option<Version>,
@@ -26,8 +26,8 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(actions: &'a [Action], analysis: Analysis, initial: State) -> Self {
-        Self { actions, analysis, state: initial, verdict: None, layouts: FxHashMap::default() }
+    pub fn new(plan: &'a RolledPlan, analysis: Analysis, initial: State) -> Self {
+        Self { plan, analysis, state: initial, verdict: None, layouts: FxHashMap::default() }
     }
 
     /// Runs the action at `position`. Only `Analysis::Blame` heeds the question.
@@ -37,7 +37,7 @@ impl<'a> Replay<'a> {
         position: usize,
         question: Question,
     ) -> Result<()> {
-        let (action, analysis) = (&self.actions[position], self.analysis);
+        let (action, analysis) = (&*self.plan.get(position), self.analysis);
         let mut launch = |engine: &mut Engine, state: &mut State, step: &Step, call: Invocation| {
             let AnalysisProgram { program, question: number, verdict, .. } =
                 &*step.load_analysis(engine, analysis)?;

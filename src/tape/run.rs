@@ -8,7 +8,7 @@ use crate::{
     compile::Mode,
     engine::{Compensation, Engine, Invocation, State},
     error::{Error, Result},
-    plan::{Action, Batched, Executor, Step},
+    plan::{Action, Batched, Executor, RolledPlan, Step},
 };
 
 /// Why a run ended early.
@@ -36,7 +36,7 @@ impl Stop {
 pub struct ForwardRun<'a> {
     pub engine: &'a mut Engine,
     pub state: &'a mut State,
-    pub actions: &'a [Action],
+    pub plan: &'a RolledPlan,
     /// The actions before this one have been run before.
     pub replayed_below: usize,
 }
@@ -49,7 +49,7 @@ impl ForwardRun<'_> {
         mode: Mode,
         recipes: Option<&mut Recipes>,
     ) -> Result<Option<Kept>, Stop> {
-        let (action, is_replay) = (&self.actions[position], position < self.replayed_below);
+        let (action, is_replay) = (&*self.plan.get(position), position < self.replayed_below);
         let mut kept = None;
         let mut launch = |engine: &mut Engine, state: &mut State, step: &Step, call: Invocation| loop {
             let growths = engine.growths;

@@ -5,16 +5,15 @@ use std::ops::Range;
 use super::{
     divergence::Comparer,
     estimate::MemoryEstimate,
-    kept::Kept,
-    planner::place_checkpoints,
-    recipe::Recipes,
-    run::{ForwardRun, Stop, run_backward},
+    planner::{CheckpointPlacement, place_checkpoints},
+    run::{ForwardRun, Stop},
+    store::{Store, run_tangents},
 };
 use crate::{
     compile::Mode,
     engine::{Compensation, Engine, State},
     error::{Error, Result},
-    plan::{Action, waits_to_spare},
+    plan::{Action, RolledPlan, waits_to_spare},
 };
 
 /// Below this no budget is needed, and the device is not asked for its free memory.
@@ -43,12 +42,7 @@ pub struct Sweep {
     estimate: MemoryEstimate,
     /// Each with the number of the action that it precedes. The first is the initial state.
     checkpoints: Vec<(usize, State)>,
-    /// For the actions from `kept_from` on.
-    kept: Vec<Option<Kept>>,
-    /// For the state after the kept actions.
-    recipes: Recipes,
-    kept_from: usize,
-    kept_bytes: usize,
+    kept: Store,
     /// The actions between checkpoints, once they are placed without knowing the length.
     spacing: Option<usize>,
     /// A replay may differ from the recording, so the checkpoint at its end is held and compared.
@@ -63,10 +57,7 @@ impl Sweep {
             budget,
             estimate: MemoryEstimate::default(),
             checkpoints: vec![(0, initial)],
-            kept: Vec::new(),
-            recipes: Recipes::default(),
-            kept_from: 0,
-            kept_bytes: 0,
+            kept: Store::default(),
             spacing: None,
             compares_replays: false,
             stats: TapeStats::default(),
@@ -106,27 +97,27 @@ impl Sweep {
         &mut self,
         engine: &mut Engine,
         state: &mut State,
-        actions: &[Action],
+        plan: &RolledPlan,
         is_replay: bool,
         is_last: bool,
     ) -> Result<()> {
-        if self.estimate.costs.is_empty() && waits_to_spare(engine, actions) > 0 {
+        if self.estimate.costs.len() == 0 && waits_to_spare(engine, plan.counted(0..plan.len())) > 0
+        {
             let mut sweep = Self::new(self.mode, self.initial().clone(), self.budget);
             let mut end = state.clone();
-            if engine.attempt(|engine| sweep.run_new(engine, &mut end, actions, is_replay, is_last))
-            {
+            if engine.attempt(|engine| sweep.run_new(engine, &mut end, plan, is_replay, is_last)) {
                 (*self, *state) = (sweep, end);
                 return Ok(());
             }
         }
-        self.run_new(engine, state, actions, is_replay, is_last)
+        self.run_new(engine, state, plan, is_replay, is_last)
     }
 
     fn run_new(
         &mut self,
         engine: &mut Engine,
         state: &mut State,
-        actions: &[Action],
+        plan: &RolledPlan,
         is_replay: bool,
         is_last: bool,
     ) -> Result<()> {
@@ -134,12 +125,12 @@ impl Sweep {
         let mut run = ForwardRun {
             engine,
             state,
-            actions,
+            plan,
             replayed_below: if is_replay { usize::MAX } else { 0 },
         };
         let mut start = self.estimate.costs.len();
         if !self.mode.adjoints {
-            return self.run_tangents(&mut run, start).map_err(Stop::into_error);
+            return run_tangents(&mut run, self.mode).map_err(Stop::into_error);
         }
         loop {
             match self.run_within_budget(&mut run, start, is_last) {
@@ -153,21 +144,6 @@ impl Sweep {
         }
     }
 
-    /// Runs the actions from `start` on in forward mode, which keeps nothing.
-    fn run_tangents(&mut self, run: &mut ForwardRun, start: usize) -> Result<(), Stop> {
-        let mut compensation = Compensation::default();
-        for (position, action) in run.actions.iter().enumerate().skip(start) {
-            if let Action::Launch(step, _) = action {
-                let programs = step.load_sweep(run.engine, self.mode)?;
-                compensation.prepare(run.engine, run.state, &programs.forward)?;
-            } else if let Some(storage) = action.handled_by_host() {
-                compensation.finish_storage(run.engine, run.state, storage)?;
-            }
-            run.advance(position, self.mode, None)?;
-        }
-        Ok(compensation.finish(run.engine, run.state)?)
-    }
-
     /// Runs the actions from `start` on.
     fn run_within_budget(
         &mut self,
@@ -176,16 +152,15 @@ impl Sweep {
         is_last: bool,
     ) -> Result<(), Stop> {
         // All are loaded before any runs, so that the back end can compile them side by side.
-        let unseen = &run.actions[self.estimate.costs.len()..];
-        for action in unseen {
+        for (action, _) in run.plan.counted(self.estimate.costs.len()..run.plan.len()) {
             if let Action::Launch(step, _) = action {
                 step.load_sweep(run.engine, self.mode)?;
             }
         }
-        unseen.iter().for_each(|action| self.estimate.add(action, self.mode));
-        let new = start..run.actions.len();
-        let cost: usize = self.estimate.costs[new.clone()].iter().sum();
-        let wanted = self.reserved(self.checkpoints.len()) + self.kept_bytes + cost;
+        self.estimate.extend(run.plan, self.mode);
+        let new = start..run.plan.len();
+        let cost = self.estimate.costs.sum(self.kept.positions.start.min(start)..new.end);
+        let wanted = self.reserved(self.checkpoints.len()) + cost;
         if wanted > ALWAYS_AFFORDABLE && self.budget.is_none() {
             self.budget = Some(run.engine.queue.default_budget());
         }
@@ -209,49 +184,44 @@ impl Sweep {
     pub fn reverse(
         &mut self,
         engine: &mut Engine,
-        actions: &[Action],
+        plan: &RolledPlan,
         adjoints: &mut State,
     ) -> Result<()> {
-        let outcome = self.backward(engine, actions, adjoints);
+        let outcome = self.backward(engine, plan, adjoints);
         // If everything was kept it stays, for another gradient. Else the next starts afresh.
-        if !self.has_kept_all(actions) {
+        if !self.has_kept_all(plan) {
             self.rewind();
         }
         outcome
     }
 
-    pub fn has_kept_all(&self, actions: &[Action]) -> bool {
-        self.kept_from == 0 && self.kept.len() == actions.len()
+    pub fn has_kept_all(&self, plan: &RolledPlan) -> bool {
+        self.kept.positions == (0..plan.len())
     }
 
     /// As `reverse` for the adjoints of `width` seeds, if it has kept all and the actions can be batched.
     pub fn reverse_batch(
         &self,
         engine: &mut Engine,
-        actions: &[Action],
+        plan: &RolledPlan,
         adjoints: &mut State,
         width: usize,
     ) -> Result<()> {
         let mut compensation = Compensation::default();
-        for (action, kept) in actions.iter().zip(&self.kept).rev() {
-            run_backward(action, Some(width), engine, kept.as_ref(), adjoints, &mut compensation)?;
-        }
+        self.kept.reverse((plan, Some(width)), engine, adjoints, &mut compensation)?;
         compensation.finish(engine, adjoints)
     }
 
     fn backward(
         &mut self,
         engine: &mut Engine,
-        actions: &[Action],
+        plan: &RolledPlan,
         adjoints: &mut State,
     ) -> Result<()> {
-        let (mut end, mut comparer) = (actions.len(), Comparer::default());
-        let mut compensation = Compensation::default();
+        let (mut comparer, mut compensation) = (Comparer::default(), Compensation::default());
         loop {
-            for (action, kept) in actions[self.kept_from..end].iter().zip(&self.kept).rev() {
-                run_backward(action, None, engine, kept.as_ref(), adjoints, &mut compensation)?;
-            }
-            end = self.kept_from;
+            self.kept.reverse((plan, None), engine, adjoints, &mut compensation)?;
+            let end = self.kept.positions.start;
             if end == 0 {
                 return compensation.finish(engine, adjoints);
             }
@@ -259,7 +229,7 @@ impl Sweep {
             let later =
                 self.checkpoints.split_off(self.checkpoints.partition_point(|&(at, _)| at < end));
             let recorded = later.into_iter().find(|&(at, _)| at == end && self.compares_replays);
-            let state = self.replay(engine, actions, end)?;
+            let state = self.replay(engine, plan, end)?;
             if let Some((_, recorded)) = recorded {
                 comparer.check(engine, self.estimate.written(), [&recorded, &state], adjoints)?;
             }
@@ -267,7 +237,7 @@ impl Sweep {
     }
 
     /// Runs the actions from the last checkpoint up to `end` again, and gives the state there.
-    fn replay(&mut self, engine: &mut Engine, actions: &[Action], end: usize) -> Result<State> {
+    fn replay(&mut self, engine: &mut Engine, plan: &RolledPlan, end: usize) -> Result<State> {
         let (count, mut state) = (self.checkpoints.len(), State::default());
         let start = self.checkpoints[count - 1].0;
         self.stats.replayed_launches += end - start;
@@ -277,10 +247,10 @@ impl Sweep {
             self.forget_kept(end);
             state = self.checkpoints[count - 1].1.clone();
             let mut run =
-                ForwardRun { engine, state: &mut state, actions, replayed_below: usize::MAX };
+                ForwardRun { engine, state: &mut state, plan, replayed_below: usize::MAX };
             self.run_planned(&mut run, start..end).map_err(Stop::into_error)
         };
-        if waits_to_spare(engine, &actions[start..end]) == 0 || !engine.attempt(&mut run) {
+        if waits_to_spare(engine, plan.counted(start..end)) == 0 || !engine.attempt(&mut run) {
             run(engine)?;
         }
         Ok(state)
@@ -292,24 +262,25 @@ impl Sweep {
     }
 
     fn forget_kept(&mut self, position: usize) {
-        self.kept.clear();
-        self.recipes = Recipes::default();
-        (self.kept_from, self.kept_bytes) = (position, 0);
+        self.kept = Store::empty_at(position);
     }
 
     /// Runs a range that starts at the last checkpoint.
     fn run_planned(&mut self, run: &mut ForwardRun, range: Range<usize>) -> Result<(), Stop> {
         let room =
             self.budget.unwrap_or(usize::MAX).saturating_sub(self.reserved(self.checkpoints.len()));
-        let placement =
-            place_checkpoints(&self.estimate.costs[range.clone()], self.estimate.state, room);
+        let (costs, state) = (&self.estimate.costs, self.estimate.state);
+        let placement = match costs.sum(range.clone()) <= room {
+            true => CheckpointPlacement { checkpoints: Vec::new(), keep_from: range.start },
+            false => place_checkpoints(range.clone(), &|position| costs.get(position), state, room),
+        };
         let mut position = range.start;
-        for next in placement.checkpoints.iter().map(|offset| range.start + offset) {
+        for next in placement.checkpoints {
             self.run(run, std::mem::replace(&mut position, next)..next, false)?;
             self.checkpoints.push((next, run.state.clone()));
         }
-        self.run(run, position..range.start + placement.keep_from, false)?;
-        self.run(run, range.start + placement.keep_from..range.end, true)
+        self.run(run, position..placement.keep_from, false)?;
+        self.run(run, placement.keep_from..range.end, true)
     }
 
     /// More may follow, so checkpoints are spaced evenly, and thinned whenever they are too many.
@@ -321,7 +292,8 @@ impl Sweep {
     ) -> Result<(), Stop> {
         let spare = budget.saturating_sub(self.reserved(1) + self.estimate.budget_for_halving());
         let most = 1 + spare / self.estimate.state.max(1) / 2;
-        for position in range.clone() {
+        let mut position = range.start;
+        while position < range.end {
             let spacing = self.spacing.get_or_insert(1 + range.start / most);
             if position >= self.checkpoints[self.checkpoints.len() - 1].0.saturating_add(*spacing) {
                 self.checkpoints.push((position, run.state.clone()));
@@ -331,7 +303,9 @@ impl Sweep {
                 self.checkpoints.retain(|_| numbers.next().is_some_and(|number| number % 2 == 0));
                 *spacing = spacing.saturating_mul(2);
             }
-            self.run(run, position..position + 1, false)?;
+            let due = self.checkpoints[self.checkpoints.len() - 1].0.saturating_add(*spacing);
+            let next = due.clamp(position + 1, range.end);
+            self.run(run, std::mem::replace(&mut position, next)..next, false)?;
         }
         Ok(())
     }
@@ -340,17 +314,10 @@ impl Sweep {
         if !keep {
             self.forget_kept(range.start);
         }
-        for position in range {
-            let kept = run.advance(position, self.mode, keep.then_some(&mut self.recipes))?;
-            if keep {
-                self.kept.push(kept);
-                self.kept_bytes += self.estimate.costs[position];
-            } else {
-                self.kept_from += 1;
-            }
-        }
+        self.kept.run_to(run, range.end, self.mode, keep)?;
         self.stats.checkpoints = self.stats.checkpoints.max(self.checkpoints.len());
-        let stored = self.reserved(self.checkpoints.len()) + self.kept_bytes;
+        let stored = self.reserved(self.checkpoints.len())
+            + self.estimate.costs.sum(self.kept.positions.clone());
         self.stats.stored_bytes = self.stats.stored_bytes.max(stored);
         Ok(())
     }

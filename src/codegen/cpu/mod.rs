@@ -7,6 +7,7 @@ mod groups;
 mod jit;
 mod memory;
 mod merge;
+mod repeat;
 mod schedule;
 mod strategy;
 mod target;
@@ -26,10 +27,11 @@ use self::{
     schedule::StageList,
     strategy::CpuStrategy,
     target::Target,
+    worker::Worker,
 };
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Launch, Names, ProgramId,
-    Stripes,
+    Repeat, Stripes,
     cache::{CacheKey, DiskCache},
     host,
 };
@@ -56,6 +58,7 @@ pub struct Cpu {
     slabs: Slabs,
     buffers: Arena<HostAllocation>,
     schedule: StageList,
+    serial_worker: Option<Box<Worker>>,
     report: BatchReport,
 }
 
@@ -78,6 +81,7 @@ impl Cpu {
             slabs: Slabs::default(),
             buffers: Arena::default(),
             schedule: StageList::default(),
+            serial_worker: None,
             report: BatchReport::default(),
         })
     }
@@ -246,6 +250,11 @@ impl Backend for Cpu {
         }
         self.run();
         Ok(())
+    }
+
+    fn repeat(&mut self, repeat: &Repeat) -> Result<bool> {
+        self.compile_waiting().map_err(Error::DeviceFailed)?;
+        self.repeat_serially(repeat)
     }
 
     fn wait(&mut self) -> Result<BatchReport> {

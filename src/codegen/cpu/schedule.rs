@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The bytes that make a part of a copy worth handing to another thread.
-const GRAIN_BYTES: usize = 64 << 10;
+pub const GRAIN_BYTES: usize = 64 << 10;
 
 enum TeamStage {
     /// From a null pointer, zeros.

@@ -56,7 +56,7 @@ impl TapeState {
         let rollout = self.rollout.borrow();
         let is_active =
             |storage| rollout.active.get(storage).is_some_and(|&set| set != ComponentSet::EMPTY);
-        rollout.plan.0.iter().find_map(|action| match action {
+        rollout.plan.bodies().find_map(|action| match action {
             Action::Invert(equation) if equation.coefficients.iter().any(is_active) => {
                 equation.method.doubts_adjoints()
             }

@@ -9,14 +9,14 @@ use crate::{
     error::{Culprit, Error, Result},
     fields::StorageId,
     ir::{AccessKind, ComponentSet, Source},
-    plan::Action,
+    plan::{Action, RolledPlan},
     runtime::{session::Session, tape_state::TapeState},
     tape::Replay,
 };
 
 struct Search<'a> {
     session: &'a mut Session,
-    actions: &'a [Action],
+    actions: &'a RolledPlan,
     initial: &'a State,
     analysis: Analysis,
     outputs: &'a Outputs<'a>,
@@ -49,7 +49,7 @@ impl TapeState {
         watches_all: bool,
     ) -> Result<()> {
         let (rollout, analysis) = (self.rollout.borrow(), Analysis::Blame { watches_all });
-        let (actions, initial) = (&rollout.plan.0[..], rollout.sweep.initial());
+        let (actions, initial) = (&rollout.plan, rollout.sweep.initial());
         let mut search = Search { session, actions, initial, analysis, outputs };
         // The earliest launch has the greatest label, and wins.
         let Some(finding) = search.ask(|at| Question::Label(actions.len() - at))? else {
@@ -60,8 +60,11 @@ impl TapeState {
             (label, _) => search.explain_launch(actions.len() - label.max(1))?,
         };
         let origin = origin.map(|(position, at)| {
-            let kernel = kernel_of(&actions[position]);
-            culprit.launch = count_launches(&actions[..=position], kernel).saturating_sub(1);
+            let kernel = actions.get(position).name();
+            let own = actions
+                .counted(0..position + 1)
+                .filter(|(action, _)| starts_launch(action) && action.name() == kernel);
+            culprit.launch = own.map(|(_, count)| count).sum::<usize>().saturating_sub(1);
             (kernel.to_string(), at)
         });
         Err(Error::NotFinite { field: finding.output, origin, culprit: Some(culprit.into()) })
@@ -113,7 +116,7 @@ impl<'a> Search<'a> {
     }
 
     fn explain_launch(&mut self, position: usize) -> Result<(Option<LaunchLine>, Culprit)> {
-        let Action::Launch(step, _) = &self.actions[position] else {
+        let Action::Launch(step, _) = &*self.actions.get(position) else {
             unreachable!("only launches give labels")
         };
         let (sites, answer) = (Sites::of(&step.task), self.ask_launch(position, Question::Sites)?);
@@ -132,7 +135,7 @@ impl<'a> Search<'a> {
             let mut replay = self.replay();
             // The cells of a sparse field become active only with the launch's later actions.
             let end =
-                (position + 1..self.actions.len()).find(|&at| starts_launch(&self.actions[at]));
+                (position + 1..self.actions.len()).find(|&at| starts_launch(&self.actions.get(at)));
             for position in 0..end.unwrap_or(self.actions.len()) {
                 replay.advance(&mut self.session.engine, position, Question::Label(0))?;
             }
@@ -151,8 +154,8 @@ impl<'a> Search<'a> {
         let place = (scalar.storage, ComponentSet::from_iter([scalar.component]));
         let (mut replay, mut writer) = (self.replay(), None);
         let end = reader.map_or(self.actions.len(), |(position, _)| position);
-        for (position, action) in self.actions[..end].iter().enumerate() {
-            let write = match action {
+        for (position, action) in self.actions.iter().take(end).enumerate() {
+            let write = match &*action {
                 Action::Launch(step, _) => {
                     step.first_access(place, |touch| touch != AccessKind::Load)
                 }
@@ -207,17 +210,6 @@ impl<'a> Search<'a> {
             (self.session.name(&field), coordinates.collect())
         }))
     }
-}
-
-fn kernel_of(action: &Action) -> &str {
-    match action {
-        Action::Launch(step, _) => &step.kernel,
-        _ => "",
-    }
-}
-
-fn count_launches(actions: &[Action], kernel: &str) -> usize {
-    actions.iter().filter(|action| starts_launch(action) && kernel_of(action) == kernel).count()
 }
 
 fn starts_launch(action: &Action) -> bool {

@@ -36,7 +36,7 @@ impl TapeState {
         let (rollout, place) =
             (self.rollout.borrow(), (parameter.storage(), parameter.component_set()));
         rollout.written.get(&place.0).filter(|written| written.intersects(place.1))?;
-        for action in &rollout.plan.0 {
+        for action in rollout.plan.bodies() {
             match action {
                 Action::Launch(step, _) if step.first_access(place, is_read).is_some() => break,
                 Action::Launch(step, _) => {
@@ -66,9 +66,9 @@ impl TapeState {
         let (rollout, place) =
             (self.rollout.borrow(), (parameter.storage(), parameter.component_set()));
         let analysis = Analysis::Overwrites(place.0, place.1);
-        let mut replay = Replay::new(&rollout.plan.0, analysis, rollout.sweep.initial().clone());
-        for (position, action) in rollout.plan.0.iter().enumerate() {
-            let reads = match action {
+        let mut replay = Replay::new(&rollout.plan, analysis, rollout.sweep.initial().clone());
+        for (position, action) in rollout.plan.iter().enumerate() {
+            let reads = match &*action {
                 Action::Assign(storage, _) if *storage == place.0 => return Ok(true),
                 Action::Solve(equation) if equation.unknown == place.0 => return Ok(false),
                 Action::Launch(step, _) => step.first_access(place, is_read).is_some(),

@@ -30,8 +30,8 @@ impl TapeState {
             direction.write_to(session, initial, &mut state, false, outputs.at)?;
         }
         let analysis = Analysis::Dependence { with_tangents: direction.is_some() };
-        let mut replay = Replay::new(&rollout.plan.0, analysis, state);
-        let replayed = (0..rollout.plan.0.len())
+        let mut replay = Replay::new(&rollout.plan, analysis, state);
+        let replayed = (0..rollout.plan.len())
             .try_for_each(|at| replay.advance(&mut session.engine, at, Question::Label(0)));
         session.engine.synchronise().and(replayed)?;
 

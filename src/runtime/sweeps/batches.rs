@@ -87,9 +87,9 @@ impl TapeState {
         let is_in_tree = |storage| session.engine.registry.node(storage).is_some();
         if seeded.iter().any(|(field, _)| is_in_tree(field.storage))
             || batch[0].results.iter().any(|field| is_in_tree(field.storage()))
-            || adjoints && !sweep.has_kept_all(&plan.0)
+            || adjoints && !sweep.has_kept_all(plan)
             || !adjoints && self.has_large_parameter(session)?
-            || !can_batch(&mut session.engine, &plan.0, mode, width)?
+            || !can_batch(&mut session.engine, plan, mode, width)?
         {
             return Ok(None);
         }
@@ -125,8 +125,8 @@ impl TapeState {
             }
         }
         match mode.adjoints {
-            true => sweep.reverse_batch(&mut session.engine, &plan.0, &mut state, width)?,
-            false => sweep_tangents(&mut session.engine, &mut state, &plan.0, (mode, width))?,
+            true => sweep.reverse_batch(&mut session.engine, plan, &mut state, width)?,
+            false => sweep_tangents(&mut session.engine, &mut state, plan, (mode, width))?,
         }
 
         let mut all = Vec::new();

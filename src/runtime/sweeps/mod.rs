@@ -117,7 +117,7 @@ impl TapeState {
         // In smooth arithmetic, a NaN that the outputs depend on reaches them.
         let Rollout { steps, plan, .. } = &*self.rollout.borrow();
         if !steps.iter().any(|step| step.can_hide_nan())
-            && !plan.0.iter().any(|action| matches!(action, Action::Solve(_)))
+            && !plan.bodies().any(|action| matches!(action, Action::Solve(_)))
         {
             return Ok(());
         }
@@ -262,7 +262,7 @@ impl TapeState {
     fn sweep(&self, session: &mut Session, request: &Request, mode: Mode) -> Result<Snapshot> {
         let Rollout { plan, sweep: recorded, .. } = &mut *self.rollout.borrow_mut();
         let second_order = (mode.adjoints && mode.tangents).then(|| plan.to_second_order());
-        let actions = &second_order.as_ref().unwrap_or(plan).0;
+        let plan = second_order.as_deref().unwrap_or(plan);
         let (mut state, mut own) = (State::default(), None);
         if mode != Mode::REVERSE {
             state = recorded.initial().clone();
@@ -271,14 +271,14 @@ impl TapeState {
             }
             recorded.make_room(mode);
             let sweep = own.insert(Sweep::new(mode, state.clone(), recorded.budget()));
-            sweep.extend(&mut session.engine, &mut state, actions, true, true)?;
+            sweep.extend(&mut session.engine, &mut state, plan, true, true)?;
         }
         let mut structure = session.structure(if own.is_some() { &state } else { &self.end });
         if let Some(weights) = request.weights {
             state = State::default();
             weights.write_to(session, &structure, &mut state, true, request.at)?;
             structure = session.structure(recorded.initial());
-            own.as_mut().unwrap_or(recorded).reverse(&mut session.engine, actions, &mut state)?;
+            own.as_mut().unwrap_or(recorded).reverse(&mut session.engine, plan, &mut state)?;
         }
         let result = |field: &Located| {
             let key = StorageKey {
