@@ -47,6 +47,8 @@ mod refusals;
 mod rollouts;
 mod rules;
 mod scatter;
+#[cfg(feature = "cpu")]
+mod scheduling;
 mod singular_points;
 mod solvers;
 mod solves_in_graphs;

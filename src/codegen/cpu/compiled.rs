@@ -19,7 +19,7 @@ pub struct ResolvedLaunch {
     pub is_replay: bool,
     pub tag: usize,
     pub division: Division,
-    /// In `StageList::buffers`: those of the first part, then, if they differ, those of the others.
+    /// In `StageList::buffers`.
     pub buffers: usize,
     /// In `StageList::bounds`.
     pub bounds: usize,

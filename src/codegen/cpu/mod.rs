@@ -1,13 +1,16 @@
 //! The CPU back end: explicit vector code through LLVM, on a team of threads.
 
 mod compiled;
+mod dependences;
 mod division;
+mod edges;
 mod emit;
 mod groups;
 mod jit;
 mod memory;
-mod merge;
+mod private;
 mod repeat;
+mod rows;
 mod schedule;
 mod strategy;
 mod target;

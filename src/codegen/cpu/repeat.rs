@@ -2,7 +2,10 @@
 //! calls of its tasks.
 
 use super::{
-    Cpu, compiled, compiled::ResolvedLaunch, division::Division, schedule::GRAIN_BYTES, span,
+    Cpu, compiled,
+    compiled::ResolvedLaunch,
+    division::{Cuts, Division},
+    span,
     worker::Worker,
 };
 use crate::{
@@ -51,11 +54,15 @@ impl Cpu {
         }
         let width = repeat.arguments.len() / repeat.passes;
         for pass in 0..repeat.passes {
-            for command in &mut commands {
+            for (number, command) in (pass * commands.len()..).zip(&mut commands) {
                 // SAFETY: `resolve` has checked the buffers of the first pass and of the last, between which the
                 // others lie. Those of a command are distinct, and no other thread is running.
                 unsafe {
-                    command.run(&mut *worker, &addresses.all, &repeat.arguments[pass * width..])
+                    command.run(
+                        (&mut *worker, number),
+                        &addresses.all,
+                        &repeat.arguments[pass * width..],
+                    )
                 };
             }
             for &(place, steps) in &addresses.moving {
@@ -93,7 +100,7 @@ impl Cpu {
             addresses.moving.extend((steps != [0, 0]).then_some((addresses.all.len(), steps)));
             addresses.all.push(span(&self.buffers, buffer, offset, bytes));
         };
-        let is_small = |bytes| threads == 1 || bytes < 2 * GRAIN_BYTES;
+        let is_small = |bytes| Cuts::of_bytes(bytes, threads).1 == 1;
         match *command {
             Command::Copy { from, to, bytes } if is_small(bytes) => {
                 [from, to].into_iter().for_each(|end| add(end, bytes));
@@ -114,9 +121,8 @@ impl Cpu {
                 let bounds = bounds.collect::<Option<Vec<_>>>()?;
                 let division =
                     Division::of(strategy, &bounds, threads).filter(|cut| cut.parts == 1)?;
-                // One thread needs no private copies, and adds to the buffers themselves.
-                for slot in (0..buffers.len()).chain(strategy.private_slots.iter().copied()) {
-                    add((buffers[slot], 0), strategy.task.layout(slot).bytes());
+                for (&buffer, slot) in buffers.iter().zip(&strategy.task.slots) {
+                    add((buffer, 0), slot.layout.bytes());
                 }
                 let call = ResolvedLaunch {
                     task,
@@ -139,13 +145,18 @@ impl SerialCommand {
     ///
     /// The buffers and the arguments are those of a pass, and the worker has room for the task.
     #[inline]
-    unsafe fn run(&mut self, worker: *mut Worker, buffers: &[*mut u8], arguments: &[u64]) {
+    unsafe fn run(
+        &mut self,
+        (worker, number): (*mut Worker, usize),
+        buffers: &[*mut u8],
+        arguments: &[u64],
+    ) {
         // SAFETY: as the caller promises.
         unsafe {
             match *self {
                 Self::Launch(ref mut call, ref bounds, first) => {
                     call.arguments = arguments[first..].as_ptr();
-                    Worker::run(worker, (call, 0), 0, &buffers[call.buffers..], bounds);
+                    Worker::run_whole(worker, (call, number), &buffers[call.buffers..], bounds);
                 }
                 Self::Copy { buffers: first, bytes } => {
                     buffers[first + 1].copy_from_nonoverlapping(buffers[first], bytes)

@@ -1,20 +1,18 @@
-//! Lays commands out as stages that any thread can run without asking another for anything.
+//! Lays commands out as jobs that any thread can run without asking another for anything. Jobs whose
+//! parts need nothing from each other make up one stage of the team.
 
-use std::{
-    cell::UnsafeCell,
-    collections::hash_map::Entry::{Occupied, Vacant},
-};
+use std::cell::UnsafeCell;
 
 use rayon::ThreadPool;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
     compiled::{Compiled, ResolvedLaunch},
-    division::Division,
-    memory::HostAllocation,
-    merge::{is_shared, merge},
-    team::run_stages,
+    dependences::{BufferUse, Dependences},
+    division::{Cuts, Division},
+    private::{PrivateCopy, is_merged_by_owners, is_shared, merge},
+    rows::SlotRows,
+    team::{BARRIER, TeamStage, run_stages},
     worker::Worker,
 };
 use crate::{
@@ -23,15 +21,18 @@ use crate::{
     ir::Bound,
 };
 
-/// The bytes that make a part of a copy worth handing to another thread.
-pub const GRAIN_BYTES: usize = 64 << 10;
+/// Stands for the private copies among the buffers that a job uses. No buffer has this address.
+const COPIES: *const u8 = std::ptr::null();
 
-enum TeamStage {
+type Uses = SmallVec<[BufferUse; 8]>;
+
+enum TeamJob {
     /// From a null pointer, zeros.
     Transfer {
         from: *const u8,
         to: *mut u8,
         bytes: usize,
+        cuts: Cuts,
     },
     Phase {
         call: usize,
@@ -44,33 +45,50 @@ enum TeamStage {
 
 #[derive(Default)]
 pub struct StageList {
+    jobs: Vec<TeamJob>,
     stages: Vec<TeamStage>,
     /// By stage.
-    parts: Vec<usize>,
+    first_jobs: Vec<usize>,
+    dependences: Dependences,
     calls: Vec<ResolvedLaunch>,
     buffers: Vec<*mut u8>,
     bounds: Vec<[i32; 2]>,
     /// By part.
     workers: Vec<UnsafeCell<Worker>>,
-    /// By part, number of the private slot, and size. They hold zeros between launches.
-    copies: FxHashMap<[usize; 3], HostAllocation>,
+    /// By part, then by the number of a private slot.
+    copies: Vec<Vec<UnsafeCell<PrivateCopy>>>,
 }
 
 /// A schedule, while it runs.
 struct Running<'a>(&'a StageList);
 
-// SAFETY: the threads only read the schedule, but for the workers, each of which belongs to one part
-// at a time. What the pointers lead to is vouched for when a stage is added.
+// SAFETY: the threads only read the schedule, but for the workers and the copies. Those belong to one
+// part at a time, or to a merge, which reads the copies. What the pointers lead to is vouched for when
+// a job is added.
 unsafe impl Sync for Running<'_> {}
 
 impl StageList {
     pub fn release_copies(&mut self) {
-        self.copies.clear();
+        self.copies.iter_mut().for_each(Vec::clear);
     }
 
-    fn add(&mut self, stage: TeamStage, parts: usize) {
-        self.stages.push(stage);
-        self.parts.push(parts);
+    /// `uses` is needed only for a job in several parts.
+    #[inline]
+    fn add(&mut self, job: TeamJob, parts: usize, uses: &[BufferUse]) {
+        let before = self.stages.last().filter(|before| before.parts == parts).copied();
+        let radius = match before {
+            Some(_) if parts == 1 => 0,
+            _ => self.dependences.add(uses, parts, before.is_none()),
+        };
+        if radius > 0 {
+            let last_barrier = match before {
+                Some(before) if radius != BARRIER => before.last_barrier,
+                _ => self.stages.len(),
+            };
+            self.stages.push(TeamStage { parts, radius, last_barrier });
+            self.first_jobs.push(self.jobs.len());
+        }
+        self.jobs.push(job);
     }
 
     /// Copies `bytes` bytes, or zeroes them if `from` is null.
@@ -85,7 +103,13 @@ impl StageList {
         bytes: usize,
         threads: usize,
     ) {
-        self.add(TeamStage::Transfer { from, to, bytes }, (bytes / GRAIN_BYTES).clamp(1, threads));
+        let (cuts, parts) = Cuts::of_bytes(bytes, threads);
+        let uses = [
+            BufferUse::of_bytes(to, bytes, true, cuts),
+            BufferUse::of_bytes(from, bytes, false, cuts),
+        ];
+        let uses = if from.is_null() { &uses[..1] } else { &uses };
+        self.add(TeamJob::Transfer { from, to, bytes, cuts }, parts, uses);
     }
 
     /// # Safety
@@ -119,9 +143,7 @@ impl StageList {
         let Some(division) = Division::of(strategy, &self.bounds[first_bound..], threads) else {
             return Ok(());
         };
-        for part in 0..division.parts {
-            self.equip(part, task, first_buffer)?;
-        }
+        (0..division.parts).try_for_each(|part| self.equip(part, task, division.parts))?;
 
         let (call, &Launch { is_replay, tag, .. }) = (self.calls.len(), launch);
         let (arguments, buffers, bounds) = (arguments.as_ptr(), first_buffer, first_bound);
@@ -134,48 +156,78 @@ impl StageList {
             buffers,
             bounds,
         });
-        (0..division.phases)
-            .for_each(|phase| self.add(TeamStage::Phase { call, phase }, division.parts));
-        if division.parts > 1 && !strategy.private_slots.is_empty() {
-            let is_large =
-                strategy.private_slots.iter().any(|&slot| is_shared(strategy.task.layout(slot)));
-            self.add(TeamStage::Merge { call }, if is_large { division.parts } else { 1 });
+        match division.parts {
+            1 => self.add(TeamJob::Phase { call, phase: 0 }, 1, &[]),
+            _ => self.share_launch(task, call),
         }
         Ok(())
     }
 
-    /// Readies the worker of a part, and completes its buffers, which start like those at `first`.
+    /// Adds the jobs of a launch in several parts.
+    fn share_launch(&mut self, Compiled { strategy, .. }: &Compiled, call: usize) {
+        let ResolvedLaunch { division: Division { parts, phases, cuts }, buffers, .. } =
+            self.calls[call];
+        let slot = |slot| (self.buffers[buffers + slot], strategy.task.layout(slot));
+        let by_rows = |&SlotRows { slot: number, writes, window }| match (slot(number), window) {
+            ((start, layout), Some(window)) if strategy.edge_list.is_none() => {
+                BufferUse::of_rows(start, layout, writes, (cuts, window))
+            }
+            ((start, layout), _) => BufferUse::anywhere(start, layout.bytes(), writes),
+        };
+        let (mut uses, mut merged): (Uses, Uses) =
+            (strategy.rows.iter().map(by_rows).collect(), Uses::new());
+        let privates = strategy.private_slots.iter().map(|&number| slot(number));
+        let mergers = if privates.clone().any(|(_, layout)| is_shared(layout)) { parts } else { 1 };
+        for (start, layout) in privates {
+            let owned = BufferUse::of_cells(start, layout, Cuts::of_cells(layout, parts));
+            uses.push(owned.clone());
+            merged.push(match is_merged_by_owners(layout, parts) {
+                true => owned,
+                false => BufferUse::anywhere(start, layout.bytes(), true),
+            });
+        }
+        if !merged.is_empty() {
+            let one_each = Cuts { start: 0, step: 1, units: parts };
+            uses.push(BufferUse::of_bytes(COPIES, parts, true, one_each));
+            merged.push(BufferUse::anywhere(COPIES, parts, false));
+        }
+        (0..phases).for_each(|phase| self.add(TeamJob::Phase { call, phase }, parts, &uses));
+        if !merged.is_empty() {
+            self.add(TeamJob::Merge { call }, mergers, &merged);
+        }
+    }
+
+    /// Readies the worker and the private copies of one of `parts` parts.
     #[inline]
-    fn equip(&mut self, part: usize, task: &Compiled, first: usize) -> Result<()> {
+    fn equip(&mut self, part: usize, task: &Compiled, parts: usize) -> Result<()> {
         if part == self.workers.len() {
             self.workers.push(Worker::new()?.into());
+            self.copies.push(Vec::new());
         }
         self.workers[part].get_mut().make_room_for(task)?;
-        let (slots, privates) = (&task.strategy.task.slots, &task.strategy.private_slots);
-        if part > 0 && !privates.is_empty() {
-            self.buffers.extend_from_within(first..first + slots.len());
+        if parts == 1 {
+            return Ok(());
         }
-        for (private, &slot) in privates.iter().enumerate() {
-            // The first part needs no copy: nobody else writes to the buffer itself.
-            let mut start = self.buffers[first + slot];
-            if part > 0 {
-                let bytes = slots[slot].layout.bytes();
-                start = match self.copies.entry([part, private, bytes]) {
-                    Occupied(copy) => copy.get().start(),
-                    Vacant(place) => place.insert(HostAllocation::new(bytes)?).start(),
-                };
+        let copies = &mut self.copies[part];
+        for (number, &slot) in task.strategy.private_slots.iter().enumerate() {
+            let bytes = task.strategy.task.layout(slot).bytes();
+            match copies.get_mut(number).map(UnsafeCell::get_mut) {
+                Some(copy) if copy.bytes() >= bytes => {}
+                Some(copy) => *copy = PrivateCopy::new(bytes)?,
+                None => copies.push(PrivateCopy::new(bytes)?.into()),
             }
-            self.buffers.push(start);
         }
         Ok(())
     }
 
     /// Runs all stages, and empties the schedule.
     pub fn run(&mut self, pool: &ThreadPool, report: &mut BatchReport) {
+        self.first_jobs.push(self.jobs.len());
         let running = Running(self);
-        run_stages(pool, &self.parts, |stage, part| running.run(stage, part));
+        run_stages(pool, &self.stages, |stage, part| running.run_stage(stage, part));
+        self.jobs.clear();
         self.stages.clear();
-        self.parts.clear();
+        self.first_jobs.clear();
         self.calls.clear();
         self.buffers.clear();
         self.bounds.clear();
@@ -185,80 +237,73 @@ impl StageList {
             printed.append(&mut worker.printed);
             faults.extend(worker.fault.take());
         }
-        printed.sort_by_key(|&(stage, _)| stage);
+        printed.sort_by_key(|&(place, _)| place);
         report.printed.extend(printed.into_iter().map(|(_, line)| line));
-        let first = faults.into_iter().min_by_key(|&(stage, _)| stage);
+        let first = faults.into_iter().min_by_key(|&(place, _)| place);
         report.fault = report.fault.take().or(first.map(|(_, fault)| fault));
     }
 }
 
 impl Running<'_> {
-    #[inline]
-    fn run(&self, stage: usize, part: usize) {
-        let (schedule, parts) = (self.0, self.0.parts[stage]);
-        match schedule.stages[stage] {
-            TeamStage::Transfer { from, to, bytes } => {
-                // Each thread takes the share that its part of a launch over the buffer would.
-                let cut = |k| if k == parts { bytes } else { bytes * k / parts / 64 * 64 };
-                let (start, len) = (cut(part), cut(part + 1) - cut(part));
-                // SAFETY: the shares are within the spans, and do not overlap.
-                unsafe {
-                    match from.is_null() {
-                        true => to.add(start).write_bytes(0, len),
-                        false => to.add(start).copy_from_nonoverlapping(from.add(start), len),
+    fn run_stage(&self, stage: usize, part: usize) {
+        let (schedule, parts) = (self.0, self.0.stages[stage].parts);
+        for job in schedule.first_jobs[stage]..schedule.first_jobs[stage + 1] {
+            match schedule.jobs[job] {
+                TeamJob::Transfer { from, to, bytes, cuts } => {
+                    let share = cuts.share(part, parts, bytes);
+                    let (start, len) = (share.start, share.len());
+                    // SAFETY: the shares are within the spans, and do not overlap.
+                    unsafe {
+                        match from.is_null() {
+                            true => to.add(start).write_bytes(0, len),
+                            false => to.add(start).copy_from_nonoverlapping(from.add(start), len),
+                        }
                     }
                 }
+                TeamJob::Phase { call, phase } => self.run_phase(call, phase, part),
+                TeamJob::Merge { call } => self.merge(call, part, parts),
             }
-            TeamStage::Phase { call, phase } => {
-                let (call, task) = self.call(call);
-                let mut bounds = SmallVec::<[_; 8]>::from_slice(
-                    &schedule.bounds[call.bounds..][..task.strategy.task.domain.len()],
-                );
-                bounds
-                    .iter_mut()
-                    .take(1)
-                    .for_each(|rows| *rows = call.division.rows(*rows, part, phase));
-                let (worker, buffers) =
-                    (schedule.workers[part].get(), self.buffers(call, task, part));
-                // SAFETY: the code checks every index, and the strategy keeps the parts that run
-                // together off each other's elements.
-                unsafe { Worker::run(worker, (call, stage), phase, buffers, &bounds) };
+        }
+    }
+
+    #[inline]
+    fn run_phase(&self, number: usize, phase: usize, part: usize) {
+        let (call, task, buffers) = self.call(number);
+        let bounds = &self.0.bounds[call.bounds..][..task.strategy.task.domain.len()];
+        let (worker, copies) = (self.0.workers[part].get(), &self.0.copies[part][..]);
+        // SAFETY: the code checks every index, the strategy keeps the parts of a phase off each
+        // other's elements, and the dependences do the same for different jobs.
+        unsafe {
+            match call.division.parts {
+                1 => Worker::run_whole(worker, (call, number), buffers, bounds),
+                _ => Worker::run_part(
+                    worker,
+                    (call, number),
+                    [part, phase],
+                    (buffers, copies),
+                    bounds,
+                ),
             }
-            TeamStage::Merge { call } => self.merge(call, part, parts),
         }
     }
 
     fn merge(&self, call: usize, share: usize, shares: usize) {
-        let (call, task) = self.call(call);
-        let slots = &task.strategy.task.slots;
-        for (private, &slot) in task.strategy.private_slots.iter().enumerate() {
-            let layout = &slots[slot].layout;
-            let shares = if is_shared(layout) { shares } else { 1 };
-            let copy = |part: usize| {
-                // SAFETY: no worker is running during a merge.
-                let worker = unsafe { &*self.0.workers[part].get() };
-                (
-                    self.buffers(call, task, part)[slots.len() + private],
-                    worker.touched(task, private, call.division.phases),
-                )
+        let (call, task, buffers) = self.call(call);
+        for (number, &slot) in task.strategy.private_slots.iter().enumerate() {
+            // SAFETY: no part writes to its copies before the next barrier.
+            let copy = |part: usize| unsafe { &*self.0.copies[part][number].get() };
+            let copies: SmallVec<[_; 16]> = (0..call.division.parts).map(copy).collect();
+            // SAFETY: all parts of the launch have ended.
+            unsafe {
+                merge(task.strategy.task.layout(slot), buffers[slot], &copies, share, shares)
             };
-            if share < shares {
-                let copies: SmallVec<[_; 16]> = (1..call.division.parts).map(copy).collect();
-                // SAFETY: each copy has its slot's layout, and this stage does nothing but merge.
-                unsafe { merge(layout, self.buffers(call, task, 0)[slot], &copies, share, shares) };
-            }
         }
     }
 
-    fn call(&self, number: usize) -> (&ResolvedLaunch, &Compiled) {
+    fn call(&self, number: usize) -> (&ResolvedLaunch, &Compiled, &[*mut u8]) {
         let call = &self.0.calls[number];
         // SAFETY: the task stays until the schedule has run.
-        (call, unsafe { &*call.task })
-    }
-
-    fn buffers(&self, call: &ResolvedLaunch, task: &Compiled, part: usize) -> &[*mut u8] {
-        let privates = task.strategy.private_slots.len();
-        let count = task.strategy.task.slots.len() + privates;
-        &self.0.buffers[call.buffers + if privates > 0 { part * count } else { 0 }..][..count]
+        let task = unsafe { &*call.task };
+        (call, task, &self.0.buffers[call.buffers..][..task.strategy.task.slots.len()])
     }
 }

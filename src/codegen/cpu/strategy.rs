@@ -1,9 +1,13 @@
 //! Decides how a task is spread over lanes and threads, so that scatters need no atomics.
 
+use super::{
+    edges::edge_list_of,
+    rows::{SlotRows, rows_of},
+};
 use crate::{
     analysis::{Sharing, Variances, Weights, cost_of},
     compile::CpuKernel,
-    ir::{Binary, Op, Reduction, Task, Value},
+    ir::{Binary, Component, Op, Reduction, Stmt, Task, Value},
 };
 
 /// How the lanes of a vector iteration differ in a value.
@@ -20,7 +24,7 @@ pub enum Class {
 pub enum WriteRoute {
     /// To the buffer: no thread that runs at the same time writes the element.
     Direct,
-    /// To the thread's own copy of the slot, which is added to the buffer after the launch.
+    /// To the buffer if the thread owns the cell, else to its copy of the slot, which is merged later.
     Private,
     /// Any accumulate but an add: its result does not depend on the order.
     Atomic,
@@ -46,6 +50,10 @@ pub struct CpuStrategy {
     /// By access, in program order.
     pub routes: Vec<(WriteRoute, Delay)>,
     pub private_slots: Vec<usize>,
+    /// For the accesses that do not take the private route.
+    pub rows: Vec<SlotRows>,
+    /// The indices by which the iterations are shared out, if not in order.
+    pub edge_list: Option<Component>,
     /// Threads that write directly stay this many rows of the first axis apart.
     pub reach: usize,
     /// Roughly, the instructions of one vector iteration.
@@ -55,8 +63,8 @@ pub struct CpuStrategy {
 impl CpuStrategy {
     pub fn new(CpuKernel { task, sharing, lanes }: CpuKernel) -> Self {
         let mut accesses = Vec::new();
-        task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt.op.clone())));
-        let is_private = |(op, sharing): (&Op, &Sharing)| match (op, sharing) {
+        task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt)));
+        let is_private = |(stmt, sharing): (&&Stmt, &Sharing)| match (&stmt.op, sharing) {
             (&Op::Accumulate(component, Reduction::Add), Sharing::Fixed | Sharing::Anywhere) => {
                 (!task.domain.is_empty()).then_some(component.slot)
             }
@@ -84,8 +92,16 @@ impl CpuStrategy {
             (Op::Accumulate(_, Reduction::Add), Sharing::Near(_) | Sharing::Anywhere) => Delay::Any,
             _ => Delay::Brief,
         };
-        let routes =
-            accesses.iter().zip(sharing).map(|(op, s)| (route(op, s), delay(op, s))).collect();
+        let routes = accesses.iter().zip(sharing);
+        let routes: Vec<_> =
+            routes.map(|(stmt, s)| (route(&stmt.op, s), delay(&stmt.op, s))).collect();
+        let routed = |is_private: bool| {
+            let all = accesses.iter().zip(&routes);
+            all.filter(move |(_, (route, _))| (*route == WriteRoute::Private) == is_private)
+                .map(|(&stmt, _)| stmt)
+        };
+        let rows = rows_of(&task, routed(false));
+        let edge_list = edge_list_of(&task, routed(true)).filter(|_| !has_neighbours);
 
         // Rows that were whole may be cut anywhere once they have been folded.
         if let Some(len) = lanes.folded_row.filter(|_| has_neighbours) {
@@ -94,7 +110,7 @@ impl CpuStrategy {
         let (lanes, classes) = (lanes.count, classify(&task));
         // An access costs about an instruction a lane, whether it gathers or waits for memory.
         let cost = cost_of(&task, Weights { access: lanes as u64, unknown_passes: 16 }) as usize;
-        Self { task, lanes, classes, routes, private_slots, reach, cost }
+        Self { task, lanes, classes, routes, private_slots, rows, edge_list, reach, cost }
     }
 
     /// For a function, given which of its arguments vary across the lanes.
@@ -105,8 +121,9 @@ impl CpuStrategy {
             false => Class::Uniform,
         };
         let classes = (0..function.types.len() as u32).map(class).collect();
-        let (routes, private_slots, reach, cost) = Default::default();
-        Self { task: function.clone(), lanes, classes, routes, private_slots, reach, cost }
+        let (routes, private_slots, rows, edge_list, reach, cost) = Default::default();
+        let task = function.clone();
+        Self { task, lanes, classes, routes, private_slots, rows, edge_list, reach, cost }
     }
 
     pub fn class(&self, value: Value) -> Class {

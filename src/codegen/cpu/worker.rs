@@ -1,11 +1,15 @@
 //! What one part of a launch needs beside its buffers, and what it leaves behind.
 
-use std::{ffi::c_void, ops::Range};
+use std::{cell::UnsafeCell, ffi::c_void};
+
+use smallvec::SmallVec;
 
 use super::{
     compiled::{Compiled, ResolvedLaunch},
+    edges::EdgeBlocks,
     emit::{Printer, Site},
     memory::HostAllocation,
+    private::{CopyView, PrivateCopy},
 };
 use crate::{
     codegen::{Fault, fill_in},
@@ -13,28 +17,31 @@ use crate::{
     ir::{Constant, Op},
 };
 
+/// The order of prints and faults: the number of a launch in the schedule, and the first row of a run.
+type RunPlace = (usize, i32);
+
 #[repr(C, align(128))]
 pub struct Worker {
     /// First, so that the generated code can find it and hand the whole worker back.
     printer: Printer,
-    /// The call that is running, and its stage.
-    current: (*const ResolvedLaunch, usize),
+    /// The call that is running.
+    current: (*const ResolvedLaunch, RunPlace),
     workspace: HostAllocation,
-    /// By phase, then by private slot: the first and the last cell.
-    touched: Vec<[i64; 2]>,
-    /// Each with its stage.
-    pub printed: Vec<(usize, String)>,
-    pub fault: Option<(usize, Fault)>,
+    /// By private slot.
+    views: Vec<CopyView>,
+    edge_blocks: EdgeBlocks,
+    pub printed: Vec<(RunPlace, String)>,
+    pub fault: Option<(RunPlace, Fault)>,
 }
 
 impl Worker {
     pub fn new() -> Result<Self> {
-        let (current, workspace) = ((std::ptr::null(), 0), HostAllocation::new(0)?);
         Ok(Self {
             printer: print,
-            current,
-            workspace,
-            touched: Vec::new(),
+            current: (std::ptr::null(), (0, 0)),
+            workspace: HostAllocation::new(0)?,
+            views: Vec::new(),
+            edge_blocks: EdgeBlocks::default(),
             printed: Vec::new(),
             fault: None,
         })
@@ -45,62 +52,119 @@ impl Worker {
         if self.workspace.bytes < task.interface.workspace_bytes {
             self.workspace = HostAllocation::new(task.interface.workspace_bytes)?;
         }
-        if self.touched.len() < 2 * task.strategy.private_slots.len() {
-            self.touched.resize(2 * task.strategy.private_slots.len(), [0; 2]);
+        if self.views.len() < task.strategy.private_slots.len() {
+            let unset = CopyView::in_place(std::ptr::null_mut());
+            self.views.resize(task.strategy.private_slots.len(), unset);
         }
         Ok(())
     }
 
-    /// Runs the generated code over `bounds`.
+    /// Runs a launch that is in one part, over the domain `bounds`.
     ///
     /// # Safety
     ///
     /// The call is sound with these buffers and bounds, the worker has room for its task, and only
     /// this thread uses the worker.
     #[inline]
-    pub unsafe fn run(
+    pub unsafe fn run_whole(
         worker: *mut Self,
-        (call, stage): (&ResolvedLaunch, usize),
-        phase: usize,
+        (call, number): (&ResolvedLaunch, usize),
+        buffers: &[*mut u8],
+        bounds: &[[i32; 2]],
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            for (view, &slot) in
+                (*worker).views.iter_mut().zip(&(*call.task).strategy.private_slots)
+            {
+                *view = CopyView::in_place(buffers[slot]);
+            }
+            Self::call(worker, (call, number), buffers, bounds);
+        }
+    }
+
+    /// Runs one phase of one of several parts.
+    ///
+    /// # Safety
+    ///
+    /// As for `run_whole`. There is a large enough copy for each private slot, which only this thread
+    /// uses.
+    pub unsafe fn run_part(
+        worker: *mut Self,
+        (call, number): (&ResolvedLaunch, usize),
+        [part, phase]: [usize; 2],
+        (buffers, copies): (&[*mut u8], &[UnsafeCell<PrivateCopy>]),
+        bounds: &[[i32; 2]],
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let (strategy, division) = (&(*call.task).strategy, &call.division);
+            let privates = || {
+                let layouts = strategy.private_slots.iter().map(|&slot| strategy.task.layout(slot));
+                layouts.zip(copies.iter().map(|copy| &mut *copy.get())).zip(&mut (*worker).views)
+            };
+            if phase == 0 {
+                for ((layout, copy), view) in privates() {
+                    *view = copy.open(layout, part, division.parts);
+                }
+            }
+            let runs = match strategy.edge_list {
+                Some(list) => {
+                    let list = (&strategy.task, list, buffers[list.slot].cast_const());
+                    SmallVec::from_slice(
+                        (*worker).edge_blocks.deal(list, division, bounds[0], part),
+                    )
+                }
+                None => SmallVec::<[_; 8]>::from_elem(division.rows(bounds[0][1], part, phase), 1),
+            };
+            let mut bounds = SmallVec::<[_; 8]>::from_slice(bounds);
+            for run in runs {
+                bounds[0] = run;
+                Self::call(worker, (call, number), buffers, &bounds);
+            }
+            if phase + 1 == division.phases {
+                privates().for_each(|((layout, copy), view)| copy.close(layout, view));
+            }
+        }
+    }
+
+    /// Runs the generated code over `bounds`.
+    ///
+    /// # Safety
+    ///
+    /// As for `run_whole`, and the views are set.
+    #[inline]
+    unsafe fn call(
+        worker: *mut Self,
+        (call, number): (&ResolvedLaunch, usize),
         buffers: &[*mut u8],
         bounds: &[[i32; 2]],
     ) {
         // SAFETY: as the caller promises. No reference to the worker spans the call of the code,
         // which may hand it to `print`.
         unsafe {
-            let task = &*call.task;
-            (*worker).current = (call, stage);
-            let touched =
-                (*worker).touched.as_mut_ptr().add(phase * task.strategy.private_slots.len());
-            let workspace = (*worker).workspace.start();
+            let (task, place) = (&*call.task, (number, bounds.first().map_or(0, |rows| rows[0])));
+            (*worker).current = (call, place);
             let status = (task.entry)(
                 buffers.as_ptr(),
                 call.arguments,
                 bounds.as_ptr(),
-                touched,
-                workspace,
+                (*worker).views.as_mut_ptr(),
+                (*worker).workspace.start(),
                 worker.cast(),
             );
             if let Some(site) =
                 status.checked_sub(1).map(|number| &task.interface.sites[number as usize])
-                && let (Op::Assert(failure), None) = (&site.op, &(*worker).fault)
+                && let Op::Assert(failure) = &site.op
+                && (*worker).fault.as_ref().is_none_or(|&(earlier, _)| place < earlier)
             {
                 let details = (*worker).values(site);
                 (*worker).fault = Some((
-                    stage,
+                    place,
                     Fault { tag: call.tag, failure: failure.clone(), at: site.at, details },
                 ));
             }
         }
-    }
-
-    /// The cells of a private slot that the `phases` of the last launch may have added to.
-    pub fn touched(&self, task: &Compiled, private: usize, phases: usize) -> Range<usize> {
-        let slots = &task.strategy.private_slots;
-        let cells = task.strategy.task.layout(slots[private]).cells() as i64;
-        let all = (0..phases).map(|phase| self.touched[phase * slots.len() + private]);
-        let [first, last] = all.fold([i64::MAX, i64::MIN], |a, b| [a[0].min(b[0]), a[1].max(b[1])]);
-        first.clamp(0, cells) as usize..last.saturating_add(1).clamp(0, cells) as usize
     }
 
     fn values(&self, site: &Site) -> Vec<Constant> {

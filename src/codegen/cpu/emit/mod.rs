@@ -23,6 +23,7 @@ use inkwell::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    private::CopyView,
     strategy::{Class, CpuStrategy},
     target::Target,
 };
@@ -42,16 +43,16 @@ const MAX_SMALL_STATEMENTS: usize = 400;
 
 /// The generated function. It gives zero, or one more than the number of the site that failed.
 ///
-/// - `buffers`: one for each slot, then this thread's copy of each private slot.
+/// - `buffers`: one for each slot.
 /// - `bounds`: the start and the end of each axis, for this thread.
-/// - `touched`: receives, for each private slot, the first and the last cell that it may have added to.
+/// - `copies`: this thread's view of each private slot.
 /// - `workspace`: `CallingConvention::workspace_bytes`, aligned; the values of a site are left at its start.
 /// - `printer`: a pointer to a `Printer`.
 pub type Entry = unsafe extern "C" fn(
     buffers: *const *mut u8,
     arguments: *const u64,
     bounds: *const [i32; 2],
-    touched: *mut [i64; 2],
+    copies: *mut CopyView,
     workspace: *mut u8,
     printer: *mut Printer,
 ) -> u32;
@@ -121,8 +122,7 @@ struct VectorEmitter<'a, 'ctx> {
     loaded: load::LoadedCells<'ctx>,
     totals: Vec<write::LaneTotal<'ctx>>,
     carries: Vec<write::Carry<'ctx>>,
-    /// The least and the greatest cell of each lane, for each private slot.
-    touched: Vec<[Local<'ctx>; 2]>,
+    copies: Vec<write::CopyState<'ctx>>,
     arrays: FxHashMap<u32, usize>,
     status: Local<'ctx>,
     exit: BasicBlock<'ctx>,
@@ -161,9 +161,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             mask: None,
             is_small: statements <= MAX_SMALL_STATEMENTS,
             scattered_cells: scattered.len(),
-            buffers: (0..strategy.task.slots.len() + strategy.private_slots.len())
-                .map(buffer)
-                .collect(),
+            buffers: (0..strategy.task.slots.len()).map(buffer).collect(),
             arguments,
             workspace,
             subroutines: FxHashMap::default(),
@@ -174,7 +172,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             loaded: load::LoadedCells::default(),
             totals: Vec::new(),
             carries: Vec::new(),
-            touched: Vec::new(),
+            copies: Vec::new(),
             arrays: FxHashMap::default(),
             status: e.local(e.int(Type::I32, 0)),
             exit: e.block(),
@@ -184,8 +182,8 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             },
             e,
         };
-        function.touched =
-            strategy.private_slots.iter().map(|&slot| function.untouched(slot)).collect();
+        function.copies =
+            (0..strategy.private_slots.len()).map(|k| function.open_copy(k)).collect();
         function
     }
 

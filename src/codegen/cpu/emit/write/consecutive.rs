@@ -61,11 +61,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         };
         let shift = |cell: &CellWrite| (at(cell) - at(run[0])) as usize;
         let overhang = shift(run[run.len() - 1]);
-        self.touch(
-            target,
-            self.in_every_lane(target.slot, first),
-            [0, lanes - 1 + overhang as i64],
-        );
+        let target = self.aim(target, first, [0, lanes - 1 + overhang as i64]);
 
         let rows: Vec<_> = run.iter().map(|&cell| (shift(cell), self.rows(target, cell))).collect();
         for (number, row) in rows[0].1.iter().enumerate() {

@@ -2,14 +2,14 @@
 //! where the lanes' cells are: at one address, side by side, or scattered.
 
 mod consecutive;
+mod copies;
 mod scatter;
 mod totals;
-mod touched;
 
 use inkwell::values::InstructionOpcode::Add;
 use rustc_hash::FxHashMap;
 
-pub use self::{consecutive::Carry, totals::LaneTotal};
+pub use self::{consecutive::Carry, copies::CopyState, totals::LaneTotal};
 use super::{VectorEmitter, address::Cells};
 use crate::{
     codegen::{
@@ -56,6 +56,7 @@ impl<'a> Writes<'a, '_> {
 #[derive(Clone, Copy)]
 struct WriteKind<'ctx> {
     slot: usize,
+    /// On the private route, `VectorEmitter::aim` may put the thread's copy here.
     buffer: Val<'ctx>,
     touch: AccessKind,
     ty: Type,
@@ -77,11 +78,9 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         let group = &writes.groups[number];
         let (cell, (route, delay)) = (&group.cells[cell], group.kind.expect("a write has a route"));
         let (slot, layout) = (group.slot, self.strategy.task.layout(group.slot));
-        let private = self.private_number(slot, route);
         let target = WriteKind {
             slot,
-            buffer: self.buffers
-                [private.map_or(slot, |number| self.strategy.task.slots.len() + number)],
+            buffer: self.buffers[slot],
             touch: group.touch,
             ty: group.ty,
             route,

@@ -71,7 +71,8 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             unreachable!("the cells of a group have the same bases")
         };
         let steps = group.cells.iter().map(step);
-        self.touch(target, cells, [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)]);
+        let target =
+            self.aim(target, cells, [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)]);
         if !is_unrolled {
             let offsets = self.lane_offsets(target.slot, cells, target.stride);
             return Some(Scatter { target, offsets, pieces: std::mem::take(staged) });
@@ -114,7 +115,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     ) {
         let WriteKind { slot, touch, route, ty, .. } = target;
         let access = SharedAccess { touch, route, ty, offset_type: self.offset_type(slot) };
-        self.touch(target, cells, [0, 0]);
+        let target = self.aim(target, cells, [0, 0]);
         let offsets = self.offsets_of(slot, cells, target.stride);
         for (&component, &value) in &cell.values {
             let start =

@@ -29,7 +29,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         number: Val<'ctx>,
         is_fixed: bool,
     ) {
-        self.touch(target, self.in_every_lane(target.slot, number), [0, 0]);
+        let target = self.aim(target, number, [0, 0]);
         for (&component, &value) in &cell.values {
             let (e, ty) = (&self.e, target.ty);
             let start = e.offset_by(target.buffer, self.layout(target).offset(component) as i64);
