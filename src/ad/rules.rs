@@ -147,6 +147,7 @@ fn unary(b: &mut Builder, op: Unary, x: Value, y: Value) -> Partial {
             let square = b.binary(Binary::Mul, y, y);
             over(b, 1.0 / 3.0, square)
         }
+        Unary::Opaque => one,
         Unary::Exp => y,
         Unary::Expm1 => b.unary(Unary::Exp, x),
         Unary::Log => over(b, 1.0, x),

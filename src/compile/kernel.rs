@@ -9,7 +9,8 @@ use crate::{
 
 /// One of the tasks that a kernel comes to.
 pub struct KernelTask {
-    /// As the user wrote it. `None` if it keeps up the structure of a field, and so passes on no derivative.
+    /// As the user wrote it. `None` if it keeps up the structure of a field, and so passes on no derivative,
+    /// or if it has been fused.
     pub written: Option<BoundTask>,
     pub ready: BoundTask,
     /// Keep the storages of its slots.
@@ -38,16 +39,15 @@ pub fn compile_kernel(
 }
 
 impl KernelTask {
-    /// One task for two that have the same slots and are as the user wrote them, if that is sound.
+    /// One task for `first` and the `later` ones, all of which are ready and have the same slots. It does not
+    /// store to the slots that are `unread`.
     pub fn fused(
         mut first: BoundTask,
-        next: &Task,
+        (later, unread): (&[Task], &[usize]),
         leases: Vec<Lease>,
-        registry: &mut Registry,
-    ) -> Result<Option<Self>, Refusal> {
-        let mut is_fused = false;
-        run_passes(&mut first.task, Stage::Fusion { next, is_fused: &mut is_fused })?;
-        is_fused.then(|| Self::new(first, leases, registry, false)).transpose()
+    ) -> Result<Self, Refusal> {
+        run_passes(&mut first.task, Stage::Fusion { later, unread })?;
+        Ok(Self { written: None, ready: first, leases })
     }
 
     /// With `is_detached`, all that it loads is held constant.

@@ -25,8 +25,6 @@ pub enum Stage<'a> {
     Function,
     /// A whole kernel becomes tasks.
     Kernel { storages: &'a mut Vec<StorageId>, registry: &'a Registry, tasks: &'a mut Vec<Task> },
-    /// A solver has one task take in the `next`, if it can. The result goes through the later stages anew.
-    Fusion { next: &'a Task, is_fused: &'a mut bool },
     /// A task is optimised, and gets plain arrays in the place of trees.
     Task {
         storages: &'a mut Vec<StorageId>,
@@ -34,6 +32,8 @@ pub enum Stage<'a> {
         registry: &'a mut Registry,
         is_detached: bool,
     },
+    /// It may take in `later` tasks with the same slots, and lose its stores to those that are `unread`.
+    Fusion { later: &'a [Task], unread: &'a [usize] },
     /// It is readied for derivatives. `active` has the components of each slot that depend on the parameters.
     Activity { active: &'a [ComponentSet] },
     /// What its adjoint cannot load again is logged.
@@ -98,7 +98,6 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             *tasks = split_into_tasks(std::mem::take(task));
             tasks.iter().for_each(|task| after_pass("split_into_tasks", task));
         }
-        Stage::Fusion { next, is_fused } => *is_fused = pass!(fuse_tasks(task, next)),
         Stage::Task { storages, leases, registry, is_detached } => {
             check_workgroups(task)?;
             if is_detached {
@@ -115,6 +114,12 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             if let Some(tree_loop) = tree_loop {
                 pass!(lower_tree_accesses(task, storages, registry, tree_loop));
             }
+        }
+        Stage::Fusion { later, unread } => {
+            later.iter().for_each(|next| pass!(fuse_tasks(task, next)));
+            pass!(remove_stores(task, unread));
+            pass!(optimise(task));
+            pass!(hoist_rule_loads(task));
         }
         Stage::Activity { active } => {
             pass!(align_ties(task));

@@ -1,6 +1,11 @@
 //! Where the time goes, and what was compiled.
 
-use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    rc::{Rc, Weak},
+    time::Duration,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -35,7 +40,7 @@ pub struct ProfileRow {
     pub phase: Phase,
     /// How many of its tasks were launched.
     pub launches: usize,
-    /// Their time on the device.
+    /// Their time on the device. Tasks that ran fused share their time by an estimate of their costs.
     pub time: Duration,
 }
 
@@ -101,9 +106,29 @@ pub struct Listing {
 pub(super) struct Totals {
     times: BTreeMap<(Rc<str>, Phase), (usize, Duration)>,
     serial_loops: Vec<SerialLoop>,
+    /// By the name of a fused launch.
+    shares: Vec<(Weak<str>, Shares)>,
 }
 
+/// The kernels whose tasks have been fused, each with an estimate of its cost.
+type Shares = Vec<(Rc<str>, u64)>;
+
 impl Totals {
+    fn add(&mut self, kernel: Rc<str>, phase: Phase, duration: Duration) {
+        let alone = [(kernel, 1)];
+        let shares = self
+            .shares
+            .iter()
+            .find(|(name, _)| std::ptr::addr_eq(name.as_ptr(), Rc::as_ptr(&alone[0].0)));
+        let shares = shares.map_or(&alone[..], |(_, shares)| shares);
+        let total: u64 = shares.iter().map(|(_, cost)| cost).sum();
+        for (kernel, cost) in shares {
+            let (launches, time) = self.times.entry((kernel.clone(), phase)).or_default();
+            *launches += 1;
+            *time += duration.mul_f64(*cost as f64 / total.max(1) as f64);
+        }
+    }
+
     fn add_serial(
         &mut self,
         kernel: &str,
@@ -129,9 +154,14 @@ impl Engine {
                 let cause = causes.entry(tag).or_insert_with(|| serial_cause(self.code.task(*id)));
                 cause.inspect(|&cause| self.profile.add_serial(kernel, cause, duration));
             }
-            let (launches, time) = self.profile.times.entry(key).or_default();
-            (*launches, *time) = (*launches + 1, *time + duration);
+            self.profile.add(key.0, key.1, duration);
         }
+    }
+
+    /// The time of the launches with this very `name` goes to other kernels, in proportion to their costs.
+    pub fn share_in_profile(&mut self, name: &Rc<str>, shares: Shares) {
+        self.profile.shares.retain(|(name, _)| name.strong_count() > 0);
+        self.profile.shares.push((Rc::downgrade(name), shares));
     }
 
     /// The times since the last call.
@@ -142,7 +172,8 @@ impl Engine {
             launches,
             time,
         };
-        let Totals { times, mut serial_loops } = std::mem::take(&mut self.profile);
+        let times = std::mem::take(&mut self.profile.times);
+        let mut serial_loops = std::mem::take(&mut self.profile.serial_loops);
         let mut rows: Vec<_> = times.into_iter().map(row).collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.time));
         serial_loops.sort_by_key(|found| std::cmp::Reverse(found.time));

@@ -61,7 +61,7 @@ fn make_call(
                         .push(Given::Scalar(argument, substitution.field(cell).field)),
                 }
             }
-            rt.enqueue(|session| session.launch_kernel(kernel, supplied))
+            rt.enqueue(|session| session.launch_kernel(kernel, &mut supplied))
         }
         Callee::Builtin { operation, arguments } => {
             let session = &mut *rt.session()?;

@@ -75,7 +75,7 @@ fn unary(op: Unary, a: Constant) -> Constant {
         Unary::TrailingZeros => integer(i64::from(n.trailing_zeros()).min(width(a.ty))),
         Unary::FromHalf => integer(half::f16::from_bits(n as u16).to_f32().to_bits().into()),
         Unary::ToHalf => integer(half::f16::from_f32(f32::from_bits(n as u32)).to_bits().into()),
-        Unary::StopGradient => a,
+        Unary::StopGradient | Unary::Opaque => a,
     }
 }
 

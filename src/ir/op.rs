@@ -68,6 +68,9 @@ pub enum Unary {
     ToHalf,
     /// The identity, with a derivative of zero.
     StopGradient,
+    /// The identity, which no pass looks through before derivatives have been taken.
+    #[serde(skip)]
+    Opaque,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

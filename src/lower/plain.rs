@@ -12,7 +12,9 @@ use crate::{
 
 pub fn strip_derivative_rules(task: &mut Task) {
     rewrite(task, |builder, stmt| match stmt.op {
-        Op::Custom | Op::Unary(Unary::StopGradient) => stmt.operands[..stmt.results.len()].into(),
+        Op::Custom | Op::Unary(Unary::StopGradient | Unary::Opaque) => {
+            stmt.operands[..stmt.results.len()].into()
+        }
         Op::Binary(op) => builder.push(Stmt { op: Op::Binary(op.plain()), ..stmt }),
         _ => builder.push(stmt),
     });

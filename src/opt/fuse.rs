@@ -1,37 +1,124 @@
 //! Fuses two tasks over the same domain into one, which saves a launch and a pass over memory. That is
 //! sound if each iteration of the second needs nothing of the first but its own iteration.
 //!
+//! What the second loads stays opaque, so that later passes round and differentiate it as they would on its own.
+//!
 //! ```text
-//! parallel i: y[i] = x[i - 1] + x[i]   =>   parallel i:
-//! parallel i: sum += x[i] * y[i]              y[i] = x[i - 1] + x[i]
-//!                                             sum += x[i] * y[i]
+//! parallel i: y[i] = x[i - 1] * z[i]   =>   parallel i:
+//! parallel i: sum += y[i] + 1                 y[i] = x[i - 1] * z[i]
+//!                                             sum += opaque(y[i]) + 1
 //! ```
 
+use std::hash::Hash;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
 use crate::{
-    analysis::{Access, Accesses},
-    ir::{Block, Op, Stmt, Task, ValueMap, append},
+    analysis::{Nests, covers},
+    ir::{
+        Axis, Block, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append, rewrite,
+    },
 };
 
-/// A longer task gains little, and would take long to compile once more.
-const MOST_STATEMENTS: usize = 2000;
+/// What decides whether a task can be fused with another. `Storage` tells the buffers of both apart.
+pub struct FusionSummary<Storage> {
+    domain: Vec<Axis>,
+    /// By a storage and one of its components.
+    uses: FxHashMap<(Storage, usize), ComponentUse>,
+}
 
-/// Appends `next`, which has the same slots, to `task`. Says whether it could.
-pub fn fuse_tasks(task: &mut Task, next: &Task) -> bool {
-    let can_fuse = task.domain == next.domain
-        && task.known_iterations().is_some()
-        && task.body.size() + next.body.size() <= MOST_STATEMENTS
-        && [&*task, next].iter().all(|task| !task.body.any(|stmt| !is_ordinary(stmt)))
-        && meet_in_own_cells([task, next]);
-    if can_fuse {
-        // The values of `next` are numbered after those of `task`, and then copied.
-        let (offset, mut map) = (task.types.len() as u32, ValueMap::default());
-        let mut body = next.body.clone();
-        renumber(&mut body, offset);
-        task.types.extend(&next.types);
-        map.bind(&body.params, &task.body.params);
-        append(task, |builder| drop(builder.inline(&body, &mut map, |_| true)));
+struct ComponentUse {
+    writes: bool,
+    /// For each axis of the domain, the index that is that axis in every access. Iterations then keep to elements
+    /// of their own.
+    own_indices: Option<SmallVec<[usize; 4]>>,
+}
+
+impl<Storage: Copy + Eq + Hash> FusionSummary<Storage> {
+    /// `None` if the task must stay on its own. `storages` are by slot.
+    pub fn of(task: &Task, storages: &[Storage]) -> Option<Self> {
+        let is_ordinary = |stmt: &Stmt| match stmt.op {
+            Op::Store(to) | Op::Accumulate(to, _) => {
+                !task.slots[to.slot].bookkeeping && task.format(to).is_none()
+            }
+            Op::Load(_) | Op::If | Op::Loop | Op::Custom | Op::Call(_) | Op::Assert(_) => true,
+            ref op => op.is_arithmetic(),
+        };
+        // A long nest gains nothing, and might no longer be tiled.
+        let has_long_nest =
+            Nests::of(task).is_some_and(|nests| nests.reduction_nests().next().is_some());
+        if task.known_iterations().is_none()
+            || task.serial_cause.is_some()
+            || has_long_nest
+            || task.body.any(|stmt| !is_ordinary(stmt))
+        {
+            return None;
+        }
+        let mut uses = FxHashMap::default();
+        task.body.walk(&mut |stmt| {
+            let Some((of, _)) = stmt.op.access() else { return };
+            let place = |axis| stmt.indices().iter().position(|index| index == axis);
+            // All terms of one launch share the derivative of a minimum or a maximum.
+            let is_extremum = matches!(stmt.op, Op::Accumulate(_, how) if how != Reduction::Add);
+            let own_indices =
+                task.body.params.iter().map(place).collect::<Option<_>>().filter(|_| !is_extremum);
+            let first = || ComponentUse { writes: false, own_indices: own_indices.clone() };
+            let known = uses.entry((storages[of.slot], of.index)).or_insert_with(first);
+            known.writes |= stmt.op.written().is_some();
+            known.own_indices.take_if(|known| Some(&*known) != own_indices.as_ref());
+        });
+        Some(Self { domain: task.domain.clone(), uses })
     }
-    can_fuse
+
+    pub fn can_fuse_with(&self, other: &Self) -> bool {
+        let is_sound = |(component, this): (_, &ComponentUse)| {
+            other.uses.get(component).is_none_or(|that| {
+                !this.writes && !that.writes
+                    || this.own_indices.is_some() && this.own_indices == that.own_indices
+            })
+        };
+        self.domain == other.domain && self.uses.iter().all(is_sound)
+    }
+}
+
+/// Appends `next`, which has the same slots, and which `task` can be fused with.
+pub fn fuse_tasks(task: &mut Task, next: &Task) {
+    let components = |task: &Task| {
+        let mut all = FxHashSet::default();
+        task.body.walk(&mut |stmt| all.extend(stmt.op.access().map(|(component, _)| component)));
+        all
+    };
+    let (mut next, floats) =
+        (next.clone(), |component: &&Component| task.component_type(**component).is_float());
+    let shared = FxHashSet::from_iter(
+        components(task).intersection(&components(&next)).filter(floats).copied(),
+    );
+    hide_from_folding(task, &shared, false);
+    hide_from_folding(&mut next, &shared, true);
+
+    // The values of `next` are numbered after those of `task`, and then copied.
+    let mut map = ValueMap::default();
+    renumber(&mut next.body, task.types.len() as u32);
+    task.types.extend(&next.types);
+    map.bind(&next.body.params, &task.body.params);
+    append(task, |builder| drop(builder.inline(&next.body, &mut map, |_| true)));
+}
+
+/// An add to memory rounds its term first, which the sum that it may be promoted to would not.
+fn hide_from_folding(task: &mut Task, shared: &FxHashSet<Component>, hides_loads: bool) {
+    rewrite(task, |builder, stmt| match stmt.op {
+        Op::Load(from) if hides_loads && shared.contains(&from) => {
+            let value = builder.load(from, stmt.indices(), builder.ty(stmt.result()));
+            Values::from_slice(&[builder.unary(Unary::Opaque, value)])
+        }
+        Op::Accumulate(to, Reduction::Add) if shared.contains(&to) => {
+            let term = builder.unary(Unary::Opaque, stmt.value());
+            builder.write(stmt.op.clone(), stmt.indices(), term);
+            Values::new()
+        }
+        _ => builder.push(stmt),
+    });
 }
 
 fn renumber(block: &mut Block, offset: u32) {
@@ -42,24 +129,9 @@ fn renumber(block: &mut Block, offset: u32) {
     }
 }
 
-/// Whether the statement means the same in any task, whatever the order of the iterations.
-fn is_ordinary(stmt: &Stmt) -> bool {
-    let is_access = matches!(stmt.op, Op::Load(_) | Op::Store(_) | Op::Accumulate(..));
-    let is_control = matches!(stmt.op, Op::If | Op::Loop | Op::Custom | Op::Assert(_));
-    is_access || is_control || stmt.op.is_arithmetic()
-}
-
-/// Whether both tasks keep to the cell of their iteration, in each component that one writes and the
-/// other uses.
-fn meet_in_own_cells(tasks: [&Task; 2]) -> bool {
-    let [these, those] = tasks.map(Accesses::of);
-    let is_own = |task: &Task, group: &[Access]| {
-        group.iter().all(|access| access.indices == task.body.params)
-    };
-    these.groups().all(|first| {
-        those.groups().filter(|second| second[0].component == first[0].component).all(|second| {
-            !first.iter().chain(second).any(Access::writes)
-                || is_own(tasks[0], first) && is_own(tasks[1], second)
-        })
-    })
+/// Removes the stores to slots that the task replaces, and that nothing reads.
+pub fn remove_stores(task: &mut Task, slots: &[usize]) {
+    // Any other store may be out of bounds, and must then fail.
+    let is_dead = |stmt: &Stmt| matches!(stmt.op, Op::Store(to) if slots.contains(&to.slot) && covers(task, stmt, to.slot));
+    task.body.stmts = task.body.stmts.iter().filter(|stmt| !is_dead(stmt)).cloned().collect();
 }

@@ -74,9 +74,13 @@ tests! {
     split_into_tasks -> opt::split_into_tasks;
     fuse_tasks -> |kernel| {
         let mut tasks = opt::split_into_tasks(kernel);
-        tasks.dedup_by(|next, task| opt::fuse_tasks(task, next));
+        tasks.dedup_by(|next, task| {
+            let [this, that] = [&*task, next].map(|task| opt::FusionSummary::of(task, &[0, 1, 2]).unwrap());
+            this.can_fuse_with(&that).then(|| opt::fuse_tasks(task, next)).is_some()
+        });
         tasks
     };
+    remove_stores => |task| opt::remove_stores(task, &[1]);
     speculate_interior => lower::speculate_interior;
     coarsen_threads -> |mut task| {
         let rest = lower::coarsen_threads(&mut task);

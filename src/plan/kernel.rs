@@ -94,7 +94,21 @@ impl Recorded {
         })
     }
 
+    #[inline]
     pub fn bind(
+        &self,
+        registry: &mut Registry,
+        given: &[Given],
+        at: Source,
+    ) -> Result<Rc<BoundKernel>> {
+        let known = match &*self.bindings.borrow() {
+            known if known.generation != registry.generation() => None,
+            known => known.by_fields.get(given).cloned(),
+        };
+        known.map_or_else(|| self.bind_anew(registry, given, at), Ok)
+    }
+
+    fn bind_anew(
         &self,
         registry: &mut Registry,
         given: &[Given],

@@ -7,6 +7,7 @@ mod equation;
 mod executor;
 mod fusion;
 mod kernel;
+mod loop_fusion;
 mod operation;
 mod programs;
 mod reroll;

@@ -5,7 +5,7 @@
 
 use std::{ops::Range, rc::Rc};
 
-use super::{Action, Loop, RolledPlan};
+use super::{Action, Loop, RolledPlan, Step};
 use crate::engine::Version;
 
 /// A body can be a quarter as long as this.
@@ -26,9 +26,20 @@ impl Reroller {
     pub fn push(&mut self, action: Action) {
         match &mut self.open {
             Some((open, next)) if is_same(&open.body[*next], &action) => {
-                extend(open, next, &action)
+                extend(open, next, action.arguments())
             }
             _ => self.push_to_window(action),
+        }
+    }
+
+    /// As `push`, but it makes no action of a launch that the open loop expects.
+    #[inline]
+    pub fn push_launch(&mut self, step: &Rc<Step>, arguments: &[u64]) {
+        match &mut self.open {
+            Some((open, next)) if is_launch_of(&open.body[*next], step, arguments) => {
+                extend(open, next, arguments)
+            }
+            _ => self.push_to_window(Action::Launch(step.clone(), arguments.into())),
         }
     }
 
@@ -68,7 +79,7 @@ impl Reroller {
         self.roll(&actions[..span.start], true);
         let (body, later) = actions[span.clone()].split_at(period);
         let (mut found, mut next) = (Loop::repeating(body.into(), 1), 0);
-        later.iter().for_each(|action| extend(&mut found, &mut next, action));
+        later.iter().for_each(|action| extend(&mut found, &mut next, action.arguments()));
         if span.end == actions.len() && !is_last {
             self.open = Some((found, next));
             return;
@@ -90,9 +101,9 @@ impl Reroller {
 
 /// Adds the action that has the number `next` in the pass after the loop's last.
 #[inline]
-fn extend(open: &mut Loop, next: &mut usize, action: &Action) {
+fn extend(open: &mut Loop, next: &mut usize, arguments: &[u64]) {
     let (pass, columns) = (open.passes, open.columns_of(*next));
-    for (column, &value) in open.columns[columns].iter_mut().zip(action.arguments()) {
+    for (column, &value) in open.columns[columns].iter_mut().zip(arguments) {
         column.push(pass, value);
     }
     *next += 1;
@@ -125,7 +136,7 @@ fn repetition_around(actions: &[Action], middle: usize) -> Option<(Range<usize>,
 fn is_same(a: &Action, b: &Action) -> bool {
     use Action::*;
     match (a, b) {
-        (Launch(a, these), Launch(b, those)) => Rc::ptr_eq(a, b) && these.len() == those.len(),
+        (_, Launch(step, arguments)) => is_launch_of(a, step, arguments),
         (Assign(a, this), Assign(b, that)) => {
             a == b && Version::are_same(this.as_ref(), that.as_ref())
         }
@@ -133,6 +144,11 @@ fn is_same(a: &Action, b: &Action) -> bool {
         (SecondOrderStep(a), SecondOrderStep(b)) => a == b,
         _ => false,
     }
+}
+
+#[inline]
+fn is_launch_of(action: &Action, step: &Rc<Step>, arguments: &[u64]) -> bool {
+    matches!(action, Action::Launch(own, given) if Rc::ptr_eq(own, step) && given.len() == arguments.len())
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@
 //!
 //! A *position* is the number that an action would have in the unrolled plan.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, ops::Range, rc::Rc};
 
-use super::{Action, reroll::Reroller};
+use super::{Action, Step, reroll::Reroller};
 
 #[derive(Clone, Default)]
 pub struct RolledPlan {
@@ -64,17 +64,21 @@ impl Column {
     /// Takes the value for the pass after those that it has.
     #[inline]
     pub(super) fn push(&mut self, pass: usize, value: u64) {
+        if !matches!(self, Self::Linear { .. } if self.get(pass) == value) {
+            self.push_unexpected(pass, value);
+        }
+    }
+
+    fn push_unexpected(&mut self, pass: usize, value: u64) {
         match self {
             Self::Table(values) => values.push(value),
             Self::Linear { first, step } if pass == 1 => *step = value.wrapping_sub(*first),
-            _ if self.get(pass) == value => {}
             _ => *self = Self::Table((0..pass).map(|k| self.get(k)).chain([value]).collect()),
         }
     }
 
     /// Without its first `passes` values.
-    #[allow(dead_code)]
-    pub(super) fn skip(&self, passes: usize) -> Self {
+    fn skip(&self, passes: usize) -> Self {
         match *self {
             Self::Linear { step, .. } => Self::Linear { first: self.get(passes), step },
             Self::Table(ref values) => Self::Table(values[passes..].into()),
@@ -120,10 +124,45 @@ impl Loop {
         }
     }
 
+    /// Some of its actions, counted through all passes.
+    pub(super) fn unrolled(&self, numbers: Range<usize>) -> Self {
+        let action = |number| self.action(number / self.body.len(), number % self.body.len());
+        Self::once(numbers.map(|number| action(number).into_owned()).collect())
+    }
+
+    /// A loop with an action for each group of this one's. If a group has a step, that is launched with the
+    /// arguments of all its members. Members past the end of the body are those of the next pass.
+    pub(super) fn regrouped<'a>(
+        &self,
+        groups: impl Iterator<Item = (Option<&'a Rc<Step>>, &'a [usize])>,
+        passes: usize,
+    ) -> Self {
+        let (mut body, mut columns, len) = (Vec::new(), Vec::new(), self.body.len());
+        for (step, members) in groups {
+            let first = columns.len();
+            for member in members {
+                let own = &self.columns[self.columns_of(member % len)];
+                columns.extend(own.iter().map(|column| column.skip(member / len)));
+            }
+            let arguments = columns[first..].iter().map(|column| column.get(0)).collect();
+            body.push(match step {
+                Some(step) => Action::Launch(step.clone(), arguments),
+                None => self.action(members[0] / len, members[0] % len).into_owned(),
+            });
+        }
+        Self { columns, ..Self::repeating(body, passes) }
+    }
+
     /// The arguments of all launches of these passes, one pass after another.
-    pub fn arguments(&self, passes: impl ExactSizeIterator<Item = usize>) -> Vec<u64> {
-        let mut all = Vec::with_capacity(passes.len() * self.columns.len());
-        passes.for_each(|pass| all.extend(self.columns.iter().map(|column| column.get(pass))));
+    pub fn arguments(&self, passes: impl ExactSizeIterator<Item = usize> + Clone) -> Vec<u64> {
+        let mut all =
+            Vec::from_iter(self.columns.iter().map(|column| column.get(0))).repeat(passes.len());
+        for (number, column) in self.columns.iter().enumerate() {
+            if !matches!(column, Column::Linear { step: 0, .. }) {
+                let places = all.iter_mut().skip(number).step_by(self.columns.len());
+                places.zip(passes.clone()).for_each(|(place, pass)| *place = column.get(pass));
+            }
+        }
         all
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    rc::{Rc, Weak},
+    rc::Rc,
 };
 
 use super::programs::{
     AnalysisProgram, Batched, LoadLog, SweepPrograms, is_cheap, recomputable_output,
 };
+use super::{fusion::Memo, loop_fusion::FusedPass};
 use crate::{
     ad::{can_hide_nan, is_derivative, spread_activity},
     analysis::{Footprint, footprints},
@@ -18,6 +19,7 @@ use crate::{
     error::{Error, Result},
     fields::{Lease, Registry, StorageId},
     ir::{AccessKind, ComponentSet, Source, Stmt, Task},
+    opt::FusionSummary,
     structure::BoundTask,
 };
 
@@ -28,7 +30,7 @@ pub struct Step {
     pub kernel: Rc<str>,
     /// It is the first step of its kernel, so errors count launches by it.
     pub is_first: bool,
-    /// As the user wrote it. `None` if it keeps up the structure of a field, or has been derived.
+    /// As the user wrote it. `None` if it keeps up the structure of a field, or has been fused or derived.
     pub written: Option<BoundTask>,
     pub task: Task,
     /// These five are by slot.
@@ -47,14 +49,10 @@ pub struct Step {
     derived: RefCell<Vec<(Vec<ComponentSet>, Rc<Step>)>>,
     sweeps: RefCell<Sweeps>,
     analyses: RefCell<Vec<(Analysis, Rc<AnalysisProgram>)>>,
-    fusions: RefCell<Vec<Fusion>>,
-}
-
-/// A step that has followed one with so many arguments, and the two as one if they can be fused.
-struct Fusion {
-    next: Weak<Step>,
-    arguments: usize,
-    both: Option<Rc<Step>>,
+    pub(super) summary: OnceCell<Option<FusionSummary<StorageId>>>,
+    /// For the sequences that it begins: the two launches as one, and the pass of a loop, if they can be fused.
+    pub(super) fused_pairs: Memo<Option<Rc<Step>>>,
+    pub(super) fused_loops: Memo<Option<Rc<FusedPass>>>,
 }
 
 #[derive(Default)]
@@ -96,7 +94,8 @@ impl Step {
         });
         let mut footprints = footprints(&task);
         footprints.resize(storages.len(), Footprint::default());
-        let (active, program, detached, derived, analyses, fusions) = Default::default();
+        let (active, program, detached, derived, analyses, summary, fused_pairs, fused_loops) =
+            Default::default();
         Self {
             kernel: kernel.clone(),
             is_first,
@@ -115,7 +114,9 @@ impl Step {
             detached,
             derived,
             analyses,
-            fusions,
+            summary,
+            fused_pairs,
+            fused_loops,
         }
     }
 
@@ -128,25 +129,6 @@ impl Step {
         let task = KernelTask::new(written.clone(), self.leases.clone(), registry, true);
         let task = task.map_err(|refusal| Error::refused(&self.kernel, refusal))?;
         Ok(self.detached.get_or_init(|| Self::new(&self.kernel, self.is_first, task).into()))
-    }
-
-    /// What `fuse` makes of this step, with so many `arguments`, and `next`. It is asked only once.
-    pub(super) fn fused_with(
-        &self,
-        next: &Rc<Self>,
-        arguments: usize,
-        fuse: impl FnOnce() -> Result<Option<Rc<Self>>>,
-    ) -> Result<Option<Rc<Self>>> {
-        let (mut known, next) = (self.fusions.borrow_mut(), Rc::downgrade(next));
-        known.retain(|fusion| fusion.next.strong_count() > 0);
-        let is_wanted =
-            |fusion: &&Fusion| fusion.next.ptr_eq(&next) && fusion.arguments == arguments;
-        if let Some(fusion) = known.iter().find(is_wanted) {
-            return Ok(fusion.both.clone());
-        }
-        let both = fuse()?;
-        known.push(Fusion { next, arguments, both: both.clone() });
-        Ok(both)
     }
 
     /// The step as it is differentiated when these components of its slots are active before it.

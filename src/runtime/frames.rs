@@ -85,6 +85,15 @@ impl Frames {
         }
     }
 
+    /// The recording, if launches go straight to it with nothing to check.
+    #[inline]
+    pub fn plain_recording(&mut self) -> Option<&mut Recording> {
+        match &mut self.0[..] {
+            [Frame::Recording(recording, leftovers)] if leftovers.is_empty() => Some(recording),
+            _ => None,
+        }
+    }
+
     pub fn is_recording(&self) -> bool {
         matches!(self.0.first(), Some(Frame::Recording(..)))
     }

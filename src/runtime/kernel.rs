@@ -17,7 +17,6 @@ use crate::{
 /// A recorded kernel, made by [`Runtime::kernel`]. `P` is the type of its one parameter, or a
 /// tuple for several.
 pub struct Kernel<P = ()> {
-    runtime: Runtime,
     name: Box<str>,
     recorded: Guarded<Rc<Recorded>>,
     /// Invariant, since a subtype of `P` could be supplied in another way than `P` was declared.
@@ -54,7 +53,7 @@ impl Runtime {
             recorded.bind(&mut session.engine.registry, &[], Source::caller())?;
         }
         let (name, recorded) = (name.into(), self.guard(recorded));
-        Ok(Kernel { runtime: self.clone(), name, recorded, parameters: PhantomData })
+        Ok(Kernel { name, recorded, parameters: PhantomData })
     }
 }
 
@@ -62,19 +61,24 @@ impl<P> Kernel<P> {
     /// Queues a run: `launch(())`, `launch(dt)` or `launch((source, target, dt))`.
     #[track_caller]
     pub fn launch(&self, arguments: impl Argument<P>) -> Result<()> {
-        let at = Source::caller();
-        dsl::refuse_host_call(at)?;
-        let scalars = SmallVec::from_slice(&[0; KEY_ARGUMENTS]);
-        let mut supplied = Supplied { scalars, fields: SmallVec::new(), at };
+        let scalars = SmallVec::from_buf_and_len(Default::default(), KEY_ARGUMENTS);
+        let mut supplied = Supplied { scalars, fields: SmallVec::new(), at: Source::caller() };
+        dsl::refuse_host_call(supplied.at)?;
         arguments.supply(&mut supplied)?;
-        let recorded = self.recorded.hold()?;
-        self.runtime.enqueue(|session| session.launch_kernel(&recorded, supplied))
+        enqueue(&self.recorded, &mut supplied)
     }
+}
+
+fn enqueue(kernel: &Guarded<Rc<Recorded>>, supplied: &mut Supplied) -> Result<()> {
+    kernel.with_state(|kernel, session| {
+        session.postponing(|session| session.launch_kernel(kernel, supplied))
+    })
 }
 
 impl Session {
     /// The scalars start with room for the key of the random numbers.
-    pub fn launch_kernel(&mut self, kernel: &Rc<Recorded>, mut supplied: Supplied) -> Result<()> {
+    #[inline]
+    pub fn launch_kernel(&mut self, kernel: &Rc<Recorded>, supplied: &mut Supplied) -> Result<()> {
         let bound = kernel.bind(&mut self.engine.registry, &supplied.fields, supplied.at)?;
         // A graph draws its random numbers when it runs.
         if !self.frames.captures(Purpose::Graph) {
@@ -84,11 +88,10 @@ impl Session {
                 supplied.scalars[..KEY_ARGUMENTS].copy_from_slice(&key);
             }
         }
-        self.frames
-            .recording()
-            .into_iter()
-            .for_each(|recording| recording.note_folded(&bound.folded));
-        let describe = |session: &Self| session.describe_launch(kernel, &supplied);
+        if let Some(recording) = self.frames.recording().filter(|_| !bound.folded.is_empty()) {
+            recording.note_folded(&bound.folded);
+        }
+        let describe = |session: &Self| session.describe_launch(kernel, supplied);
         self.call(supplied.at, describe, |session| session.launch(&bound.steps, &supplied.scalars))
     }
 

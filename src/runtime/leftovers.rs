@@ -40,6 +40,11 @@ const OF_RULE: &str = "under a custom rule that does not list that field among i
 const OF_OPERATOR: &str = "as part of a solver's operator; compute it again after the solve";
 
 impl Leftovers {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
     /// Takes note of the next action of a recording, or refuses it.
     pub fn follow(
         &mut self,
@@ -48,7 +53,7 @@ impl Leftovers {
         is_detached: bool,
         fields: &Registry,
     ) -> Result<()> {
-        if !self.list.is_empty() {
+        if !self.is_empty() {
             for used in action.uses() {
                 if matches!(standing, Standing::Outside) && !is_detached {
                     self.refuse(used.storage, used.reads, fields)?;
@@ -71,7 +76,7 @@ impl Leftovers {
 
     /// An operator may read its own scratch, as an earlier solve left it.
     pub fn before_operator(&mut self, actions: &[Action]) {
-        if !self.list.is_empty() {
+        if !self.is_empty() {
             actions
                 .iter()
                 .flat_map(Action::uses)

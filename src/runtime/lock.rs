@@ -171,6 +171,12 @@ impl<S, T> Locked<S, T> {
     pub fn hold(&self) -> Result<LockedRef<'_, S, T>> {
         Ok(LockedRef { _hold: self.lock.hold()?, value: &self.value.0 })
     }
+
+    /// Uses the value and the state of its lock together, which takes the lock only once.
+    #[inline]
+    pub fn with_state<R>(&self, work: impl FnOnce(&T, &mut S) -> Result<R>) -> Result<R> {
+        work(&self.value.0, &mut *self.lock.borrow()?)
+    }
 }
 
 impl<S, T> Drop for Locked<S, T> {

@@ -215,6 +215,10 @@ impl Session {
 
     #[inline]
     pub fn launch(&mut self, steps: &[Rc<Step>], arguments: &[u64]) -> Result<()> {
+        if let Some(recording) = self.frames.plain_recording() {
+            steps.iter().for_each(|step| recording.push_launch(step, arguments));
+            return Ok(());
+        }
         let is_detached = self.frames.is_detached() && self.frames.is_differentiable();
         steps.iter().try_for_each(|step| {
             let step = if is_detached { step.detached(&mut self.engine.registry)? } else { step };

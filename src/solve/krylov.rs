@@ -189,11 +189,7 @@ impl Krylov {
                     let plan =
                         if let IterationPart::Own(plan) = own { plan } else { &self.0.by_diagonal };
                     let length = iteration.last.0.len();
-                    iteration.last.append_fused(
-                        plan,
-                        NamedAfter::First,
-                        &mut work.engine.registry,
-                    )?;
+                    iteration.last.append_fused(plan, NamedAfter::First, &work.engine.registry)?;
                     ends_with_users &= iteration.last.0.len() == length;
                     continue;
                 }
@@ -203,7 +199,7 @@ impl Krylov {
                     iteration.last.0.extend_from_slice(&function.plan.0);
                 }
                 Linear::Plain(function) => {
-                    let registry = &mut work.engine.registry;
+                    let registry = &work.engine.registry;
                     iteration.last.append_fused(&function.plan, NamedAfter::Second, registry)?;
                 }
                 _ => iteration.before_maps.push((std::mem::take(&mut iteration.last), map, ends)),

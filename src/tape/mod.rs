@@ -11,12 +11,14 @@ mod planner;
 mod recipe;
 mod recording;
 mod replay;
+mod rollout;
 mod run;
 mod store;
 mod sweep;
 
 pub use batch::{Stacker, can_batch, sweep_tangents};
 pub use jacobian::{Function, Jacobian};
-pub use recording::{Recording, Rollout, RuleInputs};
+pub use recording::{Recording, RuleInputs};
 pub use replay::Replay;
+pub use rollout::Rollout;
 pub use sweep::{Sweep, TapeStats};

@@ -7,33 +7,16 @@
 
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::Sweep;
+use super::Rollout;
 use crate::{
-    compile::Mode,
     engine::{Engine, State},
     error::{Error, Result},
     fields::StorageId,
     ir::{ComponentSet, MAX_COMPONENTS, Source},
     plan::{Action, Components, Plan, Reroller, RolledPlan, Step, Use},
 };
-
-/// What has been run of a recording.
-pub struct Rollout {
-    /// Its steps have been derived for what is active.
-    pub plan: RolledPlan,
-    pub sweep: Sweep,
-    /// Each once.
-    pub steps: Vec<Rc<Step>>,
-    /// What depends on the parameters.
-    pub active: Components,
-    pub written: Components,
-    /// What its kernels write as the user wrote them, but no longer once they are folded.
-    pub folded: Components,
-    /// The line of a custom rule for a group of launches, if there is one.
-    pub first_rule: Option<Source>,
-}
 
 /// What the launches that a custom rule stands for may read of what depends on the parameters.
 pub struct RuleInputs {
@@ -61,16 +44,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn new(parameters: Components, initial: State, budget: Option<usize>) -> Self {
-        let sweep = Sweep::new(Mode::REVERSE, initial, budget);
-        let rollout = Rollout {
-            plan: RolledPlan::default(),
-            sweep,
-            steps: Vec::new(),
-            active: parameters,
-            written: Components::default(),
-            folded: Components::default(),
-            first_rule: None,
-        };
+        let rollout = Rollout::new(parameters, initial, budget);
         Self {
             rollout,
             waiting: Reroller::default(),
@@ -83,7 +57,7 @@ impl Recording {
     pub(super) fn derived_plan(plan: &Plan, parameters: Components) -> Result<RolledPlan> {
         let mut recording = Self::new(parameters, State::default(), None);
         plan.0.iter().for_each(|action| recording.waiting.push(action.clone()));
-        recording.enter_waiting().map(|()| recording.rollout.plan)
+        recording.enter_waiting(None).map(|()| recording.rollout.plan)
     }
 
     /// `rule` is present if the action belongs to the value of a custom rule.
@@ -98,6 +72,12 @@ impl Recording {
             }
         }
         self.waiting.push(action);
+    }
+
+    /// As `push` outside any rule.
+    #[inline]
+    pub fn push_launch(&mut self, step: &Rc<Step>, arguments: &[u64]) {
+        self.waiting.push_launch(step, arguments);
     }
 
     /// Notes writes that a kernel has, and its tasks do not.
@@ -129,17 +109,17 @@ impl Recording {
 
     /// The components of a storage that the actions flushed so far have made active.
     pub fn active(&self, storage: StorageId) -> ComponentSet {
-        self.rollout.active.get(&storage).copied().unwrap_or_default()
+        self.rollout.active_in(storage)
     }
 
     /// Runs the waiting actions on `state`. `is_last` if no more will follow.
     pub fn flush(&mut self, engine: &mut Engine, state: &mut State, is_last: bool) -> Result<()> {
         if self.failure.is_none() {
-            let outcome = self.enter_waiting().and_then(|()| {
-                self.check_rules(engine)?;
-                self.rollout.sweep.extend(engine, state, &self.rollout.plan, false, is_last)
-            });
-            self.failure = engine.synchronise().and(outcome).err();
+            let entered = self.enter_waiting(Some(engine)).and_then(|()| self.check_rules(engine));
+            self.failure = match entered {
+                Ok(()) => self.rollout.catch_up(engine, state, is_last).err(),
+                refused => engine.synchronise().and(refused).err(),
+            };
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -148,33 +128,28 @@ impl Recording {
         self.rollout
     }
 
-    fn enter_waiting(&mut self) -> Result<()> {
+    /// Given an engine, it also fuses launches.
+    fn enter_waiting(&mut self, engine: Option<&mut Engine>) -> Result<()> {
         let waiting = std::mem::take(&mut self.waiting).finish();
-        let (mut steps, mut numbers) = (Vec::<Rc<Step>>::new(), FxHashMap::default());
+        let (mut steps, mut seen) = (Vec::<Rc<Step>>::new(), FxHashSet::default());
         for action in waiting.bodies() {
             if let Action::Launch(step, _) = action {
-                numbers.entry(Rc::as_ptr(step)).or_insert_with(|| {
-                    steps.push(step.clone());
-                    steps.len() - 1
-                });
+                steps.extend(seen.insert(Rc::as_ptr(step)).then(|| step.clone()));
             }
         }
-        let derived = loop {
-            let (mut derived, mut grew) = (Vec::new(), false);
+        loop {
+            let mut grew = false;
             for step in &steps {
-                let before: Vec<_> =
-                    step.storages.iter().map(|&storage| self.active(storage)).collect();
-                let found = step.derive(&before)?;
-                grew |= found.active != before;
-                self.rollout
-                    .active
-                    .extend(step.storages.iter().copied().zip(found.active.iter().copied()));
-                derived.push(found);
+                let found = self.rollout.derive(step)?;
+                for (&storage, &active) in step.storages.iter().zip(&found.active) {
+                    grew |=
+                        self.rollout.active.insert(storage, active).unwrap_or_default() != active;
+                }
             }
             if !grew {
-                break derived;
+                break;
             }
-        };
+        }
 
         let written = &mut self.rollout.written;
         for (&storage, &writes) in
@@ -183,24 +158,14 @@ impl Recording {
             let all = written.entry(storage).or_default();
             *all = all.union(writes);
         }
-        let active = &self.rollout.active;
-        let is_active =
-            |storage| active.get(&storage).is_some_and(|&set| set != ComponentSet::EMPTY);
-        for mut each in waiting.into_loops() {
-            for action in &mut each.body {
-                match action {
-                    Action::Launch(step, _) => *step = derived[numbers[&Rc::as_ptr(step)]].clone(),
-                    Action::Assign(storage, _) => _ = written.insert(*storage, ComponentSet::ALL),
-                    Action::Invert(equation) if !is_active(equation.residual) => {
-                        *action = Action::Assign(equation.residual, None)
-                    }
-                    _ => {}
-                }
+        for action in waiting.bodies() {
+            if let Action::Assign(storage, _) = action {
+                written.insert(*storage, ComponentSet::ALL);
             }
-            self.rollout.plan.push(each);
         }
+        self.rollout.append(waiting, engine)?;
         let known = &mut self.rollout.steps;
-        known.retain(|step| !numbers.contains_key(&Rc::as_ptr(step)));
+        known.retain(|step| !seen.contains(&Rc::as_ptr(step)));
         known.append(&mut steps);
         Ok(())
     }

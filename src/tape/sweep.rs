@@ -25,7 +25,7 @@ const ALWAYS_AFFORDABLE: usize = 32 << 20;
 pub struct TapeStats {
     /// The tasks that were recorded.
     pub launches: usize,
-    /// The tasks that were run again from a checkpoint.
+    /// The tasks that were run again from a checkpoint. Tasks that run fused count as one.
     pub replayed_launches: usize,
     /// The most checkpoints held at once, that of the initial state included.
     pub checkpoints: usize,
@@ -89,7 +89,7 @@ impl Sweep {
 
     pub fn stats(&self) -> TapeStats {
         let bytes_without_replay = self.estimate.total + self.reserved(1);
-        TapeStats { launches: self.estimate.costs.len(), bytes_without_replay, ..self.stats }
+        TapeStats { bytes_without_replay, ..self.stats }
     }
 
     /// Moves `state` through the actions that the sweep has not seen yet.

@@ -30,6 +30,7 @@ mod long_runs;
 mod long_sums;
 // Other processors are tested under an emulator, which ignores limits on memory.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod loops;
 mod memory;
 mod minimisers;
 mod misplaced_launches;

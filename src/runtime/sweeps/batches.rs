@@ -14,7 +14,7 @@ use crate::{
     runtime::{
         Derivative, Seed, Snapshot, located::Located, session::Session, tape_state::TapeState,
     },
-    tape::{Rollout, Stacker, can_batch, sweep_tangents},
+    tape::{Stacker, can_batch, sweep_tangents},
 };
 
 /// Fewer seeds than this would leave most lanes idle.
@@ -83,7 +83,8 @@ impl TapeState {
                 seeded.extend(fields.iter().map(|field| (field.field, field.components())));
             }
         }
-        let Rollout { plan, sweep, .. } = &*self.rollout.borrow();
+        let rollout = self.rollout.borrow();
+        let (plan, sweep) = (rollout.swept(), &rollout.sweep);
         let is_in_tree = |storage| session.engine.registry.node(storage).is_some();
         if seeded.iter().any(|(field, _)| is_in_tree(field.storage))
             || batch[0].results.iter().any(|field| is_in_tree(field.storage()))
@@ -107,7 +108,8 @@ impl TapeState {
         batch: &[Request],
         (mode, width): (Mode, usize),
     ) -> Result<Vec<Snapshot>> {
-        let Rollout { plan, sweep, .. } = &*self.rollout.borrow();
+        let rollout = self.rollout.borrow();
+        let (plan, sweep) = (rollout.swept(), &rollout.sweep);
         let key = |storage: StorageId| StorageKey {
             storage,
             adjoint: mode.adjoints,

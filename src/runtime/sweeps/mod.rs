@@ -178,7 +178,12 @@ impl TapeState {
         let direction = request.direction.filter(|_| plain.adjoints);
         // If the analysis itself fails, the refusal stands.
         if !self.avoids_singular_points(session, &used, moving, direction).unwrap_or(false) {
-            return Err(refusal);
+            let is_fused = self.rollout.borrow().fused.is_some();
+            return if is_fused {
+                self.guarded_sweep(session, request, outputs, guarded)
+            } else {
+                Err(refusal)
+            };
         }
         let ignoring = Mode { ignores_singular_points: true, ..guarded };
         self.guarded_sweep(session, request, outputs, ignoring)
@@ -260,7 +265,9 @@ impl TapeState {
     }
 
     fn sweep(&self, session: &mut Session, request: &Request, mode: Mode) -> Result<Snapshot> {
-        let Rollout { plan, sweep: recorded, .. } = &mut *self.rollout.borrow_mut();
+        let Rollout { plan, fused, sweep: recorded, .. } = &mut *self.rollout.borrow_mut();
+        // The sweeps that look into a failure must name the user's kernels.
+        let plan = fused.as_ref().filter(|_| mode.products == Products::Plain).unwrap_or(plan);
         let second_order = (mode.adjoints && mode.tangents).then(|| plan.to_second_order());
         let plan = second_order.as_deref().unwrap_or(plan);
         let (mut state, mut own) = (State::default(), None);

@@ -43,7 +43,7 @@ pub struct Tape {
 
 impl Tape {
     pub(super) fn new(state: TapeState) -> Self {
-        let stats = state.rollout.borrow().sweep.stats().into();
+        let stats = state.rollout.borrow().stats().into();
         Self { state: state.runtime.clone().guard(state), stats }
     }
 
@@ -147,7 +147,7 @@ impl Tape {
         let tape = self.state.hold()?;
         let outcome = sweeps(&tape);
         if let Ok(rollout) = tape.rollout.try_borrow() {
-            *self.stats.lock() = rollout.sweep.stats();
+            *self.stats.lock() = rollout.stats();
         }
         outcome
     }

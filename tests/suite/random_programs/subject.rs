@@ -35,7 +35,7 @@ pub fn observe<T: Real>(rt: &Runtime, program: &Program) -> Result<Observation> 
         rt.restore(&start)?;
         rt.seed(program.seed);
         rt.set_memory_budget(budget);
-        subject.record()
+        subject.record(|| Ok(()))
     };
     // Each read in the middle of a recording, and each kind of sweep, can name a higher minimum.
     let raise = |budget: &mut Option<usize>, error: &Error| match *error {
@@ -77,6 +77,17 @@ pub fn observe<T: Real>(rt: &Runtime, program: &Program) -> Result<Observation> 
     }
     let draws = rt.read(subject.journal)?.mapv(T::as_f64);
     Ok(Observation { values, draws, gradient, vjp, jvp, hvp, later_gradients, replayed })
+}
+
+/// The values and the gradient, if the host waits after each action. Then nothing is fused or repeated.
+pub fn observe_unfused<T: Real>(
+    rt: &Runtime,
+    program: &Program,
+) -> Result<(Arrays, Result<Arrays>)> {
+    let subject = Subject::<T>::new(rt, program)?;
+    rt.seed(program.seed);
+    let gradient = subject.record(|| rt.synchronise())?.gradient(subject.float(program.loss));
+    Ok((subject.values()?, subject.read(gradient, &program.parameters)))
 }
 
 struct Subject<'a, T> {
@@ -160,10 +171,13 @@ impl<'a, T: Real> Subject<'a, T> {
         self.any(&Vec::from_iter(0..self.handles.len()))
     }
 
-    fn record(&self) -> Result<Tape> {
+    fn record(&self, between: impl Fn() -> Result<()>) -> Result<Tape> {
         self.rt.record(&self.any(&self.program.parameters), || {
             self.mention.launch(())?;
-            self.program.rollout.iter().try_for_each(|action| self.perform(action))
+            self.program
+                .rollout
+                .iter()
+                .try_for_each(|action| self.perform(action).and_then(|()| between()))
         })
     }
 

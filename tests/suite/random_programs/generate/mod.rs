@@ -20,6 +20,8 @@ pub struct Limits {
     pub fetches_in_order: bool,
     /// Expressions have ties, special functions and inputs scaled by powers of ten.
     pub has_extremes: bool,
+    /// The rollout repeats one pattern of launches, often enough for those to be fused.
+    pub is_periodic: bool,
 }
 
 struct Generator {
@@ -40,7 +42,7 @@ struct Generator {
 
 pub fn generate(seed: u64, limits: Limits) -> Program {
     let mut dice = Dice::new(seed);
-    let is_large = limits.is_wide && dice.percent(3);
+    let is_large = !limits.is_periodic && limits.is_wide && dice.percent(3);
     let len = match (is_large, limits.is_wide) {
         (true, _) => dice.within(5_000..20_000),
         (_, true) if dice.percent(85) => dice.within(17..70),
@@ -154,10 +156,22 @@ impl Generator {
         }
         let scalars = self.fields_where(|field| field.is_float() && field.axes.is_empty());
         let scalar_field = self.dice.try_pick(scalars).filter(|_| self.dice.percent(30));
-        let steps = if self.is_large { 2 } else { self.dice.pick(&[1, 2, 2, 3, 4, 9]) };
+        let steps = match self.limits.is_periodic {
+            true => self.dice.within(9..14),
+            false if self.is_large => 2,
+            false => self.dice.pick(&[1, 2, 2, 3, 4, 9]),
+        };
+        let mut first_pass = Vec::new();
         for step in 0..steps {
             for (kernel, &may_alias) in may_alias.iter().enumerate() {
                 let launch = self.launch(kernel, step, may_alias, scalar_field);
+                if self.limits.is_periodic {
+                    first_pass.push(launch.fields);
+                    self.program
+                        .rollout
+                        .push(Action::Launch(Launch { fields: first_pass[kernel], ..launch }));
+                    continue;
+                }
                 let action = match self.dice.below(100) {
                     0..3 => Action::Detached(launch),
                     3..10 => {

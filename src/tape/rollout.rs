@@ -1,0 +1,125 @@
+//! What has been run of a recording: its plan as it was written, and as it is swept.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::{Sweep, TapeStats};
+use crate::{
+    compile::Mode,
+    engine::{Engine, State},
+    error::{Error, Result},
+    fields::StorageId,
+    ir::{ComponentSet, Source},
+    plan::{Action, Components, Loop, RolledPlan, Step},
+};
+
+pub struct Rollout {
+    /// Its steps have been derived for what is active.
+    pub plan: RolledPlan,
+    /// The same with the launches of its loops fused, if any are.
+    pub fused: Option<RolledPlan>,
+    /// It runs the fused plan, if there is one.
+    pub sweep: Sweep,
+    /// Each once.
+    pub steps: Vec<Rc<Step>>,
+    /// What depends on the parameters.
+    pub active: Components,
+    pub written: Components,
+    /// What its kernels write as the user wrote them, but no longer once they are folded.
+    pub folded: Components,
+    /// The line of a custom rule for a group of launches, if there is one.
+    pub first_rule: Option<Source>,
+}
+
+impl Rollout {
+    pub(super) fn new(parameters: Components, initial: State, budget: Option<usize>) -> Self {
+        let sweep = Sweep::new(Mode::REVERSE, initial, budget);
+        let (plan, fused, steps, written, folded, first_rule) = Default::default();
+        Self { plan, fused, sweep, steps, active: parameters, written, folded, first_rule }
+    }
+
+    /// The plan that its `sweep` runs.
+    pub fn swept(&self) -> &RolledPlan {
+        self.fused.as_ref().unwrap_or(&self.plan)
+    }
+
+    pub fn stats(&self) -> TapeStats {
+        TapeStats { launches: self.plan.len(), ..self.sweep.stats() }
+    }
+
+    pub fn active_in(&self, storage: StorageId) -> ComponentSet {
+        self.active.get(&storage).copied().unwrap_or_default()
+    }
+
+    /// The step as it is differentiated, for what is known to be active.
+    pub(super) fn derive(&self, step: &Step) -> Result<Rc<Step>> {
+        let active = step.storages.iter().map(|&storage| self.active_in(storage));
+        step.derive(&SmallVec::<[_; 16]>::from_iter(active))
+    }
+
+    fn derived(&self, mut written: Loop) -> Result<Loop> {
+        for action in &mut written.body {
+            match action {
+                Action::Launch(step, _) => *step = self.derive(step)?,
+                Action::Invert(equation)
+                    if self.active_in(equation.residual) == ComponentSet::EMPTY =>
+                {
+                    *action = Action::Assign(equation.residual, None)
+                }
+                _ => {}
+            }
+        }
+        Ok(written)
+    }
+
+    /// Adds actions whose activity has been spread. Given an engine, it also fuses launches.
+    pub(super) fn append(
+        &mut self,
+        actions: RolledPlan,
+        engine: Option<&mut Engine>,
+    ) -> Result<()> {
+        // This action counts those before it.
+        let is_counted =
+            actions.bodies().any(|action| matches!(action, Action::SecondOrderStep(_)));
+        let mut engine = engine.filter(|_| !is_counted);
+        for written in actions.into_loops() {
+            let parts = engine.as_mut().map(|engine| written.fused(engine)).transpose()?.flatten();
+            let parts =
+                parts.map(|parts| parts.into_iter().map(|part| self.derived(part)).collect());
+            let (parts, whole): (Option<Vec<_>>, _) = (parts.transpose()?, self.derived(written)?);
+            if parts.is_some() || self.fused.is_some() {
+                let fused = self.fused.get_or_insert_with(|| self.plan.clone());
+                parts
+                    .unwrap_or_else(|| vec![whole.clone()])
+                    .into_iter()
+                    .for_each(|part| fused.push(part));
+            }
+            self.plan.push(whole);
+        }
+        Ok(())
+    }
+
+    /// Moves `state` through the actions that have not been run yet, and waits for them.
+    pub(super) fn catch_up(
+        &mut self,
+        engine: &mut Engine,
+        state: &mut State,
+        is_last: bool,
+    ) -> Result<()> {
+        let plan = self.fused.as_ref().unwrap_or(&self.plan);
+        let outcome = self.sweep.extend(engine, state, plan, false, is_last);
+        match engine.synchronise().and(outcome) {
+            // Only the plan as it was written knows which launch fails first.
+            Err(error)
+                if self.fused.is_some() && !matches!(error, Error::BudgetTooSmall { .. }) =>
+            {
+                (self.fused, *state) = (None, self.sweep.initial().clone());
+                self.sweep = Sweep::new(Mode::REVERSE, state.clone(), self.sweep.budget());
+                let outcome = self.sweep.extend(engine, state, &self.plan, true, is_last);
+                engine.synchronise().and(outcome)
+            }
+            outcome => outcome,
+        }
+    }
+}
