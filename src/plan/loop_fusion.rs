@@ -19,7 +19,7 @@
 
 use std::rc::Rc;
 
-use super::{Action, Loop, Step, fusion::Launched};
+use super::{Action, Loop, Step, fusion::Launched, rolled::Group};
 use crate::{
     analysis::{Footprint, Weights, cost_of},
     engine::Engine,
@@ -27,7 +27,7 @@ use crate::{
     fields::{Registry, StorageId},
 };
 
-/// A shorter loop does not repay the compiling.
+/// A shorter loop does not repay the compiling of tasks both fused and as they were written.
 const LEAST_PASSES: usize = 8;
 /// A launch moves up past at most this many others.
 const MOST_PASSED: usize = 8;
@@ -41,26 +41,19 @@ pub struct FusedPass {
     drops_stores: bool,
 }
 
-struct Group {
-    /// Numbers of actions. Those past the end of the written body belong to its next pass.
-    members: Vec<usize>,
-    /// `None` if its one member stays as it is.
-    step: Option<Rc<Step>>,
-}
-
 /// A body, in which `None` stands for any action but a launch.
 type Body<'a> = [Option<Launched<'a>>];
 
 impl Loop {
-    /// The same as three loops, of which the second is fused; `None` if nothing can be gained.
-    pub fn fused(&self, engine: &mut Engine) -> Result<Option<[Self; 3]>> {
-        if self.passes < LEAST_PASSES {
-            return Ok(None);
-        }
+    /// The same as several loops, with launches fused; `None` if nothing can be gained.
+    pub fn fused(&self, engine: &mut Engine) -> Result<Option<Vec<Self>>> {
         let body = Vec::from_iter(self.body.iter().map(|action| match action {
             Action::Launch(step, arguments) => Some((step, arguments.len())),
             _ => None,
         }));
+        if self.passes < LEAST_PASSES {
+            return self.with_kernels_fused(&body, engine);
+        }
         let Some(&(first, _)) = body.iter().flatten().next() else { return Ok(None) };
         let found = first.fused_loops.get_or_insert(&body, || FusedPass::of(&body, engine))?;
         let Some(FusedPass { rotation, groups, drops_stores }) = found.as_deref() else {
@@ -68,13 +61,39 @@ impl Loop {
         };
 
         let passes = self.passes - usize::from(*rotation > 0) - usize::from(*drops_stores);
-        let groups = groups.iter().map(|group| (group.step.as_ref(), &group.members[..]));
         let end = rotation + passes * body.len();
-        Ok(Some([
+        Ok(Some(vec![
             self.unrolled(0..*rotation),
             self.regrouped(groups, passes),
             self.unrolled(end..self.len()),
         ]))
+    }
+
+    /// Fuses only the tasks within each kernel, which leaves less to compile.
+    fn with_kernels_fused(&self, body: &Body, engine: &mut Engine) -> Result<Option<Vec<Self>>> {
+        let (mut groups, mut start) = (Vec::new(), 0);
+        for kernel in body
+            .chunk_by(|last, next| last.is_some() && next.is_some_and(|(step, _)| !step.is_first))
+        {
+            match kernel {
+                [Some((first, _)), _, ..] => {
+                    let fuse = || {
+                        fuse_groups(
+                            kernel,
+                            group(kernel, 0..kernel.len(), &engine.registry),
+                            engine,
+                        )
+                    };
+                    for mut group in first.fused_kernels.get_or_insert(kernel, fuse)? {
+                        group.members.iter_mut().for_each(|member| *member += start);
+                        groups.push(group);
+                    }
+                }
+                _ => groups.push(Group { members: vec![start], step: None }),
+            }
+            start += kernel.len();
+        }
+        Ok((groups.len() < body.len()).then(|| vec![self.regrouped(&groups, self.passes)]))
     }
 }
 
@@ -95,13 +114,7 @@ impl FusedPass {
         let (rotation, members) =
             candidates.into_iter().min_by_key(|(_, groups)| groups.len()).expect("there are two");
 
-        let mut groups = Vec::new();
-        for members in members {
-            let parts =
-                Vec::from_iter(members.iter().filter_map(|number| body[number % body.len()]));
-            let step = (parts.len() > 1).then(|| fuse(&parts, engine)).transpose()?;
-            groups.push(Group { members, step });
-        }
+        let groups = fuse_groups(body, members, engine)?;
         let mut pass = Self { rotation, groups, drops_stores: false };
         pass.drop_stores(body, &engine.registry)?;
         Ok(pass.groups.iter().any(|group| group.step.is_some()).then(|| pass.into()))
@@ -162,11 +175,21 @@ fn group(
     groups
 }
 
-fn fuse(parts: &[Launched], engine: &mut Engine) -> Result<Rc<Step>> {
-    let name = Vec::from_iter(parts.iter().map(|(step, _)| &*step.kernel)).join(" + ").into();
-    let shares = parts.iter().map(|(step, _)| (step.kernel.clone(), cost_of(&step.task, WEIGHTS)));
-    engine.share_in_profile(&name, shares.collect());
-    Step::fused(parts, &name, &[])
+fn fuse_groups(body: &Body, groups: Vec<Vec<usize>>, engine: &mut Engine) -> Result<Vec<Group>> {
+    let fuse = |members: Vec<usize>| {
+        let parts = Vec::from_iter(members.iter().filter_map(|number| body[number % body.len()]));
+        if parts.len() < 2 {
+            return Ok(Group { members, step: None });
+        }
+        let mut names = Vec::from_iter(parts.iter().map(|(step, _)| &*step.kernel));
+        names.dedup();
+        let name = names.join(" + ").into();
+        let shares =
+            parts.iter().map(|(step, _)| (step.kernel.clone(), cost_of(&step.task, WEIGHTS)));
+        engine.share_in_profile(&name, shares.collect());
+        Ok(Group { members, step: Some(Step::fused(&parts, &name, &[])?) })
+    };
+    groups.into_iter().map(fuse).collect()
 }
 
 impl Step {

@@ -9,7 +9,7 @@
 
 use std::{borrow::Cow, ops::Range, rc::Rc};
 
-use super::{Action, Step, reroll::Reroller};
+use super::{Action, Arguments, Step, reroll::Reroller};
 
 #[derive(Clone, Default)]
 pub struct RolledPlan {
@@ -35,6 +35,15 @@ pub struct Loop {
 pub(super) enum Column {
     Linear { first: u64, step: u64 },
     Table(Vec<u64>),
+}
+
+/// Actions of a loop that become one.
+#[derive(Clone)]
+pub(super) struct Group {
+    /// Their numbers. Those past the end of the body belong to its next pass.
+    pub members: Vec<usize>,
+    /// It is launched with the arguments of all members. `None` if the one member stays as it is.
+    pub step: Option<Rc<Step>>,
 }
 
 /// A part of a range of positions.
@@ -130,27 +139,29 @@ impl Loop {
         Self::once(numbers.map(|number| action(number).into_owned()).collect())
     }
 
-    /// A loop with an action for each group of this one's. If a group has a step, that is launched with the
-    /// arguments of all its members. Members past the end of the body are those of the next pass.
-    pub(super) fn regrouped<'a>(
-        &self,
-        groups: impl Iterator<Item = (Option<&'a Rc<Step>>, &'a [usize])>,
-        passes: usize,
-    ) -> Self {
-        let (mut body, mut columns, len) = (Vec::new(), Vec::new(), self.body.len());
-        for (step, members) in groups {
-            let first = columns.len();
-            for member in members {
-                let own = &self.columns[self.columns_of(member % len)];
-                columns.extend(own.iter().map(|column| column.skip(member / len)));
+    /// A loop with an action for each group of this one's.
+    pub(super) fn regrouped(&self, groups: &[Group], passes: usize) -> Self {
+        let len = self.body.len();
+        let member = |number: usize| self.action(number / len, number % len);
+        let body = groups.iter().map(|Group { members, step }| match step {
+            Some(step) => {
+                let mut arguments = Arguments::new();
+                members
+                    .iter()
+                    .for_each(|&number| arguments.extend_from_slice(member(number).arguments()));
+                Action::Launch(step.clone(), arguments)
             }
-            let arguments = columns[first..].iter().map(|column| column.get(0)).collect();
-            body.push(match step {
-                Some(step) => Action::Launch(step.clone(), arguments),
-                None => self.action(members[0] / len, members[0] % len).into_owned(),
-            });
+            None => member(members[0]).into_owned(),
+        });
+        if passes == 1 {
+            return Self::once(body.collect());
         }
-        Self { columns, ..Self::repeating(body, passes) }
+        let columns = groups.iter().flat_map(|group| &group.members).flat_map(|number| {
+            self.columns[self.columns_of(number % len)]
+                .iter()
+                .map(move |column| column.skip(number / len))
+        });
+        Self { columns: columns.collect(), ..Self::repeating(body.collect(), passes) }
     }
 
     /// The arguments of all launches of these passes, one pass after another.

@@ -8,7 +8,7 @@ use std::{
 use super::programs::{
     AnalysisProgram, Batched, LoadLog, SweepPrograms, is_cheap, recomputable_output,
 };
-use super::{fusion::Memo, loop_fusion::FusedPass};
+use super::{fusion::Memo, loop_fusion::FusedPass, rolled::Group};
 use crate::{
     ad::{can_hide_nan, is_derivative, spread_activity},
     analysis::{Footprint, footprints},
@@ -50,8 +50,9 @@ pub struct Step {
     sweeps: RefCell<Sweeps>,
     analyses: RefCell<Vec<(Analysis, Rc<AnalysisProgram>)>>,
     pub(super) summary: OnceCell<Option<FusionSummary<StorageId>>>,
-    /// For the sequences that it begins: the two launches as one, and the pass of a loop, if they can be fused.
+    /// These three are for the sequences of launches that it begins.
     pub(super) fused_pairs: Memo<Option<Rc<Step>>>,
+    pub(super) fused_kernels: Memo<Vec<Group>>,
     pub(super) fused_loops: Memo<Option<Rc<FusedPass>>>,
 }
 
@@ -94,8 +95,17 @@ impl Step {
         });
         let mut footprints = footprints(&task);
         footprints.resize(storages.len(), Footprint::default());
-        let (active, program, detached, derived, analyses, summary, fused_pairs, fused_loops) =
-            Default::default();
+        let (
+            active,
+            program,
+            detached,
+            derived,
+            analyses,
+            summary,
+            fused_pairs,
+            fused_kernels,
+            fused_loops,
+        ) = Default::default();
         Self {
             kernel: kernel.clone(),
             is_first,
@@ -116,6 +126,7 @@ impl Step {
             analyses,
             summary,
             fused_pairs,
+            fused_kernels,
             fused_loops,
         }
     }

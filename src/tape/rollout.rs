@@ -17,7 +17,7 @@ use crate::{
 pub struct Rollout {
     /// Its steps have been derived for what is active.
     pub plan: RolledPlan,
-    /// The same with the launches of its loops fused, if any are.
+    /// The same with launches fused, if any are.
     pub fused: Option<RolledPlan>,
     /// It runs the fused plan, if there is one.
     pub sweep: Sweep,

@@ -2,7 +2,9 @@
 
 use costate::{Error, Phase, ndarray::Array, prelude::*};
 
-use crate::support::{assert_close, assert_refused, assert_repeats, line, printed_lines};
+use crate::support::{
+    assert_close, assert_refused, assert_repeats, contents, field_of, line, printed_lines,
+};
 
 /// Beads on a ring, driven through a grid in the manner of a particle method.
 struct Beads {
@@ -105,6 +107,20 @@ conformance! {
             let row = profile.rows.iter().find(|row| row.kernel == kernel && row.phase == Phase::Forward);
             assert_eq!(row.map(|row| row.launches), Some(20), "{profile}");
         }
+        Ok(())
+    }
+
+    fn the_loops_of_one_launch_are_fused(rt: &Runtime) -> Result<()> {
+        let (x, y) = (field_of(rt, "x", &[1.0f32, 2.0])?, rt.field::<f32>("y", [2])?);
+        let loss = rt.field::<f32>("loss", [])?;
+        let measure = rt.kernel("measure", || {
+            parallel(2, |i| y.set(i, x.at(i).squared()));
+            parallel(2, |i| loss.add((), x.at(i) * y.at(i)));
+        })?;
+        let tape = rt.record(&[&x], || measure.launch(()))?;
+        assert_eq!(contents(rt, y)?, [1.0, 4.0]);
+        assert_close(&tape.gradient(loss)?.read(x)?, &[3.0, 12.0], 0.0);
+        assert_eq!(rt.listings()?.iter().filter(|listing| listing.kernel == "measure").count(), 2);
         Ok(())
     }
 
