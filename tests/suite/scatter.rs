@@ -84,6 +84,30 @@ fn check<const K: usize>(
     Ok(())
 }
 
+/// Sums neighbours of a computed place in each row of a table, whose columns start at -3.
+fn look_up_in_rows<const N: usize>(rt: &Runtime, len: usize) -> Result<()> {
+    const STEPS: [i32; 9] = [1, -3, -2, 0, 2, 3, 5, 6, 7];
+    let table =
+        rt.tree(|root| root.dense([2, len]).offset([0, -3]).place::<Vector<f32, N>>("table"))?;
+    let sums = rt.field::<Vector<f32, N>>("sums", [2, 37])?;
+    let entry = |row: usize, column: usize, c: usize| (column * column + 5 * row + 3 * c) as f32;
+    rt.write(table, &Array::from_shape_fn((2, len, N), |(row, column, c)| entry(row, column, c)))?;
+    let look_up = rt.kernel("look_up", || {
+        parallel([2, 37], |[row, k]| {
+            let place = k * 5 % (len - 10);
+            let term = |n: usize| (n + 1) as f64 * table.at((row, place + STEPS[n]));
+            sums.set((row, k), (0..STEPS.len()).map(term).sum::<Vector<f32, N>>());
+        });
+    })?;
+    look_up.launch(())?;
+    let expected = Array::from_shape_fn((2, 37, N), |(row, k, c)| {
+        let column = |n: usize| k * 5 % (len - 10) + (STEPS[n] + 3) as usize;
+        (0..STEPS.len()).map(|n| (n + 1) as f32 * entry(row, column(n), c)).sum::<f32>()
+    });
+    assert_eq!(rt.read(sums)?, expected.into_dyn());
+    Ok(())
+}
+
 conformance! {
     fn own_index(rt: &Runtime) -> Result<()> {
         check(rt, |at, _| [at])
@@ -127,6 +151,15 @@ conformance! {
         let gradient = rt.record(&[&x, &weights], || layer.launch(()))?.vjp(&Seed::new(y, &seed))?;
         assert_eq!(gradient.read(weights)?, xs.t().dot(&seed).into_dyn());
         assert_eq!(gradient.read(x)?, seed.dot(&ws.t()).into_dyn());
+        Ok(())
+    }
+
+    // Registers can hold the short ones, and one load takes several cells of the others.
+    fn stencils_in_rows_of_narrow_cells(rt: &Runtime) -> Result<()> {
+        for len in [16, 32, 33] {
+            look_up_in_rows::<1>(rt, len)?;
+            look_up_in_rows::<2>(rt, len)?;
+        }
         Ok(())
     }
 

@@ -79,7 +79,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         }
     }
 
-    fn cell_number(
+    pub(super) fn cell_number(
         &self,
         slot: usize,
         place: &StencilPoint,

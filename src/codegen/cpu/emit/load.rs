@@ -54,18 +54,22 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         let (offset, stride, size) =
             (layout.offset(component.index), layout.stride(component.index), ty.size());
         let position = offset % stride / size;
+        if let Some(value) = self.look_up(component, &place) {
+            return self.e.loaded(value, ty);
+        }
         let value = match self.cells(slot, &place, ty) {
             Cells::Same(cell) => {
                 self.e.load(self.e.memory_type(ty), self.scalar_address(component, cell), size)
             }
             Cells::Consecutive(first) => {
                 let start = offset - position * size;
-                let vectors = self.remember((slot, place, ty, start), |this| {
+                let vectors = self.remember((slot, place.clone(), ty, start), |this| {
                     let start = this.cell_address(
                         this.e.offset_by(this.buffers[slot], start as i64),
                         first,
                         stride,
                     );
+                    this.prefetch(slot, &place, start, stride);
                     this.load_vectors(slot, start, ty, stride / size, this.mask)
                 });
                 self.deinterleave(&vectors, position)
@@ -80,22 +84,49 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 self.remember(key, |this| this.load_or_gather(slot, cells, ty, start, stride))
                     [position]
             }
-            Cells::Scattered(cells) if !self.stencils.contains(&(slot, place.bases.clone())) => {
+            Cells::Scattered(cells)
+                if !self.stencils.contains_key(&(slot, place.bases.clone())) =>
+            {
                 let start = offset - position % 4 * size;
                 let key = (slot, place, ty, start);
                 self.remember(key, |this| this.gather_alone(slot, cells, ty, start, stride))
                     [position % 4]
             }
-            Cells::Scattered(cells) => {
-                let start = offset - position % 4 * size;
-                let key = (slot, place.clone(), ty, start);
-                self.remember(key, |this| {
-                    let addresses = this.lane_addresses(slot, &place, cells, stride, start);
-                    this.gather(|lane| addresses[lane], ty, this.gathered(slot, start, stride, ty))
-                })[position % 4]
-            }
+            Cells::Scattered(cells) => self.gather_in_stencil(component, place, cells),
         };
         self.e.loaded(value, ty)
+    }
+
+    /// A gather takes four scalars. If a cell has fewer, it takes the next cells along the last axis too.
+    fn gather_in_stencil(
+        &mut self,
+        component: Component,
+        place: StencilPoint,
+        cells: Val<'ctx>,
+    ) -> Val<'ctx> {
+        let (slot, ty) = (component.slot, self.strategy.task.component_type(component));
+        let (layout, size) = (self.strategy.task.layout(slot), ty.size());
+        let (offset, stride) = (layout.offset(component.index), layout.stride(component.index));
+        let position = offset % stride / size % 4;
+        let (start, mut first) = (offset - position * size, place.clone());
+        let [least, greatest] = self.stencils[&(slot, place.bases.clone())];
+        let is_joined = stride <= 2 * size && least < greatest && !layout.is_external();
+        let together = if is_joined { 4 * size / stride } else { 1 };
+        let last = first.offsets.last_mut().expect("scattered cells have an index");
+        let skipped = (*last - least) as usize % together;
+        *last -= skipped as i32;
+        let count = if is_joined { 4 } else { self.gathered(slot, start, stride, ty) };
+        let wanted = skipped * stride / size + position;
+        let key = (slot, first, ty, start);
+        // Another kind of load may have left only the scalars of the first cell.
+        if self.loaded.vectors.get(&key).is_some_and(|vectors| vectors.len() <= wanted) {
+            self.loaded.vectors.remove(&key);
+        }
+        self.remember(key, |this| {
+            let start = start as i64 - (skipped * stride) as i64;
+            let addresses = this.lane_addresses(slot, &place, cells, stride, start);
+            this.gather(|lane| addresses[lane], ty, count)
+        })[wanted]
     }
 
     /// Only serial tasks have these.
@@ -168,7 +199,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         place: &StencilPoint,
         cells: Val<'ctx>,
         stride: usize,
-        start: usize,
+        start: i64,
     ) -> Vec<Val<'ctx>> {
         let key = (slot, place.bases.clone(), stride);
         if !self.loaded.addresses.contains_key(&key) {
@@ -178,8 +209,8 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         }
         let ((first, addresses), layout) =
             (&self.loaded.addresses[&key], self.strategy.task.layout(slot));
-        let bytes = (displacement(layout, place) - displacement(layout, first)) * stride as i64
-            + start as i64;
+        let bytes =
+            (displacement(layout, place) - displacement(layout, first)) * stride as i64 + start;
         addresses.iter().map(|&address| self.e.offset_by(address, bytes)).collect()
     }
 

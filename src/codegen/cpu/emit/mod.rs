@@ -6,9 +6,11 @@ mod address;
 mod call;
 mod control;
 mod load;
+mod prefetch;
 mod report;
 mod scratch;
 mod subroutines;
+mod table;
 mod transpose;
 mod write;
 
@@ -108,8 +110,10 @@ struct VectorEmitter<'a, 'ctx> {
     is_small: bool,
     /// The distinct cells that it gathers or scatters.
     scattered_cells: usize,
-    /// The slots and the bases at which it gathers or scatters more than one.
-    stencils: FxHashSet<(usize, Values)>,
+    /// The slots and the bases at which it gathers or scatters more than one, each with the least and
+    /// the greatest offset along the last axis.
+    stencils: FxHashMap<(usize, Values), [i32; 2]>,
+    streams: prefetch::Streams,
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
@@ -149,12 +153,20 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
                 widest_site = widest_site.max(stmt.operands.len());
             }
         });
-        let (offsets, mut seen) = (Offsets::of(&strategy.task), FxHashSet::default());
-        let bases = scattered.iter().map(|&(slot, indices)| (slot, offsets.place(indices).bases));
-        let stencils = bases.filter(|key| !seen.insert(key.clone())).collect();
+        let offsets = Offsets::of(&strategy.task);
+        let mut along_last = FxHashMap::<_, Vec<i32>>::default();
+        for &(slot, indices) in &scattered {
+            let place = offsets.place(indices);
+            along_last.entry((slot, place.bases)).or_default().extend(place.offsets.last());
+        }
+        let stencils = along_last.into_iter().filter(|(_, all)| all.len() > 1);
+        let ends =
+            |all: Vec<i32>| [i32::min, i32::max].map(|end| all.iter().copied().fold(all[0], end));
+        let stencils = stencils.map(|(key, all)| (key, ends(all))).collect();
         let mut function = Self {
             strategy,
             target,
+            streams: prefetch::streams_of(strategy, &offsets),
             offsets,
             stencils,
             values: vec![None; strategy.task.types.len()],
@@ -290,6 +302,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
                 self.loaded = Default::default();
             }
         }
+        self.end_writes(writes);
     }
 
     fn stmt(&mut self, stmt: &Stmt) {

@@ -70,6 +70,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 first,
                 target.stride,
             );
+            self.prefetch(target.slot, &cell.place, start, target.stride);
             let row = match rows.len() {
                 1 => row.values.clone(),
                 _ => self.merge(

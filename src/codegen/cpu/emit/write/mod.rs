@@ -31,9 +31,9 @@ pub struct Writes<'a, 'ctx> {
     completed: FxHashMap<usize, (usize, usize)>,
     /// By group.
     staged: Vec<Vec<scatter::Piece<'ctx>>>,
-    /// The scattered adds that may wait, and the position of the last add that may.
+    /// The scattered adds that may wait. They do until the end of the block: LLVM would else move all
+    /// that only later statements use to after their loop, and spill its operands.
     waiting: Vec<scatter::Scatter<'ctx>>,
-    last_delayed: Option<usize>,
 }
 
 impl<'a> Writes<'a, '_> {
@@ -41,13 +41,11 @@ impl<'a> Writes<'a, '_> {
         let cells = groups.iter().enumerate().flat_map(|(group, found)| {
             found.cells.iter().enumerate().map(move |(cell, write)| (write.last, (group, cell)))
         });
-        let delayed = groups.iter().filter(|group| matches!(group.kind, Some((_, Delay::Any))));
         Self {
             groups,
             completed: cells.collect(),
             staged: vec![Vec::new(); groups.len()],
             waiting: Vec::new(),
-            last_delayed: delayed.map(Group::last).max(),
         }
     }
 }
@@ -105,8 +103,11 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 }
             }
         }
-        if writes.last_delayed == Some(position) && !writes.waiting.is_empty() {
-            self.scatter(&std::mem::take(&mut writes.waiting));
+    }
+
+    pub(super) fn end_writes(&mut self, writes: Writes<'_, 'ctx>) {
+        if !writes.waiting.is_empty() {
+            self.scatter(&writes.waiting);
         }
     }
 

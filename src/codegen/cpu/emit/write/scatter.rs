@@ -16,7 +16,7 @@ use crate::{
         },
         llvm::Val,
     },
-    ir::Type,
+    ir::{AccessKind, Type},
 };
 
 /// For more cells, a loop over the lanes is as fast as straight code, and far quicker to compile.
@@ -37,6 +37,8 @@ pub struct Piece<'ctx> {
 /// The writes of one group, on the stack.
 pub struct Scatter<'ctx> {
     target: WriteKind<'ctx>,
+    /// What `aim` needs, unless that has been done.
+    reach: Option<(Val<'ctx>, [i64; 2])>,
     offsets: LaneOffsets<'ctx>,
     pieces: Vec<Piece<'ctx>>,
 }
@@ -71,12 +73,13 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             unreachable!("the cells of a group have the same bases")
         };
         let steps = group.cells.iter().map(step);
-        let target =
-            self.aim(target, cells, [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)]);
+        let margins = [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)];
         if !is_unrolled {
-            let offsets = self.lane_offsets(target.slot, cells, target.stride);
-            return Some(Scatter { target, offsets, pieces: std::mem::take(staged) });
+            let (offsets, pieces) =
+                (self.lane_offsets(target.slot, cells, target.stride), std::mem::take(staged));
+            return Some(Scatter { target, reach: Some((cells, margins)), offsets, pieces });
         }
+        let target = self.aim(target, cells, margins);
         let unrolled = || {
             let pieces: Vec<_> = group.cells.iter().flat_map(|cell| stage(cell, true)).collect();
             self.scatter_unrolled(target, cells, &pieces);
@@ -128,7 +131,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 let piece = Piece { vectors: Vec::new(), stack: Some(values), width: 1, bytes: 0 };
                 let (target, offsets) =
                     (WriteKind { buffer: own[0], ..target }, this.stacked_offsets(slot, own[1]));
-                this.scatter(&[Scatter { target, offsets, pieces: vec![piece] }]);
+                this.scatter(&[Scatter { target, reach: None, offsets, pieces: vec![piece] }]);
                 Vec::new()
             });
         }
@@ -180,10 +183,24 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     pub(super) fn scatter(&self, groups: &[Scatter<'ctx>]) {
         let e = &self.e;
         let int = |value: usize| e.int(Type::I32, value as i64);
-        self.for_each_lane(|lane| {
+        let aim = |&Scatter { target, reach, .. }: &Scatter<'ctx>| {
+            reach.map_or(target, |(cells, margins)| self.aim(target, cells, margins))
+        };
+        let targets: Vec<_> = groups.iter().map(aim).collect();
+        let only_adds = groups.iter().all(|group| group.target.touch != AccessKind::Store);
+        self.for_each_lane(|turn| {
+            // Adjacent lanes often add to the same cells, and each would wait for the one before. So
+            // the two halves of the vector take turns.
+            let lane = match only_adds && self.mask.is_none() {
+                true => {
+                    let half = e.op(Mul, e.op(And, turn, int(1)), int(self.strategy.lanes / 2));
+                    e.op(Add, half, e.op(LShr, turn, int(1)))
+                }
+                false => turn,
+            };
             let vector = e.op(Mul, e.op(And, lane, int(3)), int(self.strategy.lanes));
             let in_transposed = e.op(Add, vector, e.op(And, lane, int(!3)));
-            for &Scatter { target, offsets, ref pieces } in groups {
+            for (&target, &Scatter { offsets, ref pieces, .. }) in targets.iter().zip(groups) {
                 let (size, scalar) = (target.ty.size(), e.memory_type(target.ty));
                 let cell = self.lane_address(target.buffer, offsets, lane);
                 for (piece, stack) in pieces.iter().filter_map(|piece| Some((piece, piece.stack?)))
