@@ -1,6 +1,9 @@
 //! The linear maps of a problem: its operator or a Jacobian of that, and its preconditioner.
 
-use super::space::{Map, VectorSpace};
+use super::{
+    multigrid::Cycle,
+    space::{Map, VectorSpace},
+};
 use crate::{
     error::Result,
     plan::{Contents, Work},
@@ -12,6 +15,7 @@ pub enum Linear<'a> {
     Plain(&'a Function),
     Tangent(&'a Jacobian),
     Adjoint(&'a Jacobian),
+    Multigrid(&'a Cycle),
 }
 
 impl Linear<'_> {
@@ -20,6 +24,7 @@ impl Linear<'_> {
             Self::Plain(function) => function.apply(work, vector),
             Self::Tangent(jacobian) => jacobian.apply(work.engine, vector),
             Self::Adjoint(jacobian) => jacobian.apply_transposed(work.engine, vector),
+            Self::Multigrid(cycle) => cycle.apply(work, vector),
         }
     }
 

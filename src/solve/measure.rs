@@ -64,7 +64,14 @@ impl Scales {
             let both = space.multiply(work, &diagonal, &columns)?;
             equilibration = space.reciprocal(work, 1.0, &both)?;
         }
+        let multigrid = match (&system.multigrid, maps.quick, maps.preconditioner) {
+            (Some(multigrid), Linear::Plain(operator), None) => {
+                multigrid.cycle_for(work, space, operator, &sizes)?
+            }
+            _ => None,
+        };
         Ok(Rc::new(Self {
+            multigrid,
             spread,
             row_weights,
             equilibration,
@@ -90,6 +97,7 @@ fn column_sizes(
     let transposed = match operator {
         Linear::Tangent(jacobian) => Linear::Adjoint(jacobian),
         Linear::Adjoint(jacobian) => Linear::Tangent(jacobian),
+        Linear::Multigrid(_) => operator,
         Linear::Plain(function) => {
             jacobian = function.jacobian(work, None)?;
             Linear::Adjoint(&jacobian)

@@ -9,13 +9,15 @@ use super::{
     system::System,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     ir::Source,
     plan::{Contents, Method, Work},
     tape::Function,
 };
 
 const VALUE_SOLVE: &str = "solve";
+/// The iterations after which multigrid is given up.
+const MOST_CYCLES: usize = 1000;
 /// The cosine from which on two vectors count as parallel.
 const PARALLEL: f64 = 0.999;
 
@@ -99,7 +101,7 @@ impl System {
     ) -> Result<Contents> {
         self.space.request(work, right_side, &[Reduction::Norm])?;
         let scales = self.cache.scales(work, self, name, maps)?;
-        let mut problem = Problem::new(self, name, maps, scales);
+        let mut problem = Problem::new(self, name, maps, scales.clone());
         problem.request_sizes(work, right_side)?;
         let size = self.space.rms(work, right_side)?;
         if size.is_nan() {
@@ -109,9 +111,29 @@ impl System {
             *self.reporter.last.lock() = Report::default();
             return Ok(None);
         }
+        if let Some(cycle) = &scales.multigrid {
+            let maps = Maps { preconditioner: Some(Linear::Multigrid(cycle)), ..maps };
+            let mut problem = Problem::new(self, name, maps, scales.clone());
+            problem.max_iterations = problem.max_iterations.map(|most| most.min(MOST_CYCLES));
+            match self.solve_problem(work, &mut problem, right_side, guess.clone()) {
+                // The cycle suits most operators on a grid, and the plain iteration may still serve the others.
+                Err(Error::NotConverged { .. }) => self.reporter.start(),
+                outcome => return outcome,
+            }
+        }
+        self.solve_problem(work, &mut problem, right_side, guess)
+    }
+
+    fn solve_problem(
+        &self,
+        work: &mut Work,
+        problem: &mut Problem,
+        right_side: &Contents,
+        guess: Guess,
+    ) -> Result<Contents> {
         problem.find_condition(work)?;
         let x = problem.solve(work, right_side, guess)?;
-        if name == VALUE_SOLVE && !work.is_replay {
+        if problem.name == VALUE_SOLVE && !work.is_replay {
             self.slopes_may_cancel.set(problem.slopes_may_cancel(work, &x)?);
         }
         Ok(x)

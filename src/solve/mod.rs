@@ -4,9 +4,9 @@
 //! fixed sequence of launches, or a [`SparseMatrix`] that kernels have assembled.
 //!
 //! `settings` turns a call into a `system`, which is one equation, and `method` turns that into linear
-//! problems. `measure` finds the sizes of the operator's rows, `krylov` and `direct` propose corrections,
-//! `refine` applies them until the estimated error is small, and `rounding` estimates the error that no
-//! correction can remove.
+//! problems. `measure` finds the sizes of the operator's rows, `krylov` (with `multigrid`) and `direct` propose
+//! corrections, `refine` applies them until the estimated error is small, and `rounding` estimates the error
+//! that no correction can remove.
 
 mod components;
 #[cfg(feature = "direct")]
@@ -15,6 +15,7 @@ mod krylov;
 mod linear;
 mod measure;
 mod method;
+mod multigrid;
 mod newton;
 mod operator;
 mod pattern;

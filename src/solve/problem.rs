@@ -35,6 +35,8 @@ pub struct Problem<'a> {
     pub maps: Maps<'a>,
     pub scales: Rc<Scales>,
     pub tolerance: f64,
+    /// For the solve, and for each estimate.
+    pub max_iterations: [usize; 2],
     /// How much larger an error can be than the residual over the sizes of the rows. It is one
     /// until it has been found.
     pub condition: f64,
@@ -81,7 +83,17 @@ impl KrylovProblem for Problem<'_> {
 
 impl<'a> Problem<'a> {
     pub fn new(system: &'a System, name: &'static str, maps: Maps<'a>, scales: Rc<Scales>) -> Self {
-        Self { system, name, maps, scales, tolerance: system.tolerance, condition: 1.0 }
+        let max_iterations =
+            [system.max_iterations, system.max_iterations.max(ESTIMATE_ITERATIONS)];
+        Self {
+            system,
+            name,
+            maps,
+            scales,
+            max_iterations,
+            tolerance: system.tolerance,
+            condition: 1.0,
+        }
     }
 
     pub fn space(&self) -> &'a VectorSpace {
@@ -191,7 +203,7 @@ impl<'a> Problem<'a> {
         let (space, load) = (self.space(), self.make_consistent(work, load)?);
         self.request_sizes(work, &load)?;
         let goal = space.ratio(work, &load, scale)?.rms * (0.1 / space.size.sqrt()).min(1e-3);
-        let mut budget = self.system.max_iterations.max(ESTIMATE_ITERATIONS);
+        let [_, mut budget] = self.max_iterations;
         for attempt in 0..ATTEMPTS {
             let run = self.start(work, &load, attempt)?;
             let outcome = self.advance(work, &run, (scale, goal), &mut budget)?;

@@ -26,6 +26,7 @@ const INCONSISTENT: &str = "the operator takes a constant to zero, and the right
                             sum to zero; declare the null space, or use `f64` if it has none";
 
 /// Where a solve starts.
+#[derive(Clone)]
 pub enum Guess {
     /// The user's. The solution must be accurate in how far it moves from there, too.
     Given(Contents),
@@ -115,7 +116,7 @@ impl Problem<'_> {
         let load = if x.is_some() && start.is_none() { b } else { &residual };
         let first_goal = 0.5 * slack * self.tolerance * space.ratio(work, load, sizes)?.rms;
         let (mut target, mut last_step) = ((sizes.clone(), first_goal), None);
-        let (mut budget, mut attempt) = (self.system.max_iterations, 0);
+        let ([mut budget, _], mut attempt) = (self.max_iterations, 0);
         'runs: loop {
             let (base, run) = (x.clone(), self.start(work, &residual, attempt)?);
             let (step, left, claimed) = loop {

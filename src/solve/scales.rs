@@ -5,6 +5,7 @@ use std::{
     rc::Rc,
 };
 
+use super::multigrid::Cycle;
 use crate::plan::{Action, Contents};
 
 /// A sum of less than so many roundoffs of its terms is zero but for rounding.
@@ -22,6 +23,8 @@ pub struct Scales {
     pub row_weights: Contents,
     /// The preconditioner of an operator that brings none. It makes the columns alike too.
     pub equilibration: Contents,
+    /// A better one, where there is one.
+    pub multigrid: Option<Cycle>,
     /// The typical size can stand for those of all rows.
     pub are_rows_alike: bool,
     pub floating: Floating,

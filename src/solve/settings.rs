@@ -165,6 +165,7 @@ impl Settings {
             max_iterations: self.max_iterations,
             space: space.clone(),
             corrector,
+            multigrid: self.workings.multigrid.clone(),
             operator: operator?.ok_or_else(|| invalid("a solve needs an operator"))?,
             preconditioner: preconditioner?,
             magnitudes: magnitudes?,

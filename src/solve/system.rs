@@ -5,6 +5,7 @@ use std::{cell::Cell, rc::Rc};
 use super::{
     krylov::Krylov,
     linear::{Linear, Maps},
+    multigrid::Multigrid,
     reductions::Reduction,
     report::Reporter,
     scales::ScalesCache,
@@ -22,6 +23,7 @@ pub struct System {
     pub max_iterations: usize,
     pub space: Rc<VectorSpace>,
     pub corrector: Corrector,
+    pub multigrid: Option<Rc<Multigrid>>,
     pub operator: Function,
     pub preconditioner: Option<Function>,
     /// For a matrix, the product with the magnitudes of its entries.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     krylov::Krylov,
+    multigrid::Multigrid,
     recurrences::Recurrence,
     report::Report,
     scales::ScalesCache,
@@ -33,6 +34,7 @@ pub struct Workings {
     pub space: Rc<VectorSpace>,
     /// `None` for the direct method.
     pub krylov: Option<Rc<Krylov>>,
+    pub multigrid: Option<Rc<Multigrid>>,
     /// The operator takes the first to the second, and the preconditioner the third to the fourth.
     pub ends: [FieldPart; 4],
     pub right_side: FieldPart,
@@ -82,8 +84,13 @@ impl Workings {
             Algorithm::Bicgstab => Some(Krylov(Recurrence::bicgstab(&mut workspace, ends)?).into()),
             Algorithm::Direct => None,
         };
+        let multigrid = match algorithm {
+            Algorithm::ConjugateGradients => Multigrid::new(&mut workspace, ends)?.map(Rc::new),
+            _ => None,
+        };
         Ok(Self {
             algorithm,
+            multigrid,
             workspace,
             space,
             krylov,

@@ -1,6 +1,7 @@
 //! Linear and non-linear solves and their derivatives, in `f64` unless a test says otherwise.
 
 mod accuracy;
+mod multigrid;
 mod random_systems;
 mod roots;
 
