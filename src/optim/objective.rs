@@ -35,7 +35,9 @@ pub struct Objective<'a, T: Real> {
     places: Vec<(Vec<usize>, Slice)>,
     size: usize,
     loss: Field<T>,
-    rollout: Box<dyn Fn() -> Result<()> + 'a>,
+    /// The loss is the sum of this many terms, and `rollout` takes the number of one.
+    terms: usize,
+    rollout: Box<dyn Fn(usize) -> Result<()> + 'a>,
     rollouts: Cell<usize>,
     ranks: Option<Ranks>,
 }
@@ -52,11 +54,18 @@ pub struct Progress {
     pub rollouts: usize,
 }
 
-/// A recorded rollout at one point.
+/// The loss at one point, and what its derivatives need.
 pub(super) struct Evaluation<'a, T: Real> {
     objective: &'a Objective<'a, T>,
-    tape: Tape,
+    held: Held<T>,
     pub value: T,
+}
+
+enum Held<T> {
+    /// That of the only term.
+    Tape(Box<Tape>),
+    /// The tapes of several terms may not fit in memory together, so each has been swept and dropped.
+    Sum { point: Array1<T>, gradient: Array1<T> },
 }
 
 impl<'a, T: Real> Objective<'a, T> {
@@ -68,6 +77,22 @@ impl<'a, T: Real> Objective<'a, T> {
         loss: Field<T>,
         rollout: impl Fn() -> Result<()> + 'a,
     ) -> Result<Self> {
+        Self::sum(rt, parameters, loss, 1, move |_| rollout())
+    }
+
+    /// The sum of the values of `loss` after `rollout(0)` to `rollout(terms - 1)`, such as those of
+    /// the minibatches of a data set. Only one term's tape is held at a time.
+    ///
+    /// Each term starts from the same fields, and draws random numbers of its own.
+    #[track_caller]
+    pub fn sum(
+        rt: &Runtime,
+        parameters: &[&dyn Parameter<T>],
+        loss: Field<T>,
+        terms: usize,
+        rollout: impl Fn(usize) -> Result<()> + 'a,
+    ) -> Result<Self> {
+        super::require(terms > 0, "a sum needs at least one term")?;
         let one_element = rt.shape(&loss)?.iter().all(|&length| length == 1);
         super::require(one_element, "a loss has one element; sum it in a kernel")?;
         let (mut places, mut size) = (Vec::new(), 0);
@@ -88,6 +113,7 @@ impl<'a, T: Real> Objective<'a, T> {
             places,
             size,
             loss,
+            terms,
             rollout,
             rollouts: Cell::new(0),
             ranks: None,
@@ -95,7 +121,8 @@ impl<'a, T: Real> Objective<'a, T> {
     }
 
     /// The sum of this objective over all ranks, each of which computes its share of the loss. All
-    /// must then evaluate it together, at the same points. If it blows up on one rank, it fails on all.
+    /// must then have as many terms, and evaluate it together, at the same points. If it blows up on one
+    /// rank, it fails on all.
     pub fn across(self, ranks: &Ranks) -> Self {
         Self { ranks: Some(ranks.clone()).filter(|ranks| ranks.count() > 1), ..self }
     }
@@ -112,10 +139,7 @@ impl<'a, T: Real> Objective<'a, T> {
 
     /// The loss at a point. It keeps no tape.
     pub fn value(&self, point: &ArrayRef1<T>) -> Result<T> {
-        self.undone(|| {
-            self.start_at(point)?;
-            Ok(self.with_loss(self.run())?.1)
-        })
+        self.over_terms(point, T::zero(), |sum, term| Ok(sum + self.with_loss(self.run(term))?.1))
     }
 
     /// The loss at a point, and its gradient.
@@ -142,9 +166,16 @@ impl<'a, T: Real> Objective<'a, T> {
     ) -> Result<()> {
         for done in 0..iterations {
             let loss = self.rt.exclusively(|| {
-                let (tape, loss) = self.with_loss(self.record())?;
-                tape.rewind_fields()?;
-                let mut gradient = tape.gradient(self.loss)?;
+                let differentiate = |term| -> Result<_> {
+                    let (tape, loss) = self.with_loss(self.record(term))?;
+                    tape.rewind_fields()?;
+                    Ok((loss, tape.gradient(self.loss)?))
+                };
+                let (mut loss, mut gradient) = differentiate(0)?;
+                for term in 1..self.terms {
+                    let (own_loss, own_gradient) = differentiate(term)?;
+                    (loss, gradient) = (loss + own_loss, gradient.plus(&own_gradient)?);
+                }
                 if let Some(ranks) = &self.ranks {
                     gradient =
                         ranks.sum_gradient(&self.rt, &[&self.parameters.fields], gradient)?;
@@ -160,10 +191,15 @@ impl<'a, T: Real> Objective<'a, T> {
     }
 
     pub(super) fn evaluate(&self, point: &ArrayRef1<T>) -> Result<Evaluation<'_, T>> {
+        if self.terms > 1 {
+            let (value, gradient) = self.sweep_terms(point, |tape| tape.gradient(self.loss))?;
+            let held = Held::Sum { point: point.to_owned(), gradient };
+            return Ok(Evaluation { objective: self, held, value });
+        }
         self.undone(|| {
             self.start_at(point)?;
-            let (tape, value) = self.with_loss(self.record())?;
-            Ok(Evaluation { objective: self, tape, value })
+            let (tape, value) = self.with_loss(self.record(0))?;
+            Ok(Evaluation { objective: self, held: Held::Tape(tape.into()), value })
         })
     }
 
@@ -220,13 +256,43 @@ impl<'a, T: Real> Objective<'a, T> {
         self.parameters.fields.iter().try_for_each(|&field| ranks.check_start(&self.rt, field))
     }
 
-    fn run(&self) -> Result<()> {
+    fn run(&self, term: usize) -> Result<()> {
         self.rollouts.set(self.rollouts.get() + 1);
-        (self.rollout)()
+        (self.rollout)(term)
     }
 
-    fn record(&self) -> Result<Tape> {
-        self.rt.record(&[&self.parameters.fields], || self.run())
+    fn record(&self, term: usize) -> Result<Tape> {
+        self.rt.record(&[&self.parameters.fields], || self.run(term))
+    }
+
+    /// Folds over the terms, each of which finds the parameters at `point` and the other fields as
+    /// they are now.
+    fn over_terms<R>(
+        &self,
+        point: &ArrayRef1<T>,
+        initial: R,
+        add: impl Fn(R, usize) -> Result<R>,
+    ) -> Result<R> {
+        self.undone(|| {
+            self.start_at(point)?;
+            let start = self.rt.record(&[], || Ok(()))?;
+            (0..self.terms).try_fold(initial, |sum, term| {
+                start.rewind_fields()?;
+                add(sum, term)
+            })
+        })
+    }
+
+    /// The loss at a point, and the sum of what `sweep` gives for the tape of each term.
+    fn sweep_terms(
+        &self,
+        point: &ArrayRef1<T>,
+        sweep: impl Fn(&Tape) -> Result<Derivative>,
+    ) -> Result<(T, Array1<T>)> {
+        self.over_terms(point, (T::zero(), Array1::zeros(self.size)), |(loss, slopes), term| {
+            let (tape, own_loss) = self.with_loss(self.record(term))?;
+            Ok((loss + own_loss, slopes + self.collect(sweep(&tape))?))
+        })
     }
 
     /// What a rollout has given, with the loss that it has left.
@@ -291,13 +357,20 @@ impl<'a, T: Real> Objective<'a, T> {
 
 impl<T: Real> Evaluation<'_, T> {
     pub fn gradient(&self) -> Result<Array1<T>> {
-        self.objective.collect(self.tape.gradient(self.objective.loss))
+        match &self.held {
+            Held::Tape(tape) => self.objective.collect(tape.gradient(self.objective.loss)),
+            Held::Sum { gradient, .. } => Ok(gradient.clone()),
+        }
     }
 
     pub fn hvp(&self, direction: &ArrayRef1<T>) -> Result<Array1<T>> {
         let parts = self.objective.scatter(direction)?;
         let seed = parts.fold(Seed::default(), |seed, (field, part)| seed.and(field, &part));
-        self.objective.collect(self.tape.hvp(self.objective.loss, &seed))
+        let sweep = |tape: &Tape| tape.hvp(self.objective.loss, &seed);
+        match &self.held {
+            Held::Tape(tape) => self.objective.collect(sweep(tape)),
+            Held::Sum { point, .. } => Ok(self.objective.sweep_terms(point, sweep)?.1),
+        }
     }
 }
 

@@ -47,6 +47,35 @@ fn interpreter() -> Result<Runtime> {
 }
 
 conformance! {
+    fn the_terms_of_a_sum_start_from_the_same_fields_and_draw_their_own_numbers(rt: &Runtime) -> Result<()> {
+        let (x, loss) = (rt.field::<f32>("x", [])?, rt.field::<f32>("loss", [])?);
+        let measure = rt.kernel("measure", |target: Expr<f32>| {
+            x.add((), -target);
+            loss.add((), x.at(()).squared());
+        })?;
+        let sum = || Objective::sum(rt, &[&x], loss, 3, |term| measure.launch([1.0, 2.0, 6.0][term]));
+        let (objective, point) = (sum()?, array![4.0]);
+        assert_eq!(objective.value(&point)?, 17.0);
+        assert_eq!(objective.value_and_gradient(&point)?, (17.0, array![6.0]));
+        assert_eq!(objective.hvp(&point, &array![1.0])?, array![6.0]);
+
+        let mut descent = GradientDescent::new(rt, &[&x], 0.0)?;
+        objective.descend(&mut descent, Schedule::constant(0.125), 1, go_on)?;
+        assert_eq!(rt.get(x, ())?, 2.25);
+        for minimiser in both() {
+            rt.fill(x, 10.0)?;
+            minimiser(sum()?).run(20, go_on)?;
+            assert_relative_eq!(rt.get(x, ())?, 3.0, epsilon = 1e-3);
+        }
+
+        let draw = rt.kernel("draw", |sign: Expr<f32>| loss.set((), sign * x.at(()) * random::<f32>()))?;
+        let difference = Objective::sum(rt, &[&x], loss, 2, |term| draw.launch([1.0, -1.0][term]))?;
+        let value = difference.value(&point)?;
+        assert!(value != 0.0 && value == difference.value_and_gradient(&point)?.0);
+        assert!(Objective::sum(rt, &[&x], loss, 0, |_| Ok(())).is_err());
+        Ok(())
+    }
+
     fn an_objective_is_a_pure_function_of_its_point(rt: &Runtime) -> Result<()> {
         let (v, k) = (rt.field::<Vec2>("v", [2])?, rt.field::<f32>("k", [])?);
         let (loss, noise) = (rt.field::<f32>("loss", [])?, rt.field::<f32>("noise", [])?);
