@@ -3,6 +3,7 @@
 python bench.py taichi mpm2d
 python bench.py warp:graph cloth-large --device cuda
 python bench.py jax:plain nbody:1024
+python bench.py deepwave survey2d:2
 python bench.py jax:f64 wave-tiny          # the reference values
 """
 
@@ -37,9 +38,12 @@ def main() -> None:
     )
     parser.add_argument(
         "peer",
-        help="taichi, drjit, warp:graph, warp:eager, jax:store, jax:recompute, jax:f64 or jax:plain",
+        help="taichi, drjit, deepwave, warp:graph, warp:eager,"
+        " jax:store, jax:recompute, jax:f64 or jax:plain",
     )
-    parser.add_argument("case", help=f"NAME:SIZE for jax:plain, or one of {', '.join(CASES)}")
+    parser.add_argument(
+        "case", help=f"NAME:SIZE for jax:plain and deepwave, or one of {', '.join(CASES)}"
+    )
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "vulkan"])
     parser.add_argument("--runs", type=int, default=15, help="the most timed runs")
     parser.add_argument("--seconds", type=float, default=2, help="after which no run starts")

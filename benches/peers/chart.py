@@ -5,7 +5,14 @@ from html import escape
 from results import OURS, Result, by_case, milliseconds, speedup
 
 WIDTH, BARS_LEFT, LONGEST_BAR, ROW, GAP = 760, 210, 440, 19, 16
-NAMES = {"drjit": "Dr.Jit", "jax": "JAX", "taichi": "Taichi", "warp": "Warp", OURS: OURS}
+NAMES = {
+    "deepwave": "Deepwave",
+    "drjit": "Dr.Jit",
+    "jax": "JAX",
+    "taichi": "Taichi",
+    "warp": "Warp",
+    OURS: OURS,
+}
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:

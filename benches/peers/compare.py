@@ -17,7 +17,7 @@ from pathlib import Path
 from chart import chart
 from process import Process, note
 from results import OURS, REFERENCE, Result, by_case, matches, table
-from suites import PROGRAMS, SIMULATIONS, SUITES, TWINS, expand
+from suites import PROGRAMS, SIMULATIONS, SUITES, SURVEYS, TWINS, expand, suite_of
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -42,6 +42,7 @@ VARIANTS = {
     "jax:recompute": Peer(JAX, SIMULATIONS),
     "jax:plain": Peer(JAX, TWINS),
     "drjit": Peer({"cpu": "drjit", "cuda": "drjit"}, ["mpm2d", "mpm3d", "cloth"]),
+    "deepwave": Peer({"cpu": "deepwave", "cuda": "deepwave"}, SURVEYS),
     "taichi": Peer(dict.fromkeys(DEVICES, "taichi"), SIMULATIONS),
 }
 PEERS = sorted({variant.partition(":")[0] for variant in VARIANTS})
@@ -121,6 +122,11 @@ def options(case: str, device: str, args: argparse.Namespace) -> list[str]:
     return [case, "--device", device, "--runs", str(args.runs), "--seconds", str(args.seconds)]
 
 
+def watches_gpu(case: str, device: str) -> bool:
+    """Only for the surveys, which are large enough that the driver's own memory hides nothing."""
+    return device == "cuda" and suite_of(case) == "surveys"
+
+
 def time_peers(jobs: list[tuple[str, str]], args: argparse.Namespace) -> list[Result | None]:
     """Starts the peers of these cases together, and times each while the others are idle."""
     # JAX would take most of a GPU's memory at its start, and leave none for the others.
@@ -129,7 +135,8 @@ def time_peers(jobs: list[tuple[str, str]], args: argparse.Namespace) -> list[Re
         processes = []
         for case, variant in jobs:
             command = [args.python, HERE / "bench.py", variant, *options(case, args.device, args)]
-            process = Process(case, variant, [*command, "--wait"], env, args.timeout)
+            watch = watches_gpu(case, args.device)
+            process = Process(case, variant, [*command, "--wait"], env, args.timeout, watch)
             processes.append(stack.enter_context(process))
         for process in processes:
             process.wait_until_ready()
@@ -138,7 +145,8 @@ def time_peers(jobs: list[tuple[str, str]], args: argparse.Namespace) -> list[Re
 
 def time_ours(case: str, device: str, args: argparse.Namespace) -> Result | None:
     name = OURS if device == args.device else f"{OURS}:{device}"
-    with Process(case, name, [args.binary, *options(case, device, args)], {}, args.timeout) as ours:
+    command = [args.binary, *options(case, device, args)]
+    with Process(case, name, command, {}, args.timeout, watches_gpu(case, device)) as ours:
         return ours.result()
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,26 @@ def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+class GpuMemory:
+    """What an NVIDIA GPU's driver says that a process holds, its context and its pools included."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self.samples = pid, tempfile.TemporaryFile("w+")  # noqa: SIM115
+        query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+        command = ["nvidia-smi", *query, "--loop-ms=200"]
+        self.sampler = subprocess.Popen(command, stdout=self.samples, text=True)
+
+    def stop(self) -> None:
+        self.sampler.terminate()
+        self.sampler.wait()
+
+    def peak_mb(self) -> float | None:
+        self.stop()
+        self.samples.seek(0)
+        own = re.findall(rf"^{self.pid}, (\d+)$", self.samples.read(), re.MULTILINE)
+        return max(map(float, own), default=None)
+
+
 class Process:
     """A program that times one case. If it crashes or hangs, that is reported, and the comparison
     goes on."""
@@ -30,6 +51,7 @@ class Process:
         command: Sequence[str | Path],
         env: dict[str, str],
         timeout: float,
+        watches_gpu: bool,
     ) -> None:
         self.case, self.name, self.timeout, self.timed_out = case, name, timeout, False
         # Peers cache compiled kernels under the home folder, which would hide their cold start.
@@ -41,6 +63,7 @@ class Process:
             self.child = subprocess.Popen(
                 command, env=env, stdin=pipe, stdout=pipe, stderr=log, text=True
             )
+        self.gpu = GpuMemory(self.child.pid) if watches_gpu else None
 
     def __enter__(self) -> Self:
         return self
@@ -48,6 +71,8 @@ class Process:
     def __exit__(self, *_: object) -> None:
         self.child.kill()
         self.child.wait()
+        if self.gpu:
+            self.gpu.stop()
         self.home.cleanup()
 
     def stop(self) -> None:
@@ -81,7 +106,8 @@ class Process:
             failure = f"{self.case}: {self.name} failed with status {self.child.returncode}"
             note("\n  ".join([failure, *self.log.read_text().strip().splitlines()[-3:]]))
             return None
-        line = json.loads(lines[-1]) | {"peer": self.name}
+        peak_gpu_mb = self.gpu.peak_mb() if self.gpu else None
+        line = json.loads(lines[-1]) | {"peer": self.name, "peak_gpu_mb": peak_gpu_mb}
         result = Result(**{field.name: line[field.name] for field in dataclasses.fields(Result)})
         note(f"{self.case}: {self.name} takes {milliseconds(result.seconds)} ms")
         return result

@@ -26,6 +26,7 @@ class Result:
     loss: float
     grad_norm: float
     grad_probe: float
+    peak_gpu_mb: float | None = None
 
     @property
     def cold_start(self) -> float:
@@ -96,12 +97,14 @@ def summary(results: list[Result]) -> list[str]:
 
 def table(results: list[Result]) -> str:
     """The results in Markdown, with their summary below."""
-    cells = [["case", "program", "ms", "peak MB", "cold start s", "reference", "speed-up"]]
+    on_gpu = ["peak GPU MB"] if any(row.peak_gpu_mb for row in results) else []
+    cells = [["case", "program", "ms", "peak MB", *on_gpu, "cold start s", "reference", "speed-up"]]
     for case, rows in by_case(results).items():
         for row in rows:
             figures = [
                 milliseconds(row.seconds),
                 f"{row.peak_host_mb:,.0f}",
+                *(f"{row.peak_gpu_mb:,.0f}" if row.peak_gpu_mb else "" for _ in on_gpu),
                 f"{row.cold_start:.2f}",
             ]
             verdict = {True: "matches", False: "DIFFERS", None: ""}[matches(row, rows)]
@@ -109,6 +112,6 @@ def table(results: list[Result]) -> str:
             cells.append([case, row.peer, *figures, verdict, f"{ratio:.3g}" if ratio else ""])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    aligns = "<<>>><>"
+    aligns = "<<>>" + ">" * len(on_gpu) + "><>"
     lines = ["| " + " | ".join(map("{:{}{}}".format, row, aligns, widths)) + " |" for row in cells]
     return "\n".join(lines + summary(results))

@@ -35,10 +35,11 @@ SUITES: dict[str, Sizes] = {
         "table": ([4 * K, 256 * K], [4 * K, M]),
         "histogram": ([64 * K, 4 * M], [64 * K, 16 * M]),
     },
-    "surveys": {"survey2d": ([], [2, 16]), "survey3d": ([], [64, 200])},
+    "surveys": {"survey2d": ([2], [2, 16]), "survey3d": ([64], [64, 200])},
 }
 PROGRAMS = [name for suite in SUITES.values() for name in suite]
-TWINS = [name for name in PROGRAMS if name not in SUITES["surveys"]]
+SURVEYS = list(SUITES["surveys"])
+TWINS = [name for name in PROGRAMS if name not in SURVEYS]
 
 
 def expand(word: str, device: str) -> list[str]:
