@@ -54,6 +54,9 @@ fn execute<S: Scene>(options: &Options, ranks: &Ranks, stop: &Arc<AtomicBool>) -
     if done > 0 && done >= wanted && ranks.rank() == 0 {
         note(&format!("The run has {done} iterations already; ask for more with --iterations."));
     }
+    if let Some(dataset) = run.trainer.simulation.dataset() {
+        note(&dataset.summary());
+    }
     let trained = run.train(wanted, stop);
     // A report takes all ranks, and after a failure they are out of step.
     if trained.is_ok() || (!run.state.history.is_empty() && ranks.count() == 1) {
@@ -85,10 +88,10 @@ fn report(run: &Run, options: &Options, ending: Ending) -> Result<()> {
         export(trainer, &state.best, every, folder)?;
     }
     let start = run.start()?;
-    let after = run.film(start.as_ref())?;
+    let [before, after] = run.review(start.as_ref())?;
     let Some(folder) = &run.folder else { return Ok(()) };
 
-    let (mut out, before) = (stdout(), state.losses().next().unwrap_or(after));
+    let mut out = stdout();
     for (label, loss) in [("Before:", f64::from(before)), ("After: ", f64::from(after))] {
         writeln!(out, "{label} loss {}, {}", figure(loss), trainer.simulation.describe(loss))?;
     }

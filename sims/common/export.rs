@@ -5,8 +5,8 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use ndarray_npy::WritableElement;
-use ndarray_npy::npy::header::{Header, Layout};
 
+use super::Npy;
 use super::arrays::Arrays;
 use super::folder::{Folder, PARAVIEW, TRAJECTORY};
 use super::picture::{Colour, Point, Shape, Stage};
@@ -15,6 +15,10 @@ use super::trainer::Trainer;
 /// Writes the state at the start and after `every` so many steps, a frame at a time.
 pub fn export(trainer: &Trainer, weights: &Arrays, every: usize, folder: &Folder) -> Result<()> {
     let Trainer { rt, simulation, .. } = trainer;
+    if let Some(dataset) = simulation.dataset() {
+        trainer.set_weights(weights)?;
+        return folder.stream(TRAJECTORY, |file| dataset.export(every, file));
+    }
     let is_solid = matches!(simulation.stage(), Stage::Solid { .. });
     if is_solid {
         folder.remove_frames()?;
@@ -28,8 +32,7 @@ pub fn export(trainer: &Trainer, weights: &Arrays, every: usize, folder: &Folder
             let state = simulation.state(rt)?;
             if step == 0 {
                 let shape = [&[simulation.steps() / every + 1], state.shape()].concat();
-                let type_descriptor = f32::type_descriptor();
-                Header { type_descriptor, layout: Layout::Standard, shape }.write(&mut *file)?;
+                Npy::write_header(file, shape)?;
             }
             state.iter().try_for_each(|value| value.write(&mut *file))?;
             if is_solid {
@@ -66,7 +69,7 @@ impl Mesh {
                 }
                 Shape::Triangle { corners, colour } => mesh.add(5, &corners, 0.0, colour),
                 Shape::Polygon { ref corners, colour } => mesh.add(7, corners, 0.0, colour),
-                Shape::Image { .. } => {}
+                Shape::Image { .. } | Shape::Chart(_) => {}
             }
         }
         mesh

@@ -16,7 +16,12 @@ pub const ANIMATION: &str = "rollout.gif";
 pub const TRAJECTORY: &str = "trajectory.npy";
 /// A folder of files named `frame_NUMBER.vtk`.
 pub const PARAVIEW: &str = "paraview";
-const OUTPUTS: [&str; 7] = [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION, TRAJECTORY, PARAVIEW];
+/// The figure of a velocity model.
+pub const VELOCITY: &str = "velocity.png";
+/// The figure of a shot's traces.
+pub const GATHERS: &str = "gathers.png";
+const OUTPUTS: [&str; 9] =
+    [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION, TRAJECTORY, PARAVIEW, VELOCITY, GATHERS];
 
 /// Where runs go that name no folder.
 const RUNS: &str = "runs";

@@ -2,15 +2,12 @@
 
 use std::io::Cursor;
 
-use anyhow::{Context, Result, bail, ensure};
-use ndarray::{Array2, ArrayD, Axis, Dimension};
-use ndarray_npy::npy::header::Header;
-use ndarray_npy::{ReadNpyError, ReadNpyExt};
+use anyhow::{Context, Result, ensure};
+use ndarray::{Array2, ArrayD, Axis};
 use toml::Spanned;
 
 use super::mask::{self, Pixel};
-use super::numbers::LARGEST;
-use super::{Source, arrays};
+use super::{Npy, Source};
 
 const MAX_PIXELS: u64 = 1 << 25;
 
@@ -18,7 +15,12 @@ impl Source {
     /// The finite numbers in a `.npy` file of `float32` or `float64`, of any order and byte order.
     /// It must have the shape given, in which `None` stands for any length.
     pub fn array(&self, file: &Spanned<String>, shape: &[Option<usize>]) -> Result<ArrayD<f64>> {
-        self.decode(file, |bytes| array(bytes, shape))
+        self.decode(file, |bytes| {
+            let npy = Npy::new(bytes)?;
+            npy.require_shape(shape)?;
+            npy.require_floats()?;
+            npy.finite()
+        })
     }
 
     /// How much of each pixel of a PNG belongs to the shape in it, from 0 to 1. The shape is drawn on
@@ -44,30 +46,6 @@ pub fn resample(grid: &Array2<f64>, size: [usize; 2]) -> Array2<f64> {
         stretched.reversed_axes()
     };
     stretch(&stretch(grid, size[0]), size[1]).as_standard_layout().into_owned()
-}
-
-fn array(bytes: &[u8], needed: &[Option<usize>]) -> Result<ArrayD<f64>> {
-    let mut data = bytes;
-    let header = Header::from_reader(&mut data).context("it is not a .npy file")?;
-    let shape = &header.shape;
-    arrays::check_shape("it", shape, needed)?;
-    // The reader would reserve whatever the header claims.
-    let count = shape.iter().fold(1usize, |count, &length| count.saturating_mul(length));
-    ensure!(count <= data.len(), "it is cut short");
-    let array = match ArrayD::<f64>::read_npy(bytes) {
-        Err(ReadNpyError::WrongDescriptor(_)) => match ArrayD::<f32>::read_npy(bytes) {
-            Err(ReadNpyError::WrongDescriptor(kind)) => {
-                bail!("its type is {kind}, not float32 or float64: save it with .astype(float)")
-            }
-            single => single?.mapv(f64::from),
-        },
-        double => double?,
-    };
-    let is_bad = |value: &f64| value.is_nan() || value.abs() > LARGEST;
-    if let Some((index, value)) = array.indexed_iter().find(|(_, value)| is_bad(value)) {
-        bail!("it holds {value:e} at {:?}", index.slice());
-    }
-    Ok(array.as_standard_layout().into_owned())
 }
 
 fn pixels(bytes: &[u8]) -> Result<Array2<Pixel>> {

@@ -11,16 +11,20 @@
 //! To fit physical constants to a recorded motion, let the scene give an [`Unknown`] for each and an
 //! [`ObservationTable`]. [`Parameter::logarithm`] and [`Observed`] then do the rest: the loss, the
 //! recording of a scene that names no file, its noise, and the report of what was found.
+//!
+//! Data that one rollout cannot cover are a [`Dataset`], which training takes a batch at a time.
 
 mod arrays;
 mod checkpoint;
 mod command;
+mod dataset;
 mod export;
 mod folder;
 mod inputs;
 mod layer;
 mod lock;
 mod mask;
+mod npy;
 pub mod numbers;
 mod observations;
 mod options;
@@ -38,8 +42,11 @@ mod trainer;
 mod training;
 
 pub use command::main;
+pub use dataset::Dataset;
+pub use folder::{GATHERS, VELOCITY};
 pub use inputs::resample;
 pub use layer::TanhLayer;
+pub use npy::Npy;
 pub use observations::{ObservationTable, Observations, Observed};
 pub use parameter::{Parameter, Unknown};
 pub use simulation::{Scene, Simulation, assemble, table};

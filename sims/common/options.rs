@@ -16,7 +16,7 @@ pub struct Options {
     /// scene's, or 100]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=1_000_000))]
     pub iterations: Option<u32>,
-    /// Seeds the untrained weights [default: 0]
+    /// Seeds the untrained weights, and any minibatches [default: 0]
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
     /// Train one controller on N perturbed copies of the robot at once [default: 1]

@@ -9,20 +9,23 @@ const INK: RGBColor = RGBColor(0x22, 0x30, 0x3f);
 const RULE: RGBColor = RGBColor(0xe3, 0xe7, 0xec);
 const CURVE: RGBColor = RGBColor(0xe4, 0x57, 0x2e);
 
-pub fn losses(losses: impl Iterator<Item = f32>) -> Result<String> {
+/// The best loss is sought from the row `comparable` on, since earlier ones are of other data.
+pub fn losses(losses: impl Iterator<Item = f32>, comparable: usize) -> Result<String> {
     let mut points: Vec<(usize, f64)> = (1..).zip(losses.map(f64::from)).collect();
     let lowest =
         |points: &[(usize, f64)]| points.iter().copied().min_by(|a, b| a.1.total_cmp(&b.1));
-    let title = lowest(&points).map_or("No iterations".into(), |(iteration, loss)| {
-        format!("Best loss {}, in iteration {iteration}", figure(loss))
-    });
+    let which = if comparable > 0 && comparable + 1 == points.len() { "Last" } else { "Best" };
+    let title = lowest(&points[comparable..])
+        .map_or("No iterations".into(), |(iteration, loss)| {
+            format!("{which} loss {}, in iteration {iteration}", figure(loss))
+        });
     let is_logarithmic = lowest(&points)
         .is_some_and(|(_, low)| low > 0.0 && points.iter().any(|&(_, loss)| loss > 30.0 * low));
     if is_logarithmic {
         points.iter_mut().for_each(|(_, loss)| *loss = loss.log10());
     }
-    let best = lowest(&points);
-    let low = best.map_or(0.0, |(_, loss)| loss);
+    let best = lowest(&points[comparable..]);
+    let low = lowest(&points).map_or(0.0, |(_, loss)| loss);
     let high = points.iter().map(|&(_, loss)| loss).fold(low, f64::max);
     let margin = (0.05 * (high - low)).max(1e-3 * low.abs()).max(1e-9);
 

@@ -1,5 +1,6 @@
 //! A training run: the loop with its progress bar, and the files that it leaves.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use ndarray::arr0;
 use super::arrays::{self, Arrays};
 use super::checkpoint::{Checkpoint, Iteration};
 use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, WEIGHTS};
-use super::picture::{Animation, Bounds, Shape};
+use super::picture::{self, Animation, Bounds, Shape};
 use super::plot;
 use super::report::figure;
 use super::trainer::Trainer;
@@ -43,7 +44,8 @@ impl Run {
         bar.reset_eta();
         bar.tick();
 
-        let mut best = self.state.losses().fold(f32::INFINITY, f32::min);
+        let comparable = self.state.losses().skip(self.trainer.first_comparable(done));
+        let mut best = comparable.fold(f32::INFINITY, f32::min);
         let mut save_at = Instant::now();
         let mut outcome = Ok(());
         for number in done + 1..=iterations {
@@ -89,13 +91,13 @@ impl Run {
             stop.store(true, Ordering::Relaxed);
             return Ok(None);
         }
-        let start = Instant::now();
-        let Some((loss, tried)) = self.trainer.iterate(self.state.history.len())? else {
+        let (start, done) = (Instant::now(), self.state.history.len());
+        let Some((loss, tried)) = self.trainer.iterate(done, self.state.seed)? else {
             return Ok(None);
         };
         (self.state.next, self.state.optimiser) =
             (self.trainer.weights()?, self.trainer.stepper.memory()?);
-        if loss < *best {
+        if loss < *best || self.trainer.first_comparable(done) == done {
             (*best, self.state.best) = (loss, tried);
         }
         self.state.history.push(Iteration { loss, seconds: start.elapsed().as_secs_f64() });
@@ -114,7 +116,8 @@ impl Run {
         folder.replace(CHECKPOINT, state.to_npz()?)?;
         folder.replace(WEIGHTS, arrays::npz(|file| arrays::write(file, "", &state.best))?)?;
         folder.replace(HISTORY, state.history_csv()?)?;
-        folder.replace(PLOT, plot::losses(state.losses())?)
+        let comparable = self.trainer.first_comparable(state.history.len().saturating_sub(1));
+        folder.replace(PLOT, plot::losses(state.losses(), comparable)?)
     }
 
     /// The weights that the run started from, if they are known and are not still the best.
@@ -132,8 +135,23 @@ impl Run {
         Ok(start.filter(|start| *start != self.state.best))
     }
 
+    /// Makes the pictures, and gives the losses of the starting weights and of the best.
+    pub fn review(&self, start: Option<&Arrays>) -> Result<[f32; 2]> {
+        let Self { trainer, state, .. } = self;
+        let Some(dataset) = trainer.simulation.dataset() else {
+            let after = self.film(start)?;
+            return Ok([state.losses().next().unwrap_or(after), after]);
+        };
+        // The losses in the history may be of other phases and samples, so both are measured on one.
+        let last = state.history.len().checked_sub(1);
+        dataset.select(trainer.phase_of(last.unwrap_or(usize::MAX)), 0, state.seed);
+        self.film(start)?;
+        let after = trainer.measure(&state.best)?;
+        Ok([start.map_or(Ok(after), |start| trainer.measure(start))?, after])
+    }
+
     /// Films the starting weights, the best and any true ones, and gives the loss of the best.
-    pub fn film(&self, start: Option<&Arrays>) -> Result<f32> {
+    fn film(&self, start: Option<&Arrays>) -> Result<f32> {
         let (best, truth) = (&self.state.best, self.trainer.truth());
         let takes = [("before", start), ("after", Some(best)), ("truth", truth.as_ref())];
         let takes = takes.into_iter().filter_map(|(label, weights)| Some((label, weights?)));
@@ -150,8 +168,15 @@ impl Run {
         self.trainer.ranks.sum(&mut best_loss)?;
         if let Some(folder) = &self.folder {
             let mut animation = Animation::new(self.trainer.simulation.stage(), bounds);
+            let mut figures = BTreeMap::<_, Vec<_>>::new();
             for (label, weights) in takes {
                 self.frames(weights, |frame, shapes| animation.draw(frame, label, shapes))?;
+                for (file, row) in self.trainer.simulation.figures(&self.trainer.rt)? {
+                    figures.entry(file).or_default().push((label, row));
+                }
+            }
+            for (file, rows) in figures {
+                folder.replace(file, picture::png(&rows)?)?;
             }
             folder.replace(ANIMATION, animation.to_gif()?)?;
         }

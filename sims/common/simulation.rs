@@ -3,8 +3,8 @@
 use costate::prelude::*;
 use ndarray::{Array1, ArrayD};
 
-use super::picture::{Shape, Stage};
-use super::{Observed, Parameter, Source, Training};
+use super::picture::{Chart, Shape, Stage};
+use super::{Dataset, Observed, Parameter, Source, Training};
 
 /// A task, as a scene file describes it. Equal scenes give equal losses.
 pub trait Scene: PartialEq + Sized {
@@ -39,7 +39,7 @@ pub trait Scene: PartialEq + Sized {
 /// A scene on a device. Runs use `f32`, and the tests of gradients `f64`.
 ///
 /// A kernel that sees the state blow up says so with an `assert`. A line search then takes a shorter
-/// step, and anything else ends with advice from [`time_steps`](Self::time_steps).
+/// step, and anything else ends with the advice of [`remedy`](Self::remedy).
 pub trait Simulation<T: Real> {
     /// What training changes.
     fn parameters(&self) -> Vec<Parameter<T>>;
@@ -57,6 +57,19 @@ pub trait Simulation<T: Real> {
     /// The scene's time step, and the longest that is stable by a cautious estimate.
     fn time_steps(&self) -> (f64, f64);
 
+    /// What to change in a scene whose rollout has blown up.
+    fn remedy(&self) -> String {
+        let (present, stable) = self.time_steps();
+        let shorter = stable.min(present / 2.0);
+        let unit = 10f64.powf(shorter.log10().floor());
+        let shorter = ((shorter / unit + 1e-9).floor() * unit) as f32;
+        let steps = (self.steps() as f64 * present / f64::from(shorter)).round();
+        format!(
+            "Its time step of {present} is probably too long: try time_step = {shorter}, with \
+             steps = {steps} to cover the same time"
+        )
+    }
+
     /// What a loss means, in a few words.
     fn describe(&self, loss: f64) -> String;
 
@@ -73,6 +86,33 @@ pub trait Simulation<T: Real> {
     /// The observations that the loss is about, if any. They are filled in before the first use.
     fn observed(&self) -> Option<&Observed<T>> {
         None
+    }
+
+    /// The data that the loss is about, if a rollout covers only the batch of them that is loaded.
+    fn dataset(&self) -> Option<&dyn Dataset> {
+        None
+    }
+
+    /// Charts of the rollout that has just ended, by the name of the PNG that they are a row of.
+    fn figures(&self, _rt: &Runtime) -> costate::Result<Vec<(&'static str, Vec<Chart>)>> {
+        Ok(Vec::new())
+    }
+}
+
+impl<T: Real> dyn Simulation<T> {
+    /// How many rollouts the loss is the sum of.
+    pub fn batches(&self) -> usize {
+        self.dataset().map_or(1, Dataset::batches)
+    }
+
+    /// Runs one of those rollouts.
+    pub fn run_batch(
+        &self,
+        batch: usize,
+        watch: &mut dyn FnMut(usize) -> costate::Result<()>,
+    ) -> costate::Result<()> {
+        self.dataset().map_or(Ok(()), |dataset| dataset.load(batch))?;
+        self.rollout(watch)
     }
 }
 

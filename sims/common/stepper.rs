@@ -38,12 +38,12 @@ impl Stepper {
         simulation: Rc<dyn Simulation<f32>>,
         training: Training,
     ) -> costate::Result<Self> {
-        let (parameters, schedule) = (simulation.parameters(), training.schedule);
+        let (parameters, schedule) = (simulation.parameters(), training.schedule());
         let fields: Vec<_> = parameters.iter().map(|p| p.field).collect();
         let objective = || {
             let shared = simulation.clone();
-            Objective::new(rt, &[&fields], simulation.loss(), move || {
-                shared.rollout(&mut |_| Ok(()))
+            Objective::sum(rt, &[&fields], simulation.loss(), shared.batches(), move |batch| {
+                shared.run_batch(batch, &mut |_| Ok(()))
             })
         };
         let mut kind = match training.method {
@@ -84,13 +84,38 @@ impl Stepper {
             }
         };
         let fields: Vec<_> = self.parameters.iter().map(|p| p.field).collect();
-        let tape = self.rt.record(&[&fields], || self.simulation.rollout(&mut |_| Ok(())))?;
+        let differentiate = |batch| -> costate::Result<_> {
+            let rollout = || self.simulation.run_batch(batch, &mut |_| Ok(()));
+            let gradient = self.rt.record(&[&fields], rollout)?.gradient(self.simulation.loss())?;
+            Ok((self.rt.read(self.simulation.loss())?, gradient))
+        };
+        let (mut loss, mut gradient) = differentiate(0)?;
+        for batch in 1..self.simulation.batches() {
+            let (own_loss, own_gradient) = differentiate(batch)?;
+            (loss, gradient) = (loss + own_loss, gradient.plus(&own_gradient)?);
+        }
         optimiser.set_rate(self.schedule.rate(done));
-        let gradient = tape.gradient(self.simulation.loss())?;
         optimiser.step(&self.ranks.sum_gradient(&self.rt, &[&fields], gradient)?)?;
-        let mut loss = self.rt.read(self.simulation.loss())?;
         self.ranks.sum(&mut loss)?;
         Ok(Some(loss.sum()))
+    }
+
+    /// The loss where a search stands.
+    pub fn present_loss(&self) -> Option<f32> {
+        let Kind::Search(minimiser) = &self.kind else { return None };
+        minimiser.visits().last().map(|visit| visit.loss)
+    }
+
+    /// Forgets the earlier iterations, since the loss has become another function.
+    pub fn start_afresh(&mut self) -> costate::Result<()> {
+        match &mut self.kind {
+            Kind::Adam(adam) => {
+                adam.steps = 0;
+                adam.moments().iter().try_for_each(|&moment| self.rt.fill(moment, 0.0))
+            }
+            Kind::Descent(_) => Ok(()),
+            Kind::Search(minimiser) => minimiser.resume([]),
+        }
     }
 
     /// What the optimiser remembers of earlier iterations.

@@ -9,7 +9,7 @@ use costate::optim::Ranks;
 use super::arrays::{self, Arrays};
 use super::checkpoint::Checkpoint;
 use super::stepper::Stepper;
-use super::{Parameter, Simulation, Training};
+use super::{Dataset, Parameter, Simulation, Training};
 
 pub struct Trainer {
     pub rt: Runtime,
@@ -19,6 +19,8 @@ pub struct Trainer {
     pub stepper: Stepper,
     /// How many iterations the scene asks for.
     pub iterations: usize,
+    /// A phase in which no step lowers the loss any further.
+    settled_phase: Option<usize>,
 }
 
 impl Trainer {
@@ -30,8 +32,9 @@ impl Trainer {
     ) -> Result<Self> {
         let (parameters, simulation) = (simulation.parameters(), Rc::from(simulation));
         let stepper = Stepper::new(&rt, &ranks, Rc::clone(&simulation), training)?;
+        let iterations = training.length();
         let trainer =
-            Self { rt, ranks, simulation, parameters, stepper, iterations: training.iterations };
+            Self { rt, ranks, simulation, parameters, stepper, iterations, settled_phase: None };
         if let Some(observed) = trainer.simulation.observed() {
             (observed.fill(&trainer.rt, &*trainer.simulation))
                 .map_err(|error| trainer.explain(error))
@@ -40,18 +43,65 @@ impl Trainer {
         Ok(trainer)
     }
 
-    /// Does the iteration after `done` others. It gives a loss and the weights that have it, unless
-    /// no step lowers the loss.
-    pub fn iterate(&mut self, done: usize) -> Result<Option<(f32, Arrays)>> {
-        let before = self.weights()?;
-        let Some(loss) = self.stepper.iterate(done).map_err(|error| self.explain(error))? else {
-            return Ok(None);
-        };
+    /// Does the iteration after `done` others. It gives a loss, unless no step lowers that, and the
+    /// weights that have it; or the latest weights, if the data are sampled.
+    pub fn iterate(&mut self, done: usize, seed: u64) -> Result<Option<(f32, Arrays)>> {
+        let (before, starts) = (self.weights()?, self.phase_starts());
+        let phase = self.phase_of(done);
+        if let Some(dataset) = self.simulation.dataset() {
+            dataset.select(phase, done, seed);
+        }
+        if phase > 0 && done == starts[phase] {
+            self.stepper.start_afresh()?;
+        }
+        let mut loss = None;
+        if self.settled_phase != Some(phase) {
+            loss = self.stepper.iterate(done).map_err(|error| self.explain(error))?;
+        }
+        // A phase keeps its length, so that the number of an iteration tells which it belongs to.
+        if loss.is_none() && phase + 1 < starts.len() {
+            (self.settled_phase, loss) = (Some(phase), self.stepper.present_loss());
+        }
+        let Some(loss) = loss else { return Ok(None) };
         ensure!(loss.is_finite(), "the loss is {loss}");
-        Ok(Some((loss, if self.stepper.searches() { self.weights()? } else { before })))
+        let gives_latest = self.stepper.searches() || self.is_sampled();
+        Ok(Some((loss, if gives_latest { self.weights()? } else { before })))
     }
 
-    /// Runs a rollout with these weights, and gives this rank's share of its loss.
+    /// The phase of the iteration after `done` others.
+    pub fn phase_of(&self, done: usize) -> usize {
+        self.phase_starts().partition_point(|&start| start <= done) - 1
+    }
+
+    /// The first iteration whose loss compares with that of the one after `done` others.
+    pub fn first_comparable(&self, done: usize) -> usize {
+        if self.is_sampled() { done } else { self.phase_starts()[self.phase_of(done)] }
+    }
+
+    fn phase_starts(&self) -> Vec<usize> {
+        let lengths = self.simulation.dataset().map_or(Vec::new(), Dataset::phases);
+        lengths.into_iter().fold(vec![0], |mut starts, length| {
+            starts.push(starts[starts.len() - 1] + length);
+            starts
+        })
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.simulation.dataset().is_some_and(Dataset::is_sampled)
+    }
+
+    /// The loss of these weights over all batches.
+    pub fn measure(&self, weights: &Arrays) -> Result<f32> {
+        self.set_weights(weights)?;
+        let loss = |batch| {
+            self.simulation.run_batch(batch, &mut |_| Ok(()))?;
+            self.rt.get(self.simulation.loss(), ())
+        };
+        let sum: costate::Result<f32> = (0..self.simulation.batches()).map(loss).sum();
+        sum.map_err(|error| self.explain(error))
+    }
+
+    /// Runs a rollout of the first batch with these weights, and gives this rank's share of its loss.
     pub fn play(
         &self,
         weights: &Arrays,
@@ -60,7 +110,7 @@ impl Trainer {
         self.set_weights(weights)?;
         // A rollout passes on the library's errors only, so one such as a full disk waits here.
         let mut failure = None;
-        let outcome = self.simulation.rollout(&mut |step| {
+        let outcome = self.simulation.run_batch(0, &mut |step| {
             watch(step).map_err(|error| {
                 error.downcast().unwrap_or_else(|other| {
                     costate::Error::InvalidArgument(failure.insert(other).to_string())
@@ -82,15 +132,7 @@ impl Trainer {
             }
             other => return other.into(),
         };
-        let (present, stable) = self.simulation.time_steps();
-        let shorter = stable.min(present / 2.0);
-        let unit = 10f64.powf(shorter.log10().floor());
-        let shorter = ((shorter / unit + 1e-9).floor() * unit) as f32;
-        let steps = (self.simulation.steps() as f64 * present / f64::from(shorter)).round();
-        anyhow!(
-            "the simulation blew up: {symptom}. Its time step of {present} is probably too long: \
-             try time_step = {shorter}, with steps = {steps} to cover the same time"
-        )
+        anyhow!("the simulation blew up: {symptom}. {}", self.simulation.remedy())
     }
 
     pub fn untrained(&self, seed: u64) -> Arrays {

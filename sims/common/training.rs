@@ -10,11 +10,28 @@ use super::numbers::{Count, NonNegative, Positive};
 #[serde(try_from = "Keys")]
 pub struct Training {
     pub(super) method: Method,
-    pub(super) iterations: usize,
-    pub(super) schedule: Schedule,
+    /// How many iterations the scene asks for, if it says.
+    pub iterations: Option<usize>,
+    /// The learning rate at the start, and at the end.
+    rates: [f64; 2],
     /// The norm that a larger gradient is scaled down to.
     pub(super) clip: Option<f64>,
     pub(super) first_step: Option<f64>,
+}
+
+impl Training {
+    /// Whether the optimiser searches along lines, for which the loss must stay the same function.
+    pub fn searches(&self) -> bool {
+        matches!(self.method, Method::LBfgs | Method::NewtonCg)
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.iterations.unwrap_or(100)
+    }
+
+    pub(super) fn schedule(&self) -> Schedule {
+        Schedule::cosine(self.rates[0], self.rates[1], self.length())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -56,9 +73,9 @@ impl TryFrom<Keys> for Training {
             }
             _ => Ok(()),
         }?;
-        let (iterations, rate) = (iterations.map_or(100, |n| n.0), rate.map_or(0.0, |rate| rate.0));
-        let schedule = Schedule::cosine(rate, final_rate.map_or(rate, |last| last.0), iterations);
+        let (iterations, rate) = (iterations.map(|n| n.0), rate.map_or(0.0, |rate| rate.0));
+        let rates = [rate, final_rate.map_or(rate, |last| last.0)];
         let [clip, first_step] = [clip, first_step].map(|key| key.map(|value| value.0));
-        Ok(Self { method, iterations, schedule, clip, first_step })
+        Ok(Self { method, iterations, rates, clip, first_step })
     }
 }

@@ -30,7 +30,7 @@ pub fn evaluate<S: Scene>(
     let (rt, simulation) = build::<S>(scene, device, copies, seed, gain);
     let fields: Vec<_> = simulation.parameters().iter().map(|parameter| parameter.field).collect();
     let listed: Vec<_> = fields.iter().map(|field| field as &dyn AnyField).collect();
-    let tape = rt.record(&listed, || simulation.rollout(&mut |_| Ok(()))).unwrap();
+    let tape = rt.record(&listed, || simulation.run_batch(0, &mut |_| Ok(()))).unwrap();
     let gradient = tape.gradient(simulation.loss()).unwrap();
     let slopes = fields.iter().flat_map(|&field| gradient.read(field).unwrap());
     [rt.get(simulation.loss(), ()).unwrap()].into_iter().chain(slopes).collect()
@@ -42,9 +42,10 @@ pub fn check_gradients<S: Scene>(scene: &str, copies: usize, seed: u64, gain: f6
     let (rt, simulation) = build::<S>(scene, Device::cpu(), copies, seed, gain);
     let fields: Vec<_> = simulation.parameters().iter().map(|parameter| parameter.field).collect();
     let listed: Vec<_> = fields.iter().map(|field| field as &dyn Parameter<f64>).collect();
-    let slopes =
-        check_gradient(&rt, &listed, simulation.loss(), || simulation.rollout(&mut |_| Ok(())))
-            .unwrap();
+    let slopes = check_gradient(&rt, &listed, simulation.loss(), || {
+        simulation.run_batch(0, &mut |_| Ok(()))
+    })
+    .unwrap();
     assert!(slopes.reverse.iter().any(|slope| slope.abs() > 1e-7), "nothing moved:\n{slopes}");
     assert_relative_eq!(slopes.reverse[..], slopes.forward[..], max_relative = 1e-8);
     assert!(slopes.error() < 1e-5, "{slopes}");

@@ -9,6 +9,8 @@ mod mpm;
 mod physics;
 mod rigid_body;
 mod runs;
+mod seismic;
+mod seismic_files;
 #[cfg(unix)]
 mod signals;
 mod smoke;

@@ -1,4 +1,4 @@
-//! The `wave` simulation: its gradient, its physics, its inversion and its scene files.
+//! Maps in `wave`: their gradient, their physics, their inversion and their scene files.
 
 use std::f64::consts::PI;
 

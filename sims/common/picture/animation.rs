@@ -8,12 +8,14 @@ use gif::{DisposalMethod, Encoder, Frame, Repeat};
 
 use super::camera::{Bounds, Camera};
 use super::canvas::Canvas;
-use super::{Colour, Shape, Stage};
+use super::{Shape, Stage};
 
 /// Wider panels go one above another.
-const MAX_IN_A_ROW: usize = 320;
+const MAX_IN_A_ROW: usize = 400;
 /// How long a frame stays, and the last one, in hundredths of a second.
 const DELAYS: (u16, u16) = (5, 100);
+/// About so many pixels are enough to learn a palette from.
+const PALETTE_SAMPLES: usize = 50_000;
 /// The palette's last entry: a pixel that is as in the frame before.
 const UNCHANGED: u8 = 127;
 
@@ -34,7 +36,7 @@ impl Animation {
     pub fn draw(&mut self, frame: usize, label: &str, shapes: Vec<Shape>) {
         let mut panel = self.backdrop.clone();
         panel.draw(&self.camera, shapes);
-        panel.text([12, 10], label, Colour::INK);
+        panel.caption(0, label);
         self.frames.resize(self.frames.len().max(frame + 1), Vec::new());
         let (pixels, panel) = (&mut self.frames[frame], panel.into_rgba());
         let [width, height] = self.camera.size.map(|length| length as usize);
@@ -55,7 +57,8 @@ impl Animation {
 
         // One palette for all frames, so that nothing flickers and still pixels cost nothing.
         let samples: Vec<u8> = self.frames.iter().step_by(8).flatten().copied().collect();
-        let palette = NeuQuant::new(5, UNCHANGED.into(), &samples);
+        let stride = (samples.len() / 4 / PALETTE_SAMPLES).clamp(5, 30);
+        let palette = NeuQuant::new(stride as i32, UNCHANGED.into(), &samples);
         let mut known = HashMap::new();
         let mut index_of =
             |pixel: &[u8; 4]| *known.entry(*pixel).or_insert_with(|| palette.index_of(pixel) as u8);

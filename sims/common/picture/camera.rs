@@ -60,6 +60,9 @@ impl Camera {
         let axes =
             [[cos, 0.0, -sin], [-sin * down, level, -cos * down], [sin * level, down, cos * level]];
 
+        if let Stage::Paper { size } = stage {
+            return Self { axes, origin: [0.0; 2], scale: 1.0, size };
+        }
         if let Stage::Side { ground } | Stage::Solid { ground } = stage {
             bounds.grow([bounds.low[0], ground, bounds.low[2]]);
         }

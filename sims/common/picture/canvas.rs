@@ -1,7 +1,7 @@
 //! Draws the ground, shapes and text into pixels.
 
 use ndarray::Array2;
-use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster};
+use noto_sans_mono_bitmap::{FontWeight, RasterHeight, RasterizedChar, get_raster};
 use tiny_skia::{
     Color, FillRule, LineCap, LineJoin, Paint, PathBuilder, Pixmap, Stroke, Transform,
 };
@@ -12,17 +12,28 @@ use super::{Colour, Point, Shape, Stage};
 const SKY: Colour = Colour([0xfb, 0xfa, 0xf7]);
 const EARTH: Colour = Colour([0xe6, 0xe2, 0xd8]);
 const RULE: Colour = Colour([0xbd, 0xb7, 0xa8]);
+/// Half the height of a line of text, in pixels.
+const HALF_LINE: f32 = 8.0;
 
 #[derive(Clone)]
 pub struct Canvas(Pixmap);
 
 impl Canvas {
+    /// An empty sheet, unless it would have no pixels.
+    pub fn blank([width, height]: [u32; 2]) -> Option<Self> {
+        let mut pixels = Pixmap::new(width, height)?;
+        pixels.fill(colour_of(SKY));
+        Some(Self(pixels))
+    }
+
     /// The empty stage, ruled at round distances so that the eye can measure progress.
     pub fn backdrop(camera: &Camera, stage: Stage, bounds: Bounds) -> Self {
         let [width, height] = camera.size;
-        let mut canvas = Self(Pixmap::new(width, height).expect("the margins are never empty"));
+        let mut canvas = Self::blank(camera.size).expect("the margins are never empty");
         let is_solid = matches!(stage, Stage::Solid { .. });
-        canvas.0.fill(colour_of(if is_solid { EARTH.mix(SKY, 0.5) } else { SKY }));
+        if is_solid {
+            canvas.0.fill(colour_of(EARTH.mix(SKY, 0.5)));
+        }
         let (Stage::Side { ground } | Stage::Solid { ground }) = stage else { return canvas };
 
         let (width, height) = (width as f32, height as f32);
@@ -67,16 +78,36 @@ impl Canvas {
                 Shape::Image { low, high, pixels } => {
                     self.image([low, high].map(|[x, y]| camera.pixel([x, y, 0.0])), &pixels);
                 }
+                Shape::Chart(chart) => chart.draw(self, [0, 0]),
             }
         }
     }
 
-    pub fn text(&mut self, [mut left, top]: [usize; 2], text: &str, colour: Colour) {
-        let glyph = |c| get_raster(c, FontWeight::Regular, RasterHeight::Size16);
-        for glyph in text.chars().filter_map(glyph) {
+    /// Names the panel that begins at this row of pixels.
+    pub fn caption(&mut self, top: usize, text: &str) {
+        self.text(text, |x, y| [12.0 + x, (top + 10) as f32 + y]);
+    }
+
+    /// Text that is centred on the height of a point, with this share of its length to the left of it.
+    pub fn label(&mut self, [left, middle]: [f32; 2], share: f32, text: &str) {
+        let left = left - share * length_of(text);
+        self.text(text, |x, y| [left + x, middle - HALF_LINE + y]);
+    }
+
+    /// Text that reads upwards, centred on a point.
+    pub fn upright_label(&mut self, [centre, middle]: [f32; 2], text: &str) {
+        let bottom = middle + 0.5 * length_of(text);
+        self.text(text, |x, y| [centre - HALF_LINE + y, bottom - x]);
+    }
+
+    /// `place` gives the pixel for a distance along the text and a distance below its top.
+    fn text(&mut self, text: &str, place: impl Fn(f32, f32) -> [f32; 2]) {
+        let mut left = 0;
+        for glyph in glyphs(text) {
             for (y, row) in glyph.rows().enumerate() {
                 for (x, &cover) in row.iter().enumerate() {
-                    self.blend(left + x, top + y, colour, f32::from(cover) / 255.0);
+                    let [x, y] = place((left + x) as f32, y as f32).map(|pixel| pixel as usize);
+                    self.blend(x, y, Colour::INK, f32::from(cover) / 255.0);
                 }
             }
             left += glyph.width();
@@ -88,7 +119,7 @@ impl Canvas {
         self.0.take()
     }
 
-    fn line(&mut self, from: [f32; 2], to: [f32; 2], width: f32, colour: Colour) {
+    pub fn line(&mut self, from: [f32; 2], to: [f32; 2], width: f32, colour: Colour) {
         let (mut path, mut paint) = (PathBuilder::new(), Paint::default());
         path.move_to(from[0], from[1]);
         path.line_to(to[0], to[1]);
@@ -114,25 +145,34 @@ impl Canvas {
         }
     }
 
-    fn image(&mut self, [[left, bottom], [right, top]]: [[f32; 2]; 2], pixels: &Array2<Colour>) {
+    pub fn image(
+        &mut self,
+        [[left, bottom], [right, top]]: [[f32; 2]; 2],
+        pixels: &Array2<Colour>,
+    ) {
         let span = |from: f32, to: f32, end: u32| {
             from.round() as usize..to.round().min(end as f32) as usize
         };
         let cell = |pixel: usize, from: f32, to: f32, cells: usize| {
             ((pixel as f32 + 0.5 - from) / (to - from) * cells as f32) as usize
         };
+        let (width, columns) = (self.0.width() as usize, span(left, right, self.0.width()));
+        let xs =
+            Vec::from_iter(columns.clone().map(|column| cell(column, left, right, pixels.nrows())));
         for row in span(top, bottom, self.0.height()) {
-            for column in span(left, right, self.0.width()) {
-                let x = cell(column, left, right, pixels.nrows());
-                if let Some(&colour) = pixels.get((x, cell(row, bottom, top, pixels.ncols()))) {
-                    self.blend(column, row, colour, 1.0);
+            let y = cell(row, bottom, top, pixels.ncols());
+            let line =
+                self.0.data_mut().as_chunks_mut().0.iter_mut().skip(row * width + columns.start);
+            for (pixel, &x) in line.zip(&xs) {
+                if let Some(&Colour([r, g, b])) = pixels.get((x, y)) {
+                    *pixel = [r, g, b, 255];
                 }
             }
         }
     }
 
     /// An animation has millions of particles, too many to fill a path for each.
-    fn dot(&mut self, [x, y]: [f32; 2], radius: f32, colour: Colour) {
+    pub fn dot(&mut self, [x, y]: [f32; 2], radius: f32, colour: Colour) {
         let span = |centre: f32, end: u32| {
             (centre - radius) as usize..(centre + radius + 1.0).min(end as f32) as usize
         };
@@ -153,6 +193,14 @@ impl Canvas {
             [*r, *g, *b] = Colour([*r, *g, *b]).mix(colour, cover).0;
         }
     }
+}
+
+fn glyphs(text: &str) -> impl Iterator<Item = RasterizedChar> {
+    text.chars().filter_map(|c| get_raster(c, FontWeight::Regular, RasterHeight::Size16))
+}
+
+fn length_of(text: &str) -> f32 {
+    glyphs(text).map(|glyph| glyph.width() as f32).sum()
 }
 
 fn colour_of(Colour([r, g, b]): Colour) -> Color {

@@ -3,11 +3,14 @@
 mod animation;
 mod camera;
 mod canvas;
+mod chart;
 
 use ndarray::Array2;
 
 pub(crate) use animation::Animation;
 pub(crate) use camera::Bounds;
+pub(crate) use chart::png;
+pub use chart::{Chart, Scale};
 
 /// A place in a scene, with y upwards. In two dimensions z is zero.
 pub type Point = [f32; 3];
@@ -27,6 +30,8 @@ pub enum Shape {
     Polygon { corners: Vec<Point>, colour: Colour },
     /// A grid of colours, indexed `[x, y]`, that fills a rectangle at z = 0.
     Image { low: [f32; 2], high: [f32; 2], pixels: Array2<Colour> },
+    /// A chart, which fills a [`Stage::Paper`].
+    Chart(Box<Chart>),
 }
 
 impl Shape {
@@ -50,6 +55,7 @@ impl Shape {
             Self::Image { low, high, .. } => {
                 [low, high].iter().for_each(|p| visit([p[0], p[1], 0.0]))
             }
+            Self::Chart(_) => {}
         }
     }
 }
@@ -64,6 +70,8 @@ pub enum Stage {
     Solid { ground: f32 },
     /// Straight along z with no ground, as a map or a table is seen.
     Plan,
+    /// A sheet of so many pixels across and down, for a chart.
+    Paper { size: [u32; 2] },
 }
 
 /// Red, green and blue.
@@ -92,12 +100,29 @@ impl Colour {
         )
     }
 
+    /// A value from 0 (violet) through green to 1 (yellow), which gets lighter all the way.
+    pub fn sequential(value: f32) -> Self {
+        let stops = [
+            [0x44, 0x10, 0x5c],
+            [0x3b, 0x52, 0x8b],
+            [0x21, 0x91, 0x8c],
+            [0x5e, 0xc9, 0x62],
+            [0xfd, 0xe7, 0x25],
+        ];
+        Self::ramp(&stops, value)
+    }
+
     /// A value from -1 (blue) through 0 (pale) to 1 (red).
     pub fn signed(value: f32) -> Self {
         Self::ramp(
             &[[0x1f, 0x5f, 0xb8], [0xf6, 0xf3, 0xec], [0xd0, 0x3c, 0x22]],
             0.5 * (value + 1.0),
         )
+    }
+
+    /// The colours of [`signed`](Self::signed), for a value from 0 to 1.
+    pub fn diverging(value: f32) -> Self {
+        Self::signed(2.0 * value - 1.0)
     }
 
     /// The colour under less light, from 0 (none) to 1.

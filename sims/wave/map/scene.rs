@@ -1,4 +1,4 @@
-//! Reads a survey from its scene file, and paints its maps of speed.
+//! Reads the survey of a map from its scene file, and paints its speeds.
 
 use anyhow::Result;
 use ndarray::{Array2, Ix2};
@@ -7,9 +7,8 @@ use toml::Spanned;
 
 use crate::common::numbers::{Coordinates, Count, NonNegative, Positive, Steps};
 use crate::common::{ObservationTable, Observations, Source, Training, resample};
+use crate::wave::grid::{Boundary, Grid};
 
-/// The most cells that a wave may cross in a step: √(3/8) for this stencil.
-pub const MAX_COURANT: f64 = 0.612;
 /// The most cells, with the border, in the grids of all sources.
 const MAX_CELLS: usize = 1 << 27;
 const MAX_RECEIVERS: usize = 100_000;
@@ -115,7 +114,7 @@ pub fn parse(source: &Source) -> Result<(Survey, Training)> {
         return Err(source.error(&world.cells, format!("expected 2 numbers, found {found}")));
     }
     let [sources, receivers] = survey.places(source, &world)?;
-    if world.padded().iter().product::<usize>().saturating_mul(sources.len()) > MAX_CELLS {
+    if world.grid().cells().saturating_mul(sources.len()) > MAX_CELLS {
         let message = format!("the grids of all sources may have {MAX_CELLS} cells");
         return Err(source.error(&world.cells, message));
     }
@@ -124,7 +123,7 @@ pub fn parse(source: &Source) -> Result<(Survey, Training)> {
     if least <= 0.0 || least >= most {
         return Err(source.error(&speed.bounds, "expected a positive speed, then a greater one"));
     }
-    let longest = world.longest_step(most);
+    let longest = world.grid().longest_step(most);
     if world.time_step.as_ref().0 > longest {
         let message = format!("at the speed {most} a step may be {:.3e} at most", 0.999 * longest);
         return Err(source.error(&world.time_step, message));
@@ -168,9 +167,9 @@ impl World {
         self.cells().map(|cells| cells as f64 * self.spacing.0)
     }
 
-    /// The longest stable time step at a speed.
-    pub fn longest_step(&self, speed: f64) -> f64 {
-        MAX_COURANT * self.spacing.0 / speed
+    pub fn grid(&self) -> Grid {
+        let boundaries = vec![[Boundary::Sponge(self.border.0); 2]; 2];
+        Grid { shape: self.cells().into(), spacing: vec![self.spacing.0; 2], boundaries }
     }
 }
 
