@@ -61,18 +61,35 @@ impl BufferUse {
         Self { shares, ..Self::anywhere(start, layout.bytes(), writes) }
     }
 
+    /// No other job can overlap one with this use.
+    pub const EVERYTHING: Self = Self { addresses: 0..usize::MAX, writes: true, shares: None };
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.addresses, &other.addresses);
+        (self.writes || other.writes) && ours.start < theirs.end && theirs.start < ours.end
+    }
+
+    /// The shares of both, if they count the same bytes in the same way.
+    fn comparable(&self, other: &Self) -> Option<(ByteShares, ByteShares)> {
+        let is_same = self.addresses.start == other.addresses.start;
+        self.shares.zip(other.shares).filter(|(a, b)| is_same && a.periods == b.periods)
+    }
+
     /// How far apart two of `parts` parts can be, if they meet through these uses.
     fn radius(&self, other: &Self, parts: usize) -> usize {
-        let (ours, theirs) = (&self.addresses, &other.addresses);
-        if !(self.writes || other.writes) || ours.end <= theirs.start || theirs.end <= ours.start {
+        if !self.conflicts_with(other) {
             return 0;
         }
-        match self.shares.zip(other.shares) {
-            Some((a, b)) if ours.start == theirs.start && a.periods == b.periods => {
-                a.radius(&b, parts)
-            }
-            _ => BARRIER,
-        }
+        self.comparable(other).map_or(BARRIER, |(a, b)| a.radius(&b, parts))
+    }
+
+    /// For the uses of row zero of two launches: how far apart two rows can be that meet.
+    pub fn rows_apart(&self, other: &Self) -> Option<i64> {
+        let (a, b) = self.comparable(other).filter(|(a, b)| a.cuts.step == b.cuts.step)?;
+        let past = |a: ByteShares, b: ByteShares| {
+            a.cuts.start + a.margins[1] - b.cuts.start - b.margins[0]
+        };
+        (past(a, b).max(past(b, a)) + a.cuts.step - 1).checked_div(a.cuts.step)
     }
 }
 

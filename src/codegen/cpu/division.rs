@@ -1,4 +1,4 @@
-//! Cuts the first axis of a domain into runs of whole vectors, and buffers into matching shares. A cut
+//! Cuts one axis of a domain into runs of whole vectors, and buffers into matching shares. A cut
 //! depends on the task, its domain and the number of threads alone, so that results repeat bit for bit.
 
 use std::ops::Range;
@@ -56,7 +56,7 @@ pub struct Division {
     /// The runs of each part. With two, neighbouring runs never run together, so that stencils can
     /// add to each other's rows.
     pub phases: usize,
-    /// Of the first axis.
+    /// Of the rows.
     pub cuts: Cuts,
 }
 
@@ -70,7 +70,9 @@ impl Division {
                 usize::try_from(i64::from(end) - i64::from(start)).ok().filter(|&len| len > 0)?;
             let step = if axis + 1 == bounds.len() { strategy.lanes } else { 1 };
             let units = (len + step - 1) >> step.trailing_zeros();
-            cuts = Cuts { start: start.into(), step: step as i64, units };
+            if axis == strategy.axis {
+                cuts = Cuts { start: start.into(), step: step as i64, units };
+            }
             vectors = vectors.saturating_mul(units);
         }
         let work = vectors.saturating_mul(strategy.cost);

@@ -23,8 +23,7 @@ pub fn edge_list_of<'a>(
     task: &Task,
     mut scatters: impl Iterator<Item = &'a Stmt>,
 ) -> Option<Component> {
-    // Prints come in the order of the parts.
-    if task.domain.len() != 1 || task.body.any(|stmt| matches!(stmt.op, Op::Print(_))) {
+    if task.domain.len() != 1 {
         return None;
     }
     let (footprints, mut lists) = (footprints(task), FxHashMap::default());

@@ -1,5 +1,6 @@
 //! The CPU back end: explicit vector code through LLVM, on a team of threads.
 
+mod bands;
 mod compiled;
 mod dependences;
 mod division;
@@ -130,9 +131,10 @@ impl Cpu {
         }
         let mut tasks: Vec<_> = self.waiting.iter().collect();
         tasks.sort_by_key(|(_, task)| std::cmp::Reverse(task.types.len()));
-        let (target, cache) = (&self.target, &self.cache);
-        let compile =
-            |(program, task): &(ProgramId, Task)| Ok((*program, Object::of(task, target, cache)?));
+        let (target, cache, threads) = (&self.target, &self.cache, self.pool.current_num_threads());
+        let compile = |(program, task): &(ProgramId, Task)| {
+            Ok((*program, Object::of(task, target, threads, cache)?))
+        };
         let compile_all =
             || tasks.into_iter().par_bridge().map(compile).collect::<Result<Vec<_>, String>>();
         for (program, Object { strategy, interface, symbol, code }) in
@@ -156,10 +158,10 @@ struct Object {
 }
 
 impl Object {
-    fn of(task: &Task, target: &Target, cache: &DiskCache) -> Result<Self, String> {
+    fn of(task: &Task, target: &Target, threads: usize, cache: &DiskCache) -> Result<Self, String> {
         let kernel = compile_for_cpu(task.clone(), target.vector_bits, target.converts_halves);
         let (strategy, context) =
-            (CpuStrategy::new(kernel.map_err(|no| no.reason)?), Context::create());
+            (CpuStrategy::new(kernel.map_err(|no| no.reason)?, threads), Context::create());
         let (module, function, interface) = emit(&context, &strategy, target);
         let key = CacheKey::of(&[
             target.fingerprint().as_bytes(),

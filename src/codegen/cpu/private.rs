@@ -13,6 +13,8 @@ use crate::{
 };
 
 const LINE: usize = Layout::ALIGNMENT;
+/// Most of the touched range of a copy is zeros, which are passed over this many lines at a time.
+const LINES_IN_PIECE: usize = 16;
 /// The bytes that make a merge worth sharing.
 const GRAIN_BYTES: usize = 8 << 10;
 /// Merging a slot up to this size whole costs less than telling its cells apart.
@@ -83,15 +85,22 @@ impl PrivateCopy {
         for plane in 0..if is_planar { layout.types().len() } else { 1 } {
             let byte = |cell| layout.offset(plane) + cell * layout.stride(plane);
             let range = byte(cells.start) / LINE..byte(cells.end).div_ceil(LINE);
-            for (number, line) in range.clone().zip(&lines[range]) {
-                match self.filled.last_mut() {
-                    _ if line.iter().fold(0, |bits, word| bits | word) == 0 => {}
-                    Some(run) if run.end == number * LINE => run.end += LINE,
-                    _ => self.filled.push(number * LINE..(number + 1) * LINE),
+            let pieces =
+                lines[range.clone()].chunks(LINES_IN_PIECE).zip(range.step_by(LINES_IN_PIECE));
+            for (piece, first) in pieces.filter(|(piece, _)| !is_zero(piece.as_flattened())) {
+                for (_, number) in piece.iter().zip(first..).filter(|(line, _)| !is_zero(*line)) {
+                    match self.filled.last_mut() {
+                        Some(run) if run.end == number * LINE => run.end += LINE,
+                        _ => self.filled.push(number * LINE..(number + 1) * LINE),
+                    }
                 }
             }
         }
     }
+}
+
+fn is_zero(words: &[u64]) -> bool {
+    words.iter().fold(0, |bits, word| bits | word) == 0
 }
 
 /// Whether the generated code heeds `owned` and sets `touched`. Else all terms go to the copy.

@@ -2,7 +2,9 @@
 //! calls of its tasks.
 
 use super::{
-    Cpu, compiled,
+    Cpu,
+    bands::outgrows_cache,
+    compiled,
     compiled::ResolvedLaunch,
     division::{Cuts, Division},
     span,
@@ -80,7 +82,7 @@ impl Cpu {
         self.serial_worker.take().map_or_else(|| Worker::new().map(Box::new), Ok)
     }
 
-    /// `None` if the command is worth several threads, or if its size is not known.
+    /// `None` if the command is worth several threads or blocking in time, or if its size is not known.
     fn resolve(
         &self,
         command: &Command,
@@ -119,8 +121,8 @@ impl Cpu {
                     _ => None,
                 });
                 let bounds = bounds.collect::<Option<Vec<_>>>()?;
-                let division =
-                    Division::of(strategy, &bounds, threads).filter(|cut| cut.parts == 1)?;
+                let division = Division::of(strategy, &bounds, threads)
+                    .filter(|cut| cut.parts == 1 && !outgrows_cache(strategy, cut))?;
                 for (&buffer, slot) in buffers.iter().zip(&strategy.task.slots) {
                     add((buffer, 0), slot.layout.bytes());
                 }

@@ -7,11 +7,13 @@ use rayon::ThreadPool;
 use smallvec::SmallVec;
 
 use super::{
+    bands::{Band, OpenBand, outgrows_cache},
     compiled::{Compiled, ResolvedLaunch},
     dependences::{BufferUse, Dependences},
     division::{Cuts, Division},
     private::{PrivateCopy, is_merged_by_owners, is_shared, merge},
     rows::SlotRows,
+    strategy::CpuStrategy,
     team::{BARRIER, TeamStage, run_stages},
     worker::Worker,
 };
@@ -41,6 +43,12 @@ enum TeamJob {
     Merge {
         call: usize,
     },
+    Trapezoids {
+        band: usize,
+    },
+    Wedges {
+        band: usize,
+    },
 }
 
 #[derive(Default)]
@@ -51,6 +59,9 @@ pub struct StageList {
     first_jobs: Vec<usize>,
     dependences: Dependences,
     calls: Vec<ResolvedLaunch>,
+    bands: Vec<Band>,
+    /// The last calls, which have no jobs yet.
+    open_band: Option<OpenBand>,
     buffers: Vec<*mut u8>,
     bounds: Vec<[i32; 2]>,
     /// By part.
@@ -103,6 +114,7 @@ impl StageList {
         bytes: usize,
         threads: usize,
     ) {
+        self.close_band();
         let (cuts, parts) = Cuts::of_bytes(bytes, threads);
         let uses = [
             BufferUse::of_bytes(to, bytes, true, cuts),
@@ -143,7 +155,8 @@ impl StageList {
         let Some(division) = Division::of(strategy, &self.bounds[first_bound..], threads) else {
             return Ok(());
         };
-        (0..division.parts).try_for_each(|part| self.equip(part, task, division.parts))?;
+        let parts = self.open_band.as_ref().map_or(1, |open| open.band.parts).max(division.parts);
+        (0..parts).try_for_each(|part| self.equip(part, task, division.parts))?;
 
         let (call, &Launch { is_replay, tag, .. }) = (self.calls.len(), launch);
         let (arguments, buffers, bounds) = (arguments.as_ptr(), first_buffer, first_bound);
@@ -156,26 +169,68 @@ impl StageList {
             buffers,
             bounds,
         });
-        match division.parts {
-            1 => self.add(TeamJob::Phase { call, phase: 0 }, 1, &[]),
-            _ => self.share_launch(task, call),
+        if !self.join_band(strategy, call) {
+            self.close_band();
+            if outgrows_cache(strategy, &division) {
+                self.open_band = Some(OpenBand::new(call, division.parts));
+            }
+            // An empty band takes any launch.
+            if !self.join_band(strategy, call) {
+                self.add_call(call);
+            }
         }
         Ok(())
     }
 
-    /// Adds the jobs of a launch in several parts.
-    fn share_launch(&mut self, Compiled { strategy, .. }: &Compiled, call: usize) {
-        let ResolvedLaunch { division: Division { parts, phases, cuts }, buffers, .. } =
-            self.calls[call];
-        let slot = |slot| (self.buffers[buffers + slot], strategy.task.layout(slot));
-        let by_rows = |&SlotRows { slot: number, writes, window }| match (slot(number), window) {
-            ((start, layout), Some(window)) if strategy.edge_list.is_none() => {
-                BufferUse::of_rows(start, layout, writes, (cuts, window))
-            }
-            ((start, layout), _) => BufferUse::anywhere(start, layout.bytes(), writes),
+    /// Says whether the open band took the call.
+    #[inline]
+    fn join_band(&mut self, strategy: &CpuStrategy, call: usize) -> bool {
+        let Some(open) = self.open_band.as_mut().filter(|_| strategy.is_unordered) else {
+            return false;
         };
-        let (mut uses, mut merged): (Uses, Uses) =
-            (strategy.rows.iter().map(by_rows).collect(), Uses::new());
+        let ResolvedLaunch { division, buffers, bounds, .. } = self.calls[call];
+        let uses =
+            uses_of(strategy, &self.buffers[buffers..], Cuts { start: 0, step: 1, units: 1 });
+        open.admit(
+            strategy.row_bytes,
+            (division.cuts, self.bounds[bounds + strategy.axis][1]),
+            &uses,
+        )
+    }
+
+    #[inline]
+    fn close_band(&mut self) {
+        if self.open_band.is_none() {
+            return;
+        }
+        let Some(OpenBand { band, .. }) = self.open_band.take() else { return };
+        if band.launches() == 1 {
+            return self.add_call(band.first_call);
+        }
+        let number = self.bands.len();
+        for job in [TeamJob::Trapezoids { band: number }, TeamJob::Wedges { band: number }] {
+            self.add(job, band.parts, &[BufferUse::EVERYTHING]);
+        }
+        self.bands.push(band);
+    }
+
+    #[inline]
+    fn add_call(&mut self, call: usize) {
+        match self.calls[call].division.parts {
+            1 => self.add(TeamJob::Phase { call, phase: 0 }, 1, &[]),
+            _ => self.share_call(call),
+        }
+    }
+
+    /// Adds the jobs of a launch in several parts.
+    fn share_call(&mut self, call: usize) {
+        let ResolvedLaunch { task, division: Division { parts, phases, cuts }, buffers, .. } =
+            self.calls[call];
+        // SAFETY: the task stays until the schedule has run.
+        let strategy = unsafe { &(*task).strategy };
+        let slot = |slot| (self.buffers[buffers + slot], strategy.task.layout(slot));
+        let (mut uses, mut merged) =
+            (uses_of(strategy, &self.buffers[buffers..], cuts), Uses::new());
         let privates = strategy.private_slots.iter().map(|&number| slot(number));
         let mergers = if privates.clone().any(|(_, layout)| is_shared(layout)) { parts } else { 1 };
         for (start, layout) in privates {
@@ -222,6 +277,7 @@ impl StageList {
 
     /// Runs all stages, and empties the schedule.
     pub fn run(&mut self, pool: &ThreadPool, report: &mut BatchReport) {
+        self.close_band();
         self.first_jobs.push(self.jobs.len());
         let running = Running(self);
         run_stages(pool, &self.stages, |stage, part| running.run_stage(stage, part));
@@ -229,6 +285,7 @@ impl StageList {
         self.stages.clear();
         self.first_jobs.clear();
         self.calls.clear();
+        self.bands.clear();
         self.buffers.clear();
         self.bounds.clear();
 
@@ -242,6 +299,18 @@ impl StageList {
         let first = faults.into_iter().min_by_key(|&(place, _)| place);
         report.fault = report.fault.take().or(first.map(|(_, fault)| fault));
     }
+}
+
+/// What the accesses that do not take the private route do to `buffers`, if the rows have these cuts.
+fn uses_of(strategy: &CpuStrategy, buffers: &[*mut u8], cuts: Cuts) -> Uses {
+    let of_slot = |&SlotRows { slot, writes, window }| {
+        let (start, layout) = (buffers[slot], strategy.task.layout(slot));
+        match window.filter(|_| strategy.edge_list.is_none()) {
+            Some(window) => BufferUse::of_rows(start, layout, writes, (cuts, window)),
+            None => BufferUse::anywhere(start, layout.bytes(), writes),
+        }
+    };
+    strategy.rows.iter().map(of_slot).collect()
 }
 
 impl Running<'_> {
@@ -262,6 +331,14 @@ impl Running<'_> {
                 }
                 TeamJob::Phase { call, phase } => self.run_phase(call, phase, part),
                 TeamJob::Merge { call } => self.merge(call, part, parts),
+                TeamJob::Trapezoids { band } => {
+                    let band = &schedule.bands[band];
+                    band.trapezoid(part, |k, rows| self.run_rows(band.first_call + k, rows, part));
+                }
+                TeamJob::Wedges { band } => {
+                    let band = &schedule.bands[band];
+                    band.wedge(part, |k, rows| self.run_rows(band.first_call + k, rows, part));
+                }
             }
         }
     }
@@ -285,6 +362,15 @@ impl Running<'_> {
                 ),
             }
         }
+    }
+
+    fn run_rows(&self, number: usize, rows: [i32; 2], part: usize) {
+        let (call, Compiled { strategy, .. }, buffers) = self.call(number);
+        let all = &self.0.bounds[call.bounds..][..strategy.task.domain.len()];
+        let mut bounds = SmallVec::<[_; 8]>::from_slice(all);
+        bounds[strategy.axis] = rows;
+        // SAFETY: the code checks every index, and the band keeps its parts off each other's elements.
+        unsafe { Worker::run_whole(self.0.workers[part].get(), (call, number), buffers, &bounds) };
     }
 
     fn merge(&self, call: usize, share: usize, shares: usize) {

@@ -2,7 +2,7 @@
 
 use super::{
     edges::edge_list_of,
-    rows::{SlotRows, rows_of},
+    rows::{SlotRows, long_axis, rows_of},
 };
 use crate::{
     analysis::{Sharing, Variances, Weights, cost_of},
@@ -41,6 +41,7 @@ pub enum Delay {
     Sum,
 }
 
+#[derive(Default)]
 pub struct CpuStrategy {
     /// Lowered, and serial unless its iterations can run in any order.
     pub task: Task,
@@ -50,18 +51,24 @@ pub struct CpuStrategy {
     /// By access, in program order.
     pub routes: Vec<(WriteRoute, Delay)>,
     pub private_slots: Vec<usize>,
+    /// That of the domain which threads share out. Its indices are the rows.
+    pub axis: usize,
     /// For the accesses that do not take the private route.
     pub rows: Vec<SlotRows>,
+    /// What those reach in one row, but for gathers and scatters.
+    pub row_bytes: usize,
+    /// No result depends on how the rows are cut, or on their order.
+    pub is_unordered: bool,
     /// The indices by which the iterations are shared out, if not in order.
     pub edge_list: Option<Component>,
-    /// Threads that write directly stay this many rows of the first axis apart.
+    /// Threads that write directly stay this many rows apart.
     pub reach: usize,
     /// Roughly, the instructions of one vector iteration.
     pub cost: usize,
 }
 
 impl CpuStrategy {
-    pub fn new(CpuKernel { task, sharing, lanes }: CpuKernel) -> Self {
+    pub fn new(CpuKernel { task, sharing, lanes }: CpuKernel, threads: usize) -> Self {
         let mut accesses = Vec::new();
         task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt)));
         let is_private = |(stmt, sharing): (&&Stmt, &Sharing)| match (&stmt.op, sharing) {
@@ -100,17 +107,40 @@ impl CpuStrategy {
             all.filter(move |(_, (route, _))| (*route == WriteRoute::Private) == is_private)
                 .map(|(&stmt, _)| stmt)
         };
-        let rows = rows_of(&task, routed(false));
-        let edge_list = edge_list_of(&task, routed(true)).filter(|_| !has_neighbours);
+        // Prints come in the order of the rows.
+        let prints = task.body.any(|stmt| matches!(stmt.op, Op::Print(_)));
+        let edge_list = edge_list_of(&task, routed(true)).filter(|_| !has_neighbours && !prints);
+        let is_unordered =
+            !task.domain.is_empty() && !has_neighbours && !prints && private_slots.is_empty();
 
         // Rows that were whole may be cut anywhere once they have been folded.
         if let Some(len) = lanes.folded_row.filter(|_| has_neighbours) {
             reach = (reach + 1) * len;
         }
+        let inner = long_axis(&task, lanes.count, threads).filter(|&axis| axis > 0 && !prints);
+        let (axis, reach) = inner
+            .and_then(|axis| Some((axis, reach_along(&task, axis, &accesses, &routes)?)))
+            .unwrap_or((0, reach));
+        let rows = rows_of(&task, axis, routed(false));
+        let row_bytes = rows.iter().filter_map(|rows| rows.bytes(&task)).sum();
+
         let (lanes, classes) = (lanes.count, classify(&task));
         // An access costs about an instruction a lane, whether it gathers or waits for memory.
         let cost = cost_of(&task, Weights { access: lanes as u64, unknown_passes: 16 }) as usize;
-        Self { task, lanes, classes, routes, private_slots, rows, edge_list, reach, cost }
+        Self {
+            task,
+            lanes,
+            classes,
+            routes,
+            private_slots,
+            axis,
+            rows,
+            row_bytes,
+            is_unordered,
+            edge_list,
+            reach,
+            cost,
+        }
     }
 
     /// For a function, given which of its arguments vary across the lanes.
@@ -121,14 +151,30 @@ impl CpuStrategy {
             false => Class::Uniform,
         };
         let classes = (0..function.types.len() as u32).map(class).collect();
-        let (routes, private_slots, rows, edge_list, reach, cost) = Default::default();
-        let task = function.clone();
-        Self { task, lanes, classes, routes, private_slots, rows, edge_list, reach, cost }
+        Self { task: function.clone(), lanes, classes, ..Self::default() }
     }
 
     pub fn class(&self, value: Value) -> Class {
         self.classes[value.index()]
     }
+}
+
+/// How far apart along `axis` two iterations can be that add directly to one element, if that is known.
+fn reach_along(
+    task: &Task,
+    axis: usize,
+    accesses: &[&Stmt],
+    routes: &[(WriteRoute, Delay)],
+) -> Option<usize> {
+    let rows = rows_of(task, axis, accesses.iter().copied());
+    let shared = accesses
+        .iter()
+        .zip(routes)
+        .filter(|(_, route)| **route == (WriteRoute::Direct, Delay::Any));
+    shared.filter_map(|(stmt, _)| stmt.op.written()).try_fold(0, |reach, component| {
+        let [low, high] = rows.iter().find(|rows| rows.slot == component.slot)?.window?.offsets;
+        Some(reach.max((high - low) as usize))
+    })
 }
 
 fn classify(task: &Task) -> Vec<Class> {

@@ -59,7 +59,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Runs a launch that is in one part, over the domain `bounds`.
+    /// Runs a launch that is in one part, or some rows of one without private slots, over `bounds`.
     ///
     /// # Safety
     ///
@@ -115,11 +115,14 @@ impl Worker {
                         (*worker).edge_blocks.deal(list, division, bounds[0], part),
                     )
                 }
-                None => SmallVec::<[_; 8]>::from_elem(division.rows(bounds[0][1], part, phase), 1),
+                None => SmallVec::<[_; 8]>::from_elem(
+                    division.rows(bounds[strategy.axis][1], part, phase),
+                    1,
+                ),
             };
             let mut bounds = SmallVec::<[_; 8]>::from_slice(bounds);
             for run in runs {
-                bounds[0] = run;
+                bounds[strategy.axis] = run;
                 Self::call(worker, (call, number), buffers, &bounds);
             }
             if phase + 1 == division.phases {
@@ -143,7 +146,8 @@ impl Worker {
         // SAFETY: as the caller promises. No reference to the worker spans the call of the code,
         // which may hand it to `print`.
         unsafe {
-            let (task, place) = (&*call.task, (number, bounds.first().map_or(0, |rows| rows[0])));
+            let task = &*call.task;
+            let place = (number, bounds.get(task.strategy.axis).map_or(0, |rows| rows[0]));
             (*worker).current = (call, place);
             let status = (task.entry)(
                 buffers.as_ptr(),

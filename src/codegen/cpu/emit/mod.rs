@@ -114,6 +114,8 @@ struct VectorEmitter<'a, 'ctx> {
     /// the greatest offset along the last axis.
     stencils: FxHashMap<(usize, Values), [i32; 2]>,
     streams: prefetch::Streams,
+    /// The iterations of this thread after the present vector, if threads share out the last axis.
+    iterations_left: Option<Val<'ctx>>,
     buffers: Vec<Val<'ctx>>,
     arguments: Val<'ctx>,
     workspace: Val<'ctx>,
@@ -169,6 +171,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             streams: prefetch::streams_of(strategy, &offsets),
             offsets,
             stencils,
+            iterations_left: None,
             values: vec![None; strategy.task.types.len()],
             mask: None,
             is_small: statements <= MAX_SMALL_STATEMENTS,
@@ -227,7 +230,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             return self.block(&task.body);
         };
         let [start, end] = [(0, ends.start), (1, ends.end)].map(|(side, bound)| match bound {
-            Bound::Const(known) if axis > 0 => e.int(Type::I64, known.into()),
+            Bound::Const(known) if axis != self.strategy.axis => e.int(Type::I64, known.into()),
             _ => {
                 let address = e.offset_by(e.function.get_params()[2], 8 * axis as i64 + 4 * side);
                 e.cast(e.load(e.scalar_type(Type::I32), address, 4), Type::I32, Type::I64)
@@ -235,7 +238,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         });
         let step = if axis + 1 == task.domain.len() { self.strategy.lanes } else { 1 };
         let counter = e.local_from(start);
-        // Only the first axis is divided, and only into whole vectors.
+        // An axis is divided only into whole vectors.
         let has_tail = ends.known_len().is_none_or(|len| len % step != 0) && step > 1;
         let is_peeled = self.is_small && ends.known_len().is_none_or(|len| len > step);
         if !has_tail || is_peeled {
@@ -266,6 +269,9 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         let index = e.get(counter);
         let after = e.begin_if(e.compare(IntPredicate::SLT, index, end));
         e.set(counter, e.op(Add, index, step));
+        if axis == self.strategy.axis && axis + 1 == self.strategy.task.domain.len() {
+            self.iterations_left = Some(e.op(Sub, e.op(Sub, end, index), e.int(Type::I64, 1)));
+        }
         if is_masked {
             let left = e.intrinsic("llvm.smin", &[e.op(Sub, end, index), step]);
             let left = self.splat(e.cast(left, Type::I64, Type::I32));

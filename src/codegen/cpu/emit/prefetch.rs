@@ -70,11 +70,16 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         }
         let (e, bytes) = (&self.e, self.strategy.lanes * stride);
         let ahead = (INSTRUCTIONS_AHEAD / self.strategy.cost.max(1)).clamp(1, MAX_VECTORS_AHEAD);
+        let ahead = e.int(Type::I64, (ahead * self.strategy.lanes) as i64);
+        // The cells past those of this thread are in another's cache, and should stay there.
+        let ahead =
+            self.iterations_left.map_or(ahead, |left| e.intrinsic("llvm.smin", &[ahead, left]));
+        let start = self.cell_address(start, ahead, stride);
         // A read of data, into the second level: arrays that lie a power of two apart would evict
         // each other from the first.
         let [read, level, data] = [0, 2, 1].map(|hint| e.int(Type::I32, hint));
         for line in (0..bytes).step_by(Layout::ALIGNMENT) {
-            let address = e.offset_by(start, (ahead * bytes + line) as i64);
+            let address = e.offset_by(start, line as i64);
             e.call("llvm.prefetch", &[e.pointer_type()], &[address, read, level, data]);
         }
     }
