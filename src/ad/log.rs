@@ -61,7 +61,7 @@ pub fn log_values(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
 
     let mut base = task.clone();
     let axes = shape.iter().map(|&len| Extent { start: 0, len }).collect();
-    let log = base.add_slot(Arc::new(Layout::new(axes, types.clone(), Arrangement::Planar)));
+    let log = add_log(&mut base, axes, types.clone());
     let demand = known.clone().any(|len| len.is_none()).then(|| {
         let lens = vec![Type::I32; shape.len()];
         base.add_slot(Arc::new(Layout::new(Vec::new(), lens, Arrangement::Interleaved)))
@@ -103,7 +103,13 @@ pub fn log_values(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
     Some(Logged { writer, reader, log, demand })
 }
 
-fn logged_values(task: &Task) -> FxHashSet<Value> {
+pub(super) fn add_log(task: &mut Task, axes: Vec<Extent>, types: Vec<Type>) -> usize {
+    let log = task.add_slot(Arc::new(Layout::new(axes, types, Arrangement::Planar)));
+    task.slots[log].is_log = true;
+    log
+}
+
+pub(super) fn logged_values(task: &Task) -> FxHashSet<Value> {
     let (unrepeatable, mut numbers, mut values) = (unrepeatable(task), 0.., FxHashSet::default());
     task.body.walk(&mut |stmt| {
         if stmt.op.access().and_then(|_| numbers.next()).is_some_and(|n| unrepeatable.contains(&n))

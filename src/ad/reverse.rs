@@ -12,13 +12,19 @@
 //! ```
 //!
 //! The adjoint task sees memory as it was before the task ran. `log` records the loads for which that is
-//! not enough.
+//! not enough. It recomputes no value that the task has `saved`.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Products, activity::Activity, partials::Partials, summation::short_limits};
+use super::{
+    Products,
+    activity::Activity,
+    partials::Partials,
+    saved::{Originals, Saves},
+    summation::short_limits,
+};
 use crate::{
     ir::{
         Binary, Block, Builder, Component, ComponentSet, Constant, Op, Reduction, Refusal, Scratch,
@@ -33,13 +39,13 @@ pub fn adjoint_of(
     active: &[ComponentSet],
     products: Products,
 ) -> Result<Task, Refusal> {
-    let activity = Activity::of_task(task, active)?;
-    let mut adjoint = Task { body: Block::default(), ..task.clone() };
-    let slots: Vec<_> =
-        (0..task.slots.len()).map(|slot| adjoint.add_mirror(slot, |b| b.adjoint = true)).collect();
-    let mut builder = Builder::new(task.types.clone());
-    Reverse::new(&mut builder, &activity, &slots, products, &task.body).block(&task.body, &[])?;
-    builder.finish(&mut adjoint, task.body.params.clone());
+    let (saves, unsaved) = Saves::of(task).unzip();
+    let task = unsaved.as_ref().unwrap_or(task);
+    let (mut adjoint, originals) =
+        plain_adjoint(task, &Activity::of_task(task, active)?, products)?;
+    if let Some(saves) = saves {
+        saves.load_in(&mut adjoint, &originals);
+    }
     clear_shared_adjoints(&mut adjoint, task.body.array_ids());
     rewrite(&mut adjoint, |builder, stmt| match stmt.op {
         Op::Logged(_) | Op::LoggedResult => Values::from_slice(&[stmt.value()]),
@@ -47,6 +53,23 @@ pub fn adjoint_of(
     });
     optimise(&mut adjoint);
     Ok(adjoint)
+}
+
+/// The adjoint as it is first written, with a copy of every value of the task.
+pub(super) fn plain_adjoint(
+    task: &Task,
+    activity: &Activity,
+    products: Products,
+) -> Result<(Task, Originals), Refusal> {
+    let mut adjoint = Task { body: Block::default(), ..task.clone() };
+    let slots: Vec<_> =
+        (0..task.slots.len()).map(|slot| adjoint.add_mirror(slot, |b| b.adjoint = true)).collect();
+    let mut builder = Builder::new(task.types.clone());
+    let mut reverse = Reverse::new(&mut builder, activity, &slots, products, &task.body);
+    reverse.block(&task.body, &[])?;
+    let originals = reverse.originals;
+    builder.finish(&mut adjoint, task.body.params.clone());
+    Ok((adjoint, originals))
 }
 
 /// Those are the shared arrays from the id `first` on.
@@ -86,7 +109,7 @@ pub(super) fn is_recomputed(stmt: &Stmt) -> bool {
     stmt.op.refuses_derivative() || !stmt.op.has_effect()
 }
 
-/// Both maps are keyed by the values of the forward code.
+/// `primal` and `adjoints` are keyed by the values of the forward code.
 pub(super) struct Reverse<'a> {
     pub builder: &'a mut Builder,
     pub activity: &'a Activity,
@@ -95,6 +118,7 @@ pub(super) struct Reverse<'a> {
     /// The values that are the constant `true`.
     pub truths: FxHashSet<Value>,
     pub short_limits: FxHashSet<Value>,
+    originals: Originals,
     adjoint_slots: &'a [usize],
     /// What is added to the number of a shared array, to get that of its adjoints.
     array_offset: u32,
@@ -119,6 +143,7 @@ impl<'a> Reverse<'a> {
             adjoints,
             truths,
             short_limits: short_limits(code),
+            originals: Originals::default(),
             adjoint_slots,
             array_offset: code.array_ids(),
             products,
@@ -131,6 +156,9 @@ impl<'a> Reverse<'a> {
         self.builder.open();
         self.builder.inline(block, &mut self.primal, is_recomputed);
         let recomputed = self.builder.close(Values::new(), Values::new());
+        block.walk(&mut |stmt| {
+            self.originals.extend(stmt.results.iter().map(|&value| (self.primal.get(value), value)))
+        });
 
         self.builder.open();
         self.add_all(&block.yields, seeds);

@@ -26,6 +26,8 @@ pub fn trace_non_finite(task: &mut Task, active: &[ComponentSet]) {
     let latest = Variable(task.types.len() as u32);
     task.types.push(Type::I32);
     let mut blames = FxHashMap::<Value, Value>::default();
+    // A value in a log may belong to an arm of a selection that was not taken.
+    let is_log = Vec::from_iter(task.slots.iter().map(|slot| slot.is_log));
 
     rewrite(task, |b, stmt| {
         if stmt.op == Op::Custom {
@@ -35,6 +37,7 @@ pub fn trace_non_finite(task: &mut Task, active: &[ComponentSet]) {
             |b: &mut Builder, value| blames.get(&value).copied().unwrap_or_else(|| b.get(latest));
         let results = b.push(stmt.clone());
         if let Some(component) = stmt.op.written()
+            && !is_log[component.slot]
             && active[component.slot].contains(component.index)
         {
             let (culprit, finite) = (blame(b, stmt.value()), b.is_finite(stmt.value()));

@@ -64,6 +64,10 @@ impl Watched {
         }
     }
 
+    pub fn contains(&self, value: Value) -> bool {
+        self.values.contains(&value)
+    }
+
     /// The watched operands of which `stmt` would hide a NaN. `is_nan` and `is_finite` hide none:
     /// the program is asking about it.
     pub fn hidden_by(&self, b: &Builder, stmt: &Stmt) -> Values {

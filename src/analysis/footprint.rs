@@ -9,7 +9,7 @@ pub struct Footprint {
     /// Some of the slot is loaded, or the domain's bounds are in it.
     pub reads: bool,
     pub writes: bool,
-    /// All of the slot is stored to, and none of its old contents are used.
+    /// None of its old contents are used or left: all of it is stored to, or it is a log.
     pub replaces: bool,
 }
 
@@ -27,7 +27,8 @@ pub fn footprints(task: &Task) -> Vec<Footprint> {
         }
     });
     for (slot, footprint) in footprints.iter_mut().enumerate().filter(|(_, found)| found.writes) {
-        footprint.replaces = !footprint.reads && stores_everything(task, slot);
+        footprint.replaces =
+            !footprint.reads && (task.slots[slot].is_log || stores_everything(task, slot));
     }
     footprints
 }

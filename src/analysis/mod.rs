@@ -8,6 +8,7 @@ mod long_sums;
 mod nests;
 mod offsets;
 mod range;
+mod regions;
 mod segments;
 mod shared_races;
 mod sharing;
@@ -29,6 +30,7 @@ pub use nests::{
 };
 pub use offsets::{Offsets, StencilPoint};
 pub use range::{Interval, Ranges};
+pub use regions::{ProvedIndices, Region, Regions};
 pub use segments::{BlockPart, LONG_ON_CPU, LONG_ON_GPU, parts_of};
 pub use shared_races::{SharedRaces, THREAD_BITS};
 pub use sharing::{Sharing, sharing_of};

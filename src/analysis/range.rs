@@ -5,7 +5,7 @@ use std::ops::{Add, Mul};
 use crate::ir::{Axis, Binary, Bound, Extent, Op, Task, Type, Unary, Value};
 
 /// The integers from `low` to `high`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval {
     pub low: i128,
     pub high: i128,
@@ -46,6 +46,15 @@ impl Interval {
 
     pub fn hull(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        let (low, high) = (self.low.max(other.low), self.high.min(other.high));
+        (low <= high).then_some(Self { low, high })
+    }
+
+    pub fn extent(self) -> Extent {
+        Extent { start: self.low as i32, len: (self.high - self.low + 1) as usize }
     }
 
     /// The interval of the `i32` result of `op`, given those of its operands.

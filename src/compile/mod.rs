@@ -19,5 +19,5 @@ pub use self::{
     kernel::{KernelTask, compile_kernel},
     mode::{Analysis, Mode},
     program::{BufferRef, ListedTask, Machine, compile_program, serial_cause},
-    variants::{ActiveTask, LogSlots, SweepTasks},
+    variants::{ActiveTask, Keeping, LogSlots, SweepTasks},
 };

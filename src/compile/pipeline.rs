@@ -36,10 +36,18 @@ pub enum Stage<'a> {
     Fusion { later: &'a [Task], unread: &'a [usize] },
     /// It is readied for derivatives. `active` has the components of each slot that depend on the parameters.
     Activity { active: &'a [ComponentSet] },
-    /// What its adjoint cannot load again is logged.
-    Log { capacity: Option<&'a [usize]>, logged: &'a mut Option<Logged> },
-    /// It becomes the forward or the backward task of a sweep.
-    Sweep { mode: Mode, active: &'a [ComponentSet], writes_active: bool, is_adjoint: bool },
+    /// The values that are cheaper to keep than what they come from are `saved`, and what its adjoint cannot load
+    /// again is logged.
+    Log { saved: &'a [SavedValue], capacity: Option<&'a [usize]>, logged: &'a mut Option<Logged> },
+    /// It becomes the forward or the backward task of a sweep. No adjoint holds the slots that are `in_place`.
+    Sweep {
+        mode: Mode,
+        active: &'a [ComponentSet],
+        writes_active: bool,
+        is_adjoint: bool,
+        in_place: &'a [usize],
+        processor: Option<Processor>,
+    },
     /// That may then be made to take `width` seeds at once, if it can.
     Batch { width: usize, is_batched: &'a mut bool },
     /// Or else it gets an analysis. `question` is the number of the argument that this may use.
@@ -126,12 +134,15 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             pass!(share_long_extrema(task, active));
             pass!(fix_order(task, active));
         }
-        Stage::Log { capacity, logged } => {
+        Stage::Log { saved, capacity, logged } => {
+            if !saved.is_empty() {
+                pass!(save_values(task, saved));
+            }
             *logged = log_values(task, capacity);
             let both = logged.iter().flat_map(|logged| [&logged.writer, &logged.reader]);
             both.for_each(|task| after_pass("log_values", task));
         }
-        Stage::Sweep { mode, active, writes_active, is_adjoint } => {
+        Stage::Sweep { mode, active, writes_active, is_adjoint, in_place, processor } => {
             if mode.adjoints && mode.tangents {
                 pass!(align_ties_to_second_order(task));
             }
@@ -153,10 +164,14 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(trace_non_finite(task, &active));
             }
             if mode.adjoints && !is_adjoint {
-                pass!(separate_outputs(task));
+                let origins = Vec::from_iter(task.slots.iter().map(|slot| slot.binding.origin));
+                pass!(separate_outputs(task, |slot| !in_place.contains(&origins[slot])));
             } else if mode.products == Products::Plain {
                 // A plain sweep is the first to be tried. The others follow a search for NaNs.
                 pass!(watch_for_nan(task, &active));
+            }
+            if is_adjoint && let Some(processor) = processor {
+                pass!(separate_for_gather(task, processor));
             }
         }
         Stage::Batch { width, is_batched } => *is_batched = pass!(batch_derivatives(task, width)),
@@ -179,6 +194,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         },
         Stage::Nests { processor, parts } => {
             let new = &mut Temporaries::after(task);
+            pass!(gather_stencil(task, processor));
             let gathers = pass!(gather_adds(task, processor, new));
             let tasks = [std::mem::take(task)].into_iter().chain(gathers);
             for (number, mut task) in tasks.enumerate() {
@@ -272,6 +288,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         Stage::Gpu { device, sharing, geometry, sites } => {
             pass!(route_accumulates(task, sharing, device));
             pass!(tile_contraction(task, device));
+            pass!(preload(task));
             check_support(task, device)?;
             pass!(inline_large_checkpoints(task, device.private_bytes));
             pass!(insert_checks(task, |_| true));
@@ -282,6 +299,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             with_callees(task, |code| pass!(share_math(code)));
             with_callees(task, |code| {
                 pass!(split_fmas(code, device));
+                pass!(multiply_by_reciprocals(code, device));
                 pass!(expand_math(code));
                 pass!(simplify_integers(code));
                 pass!(unroll_loops(code, device));

@@ -36,7 +36,6 @@ pub enum Statement<'a> {
     },
     /// Holds on to the contents that the operand has at this point.
     Keep(&'a Operand),
-    Clear(&'a Operand),
 }
 
 /// A version of a storage for each pass.
@@ -116,7 +115,6 @@ impl Array {
 enum PlacedCommand<'a> {
     Launch(&'a Program, Range<usize>, Vec<Home>),
     Copy([Home; 2], usize),
-    Clear(Home, usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -172,7 +170,6 @@ impl<'a> LoopBody<'a> {
                     .filter(|operand| kept.is_none() || operand.key.adjoint)
                     .for_each(|operand| note(operand, Touch::of(operand))),
                 Statement::Keep(operand) => note(operand, Touch::Keep),
-                Statement::Clear(operand) => note(operand, Touch::Replace),
             }
         }
         let mut body = Self::default();
@@ -203,9 +200,6 @@ impl<'a> LoopBody<'a> {
                         source.map(|from| PlacedCommand::Copy([from, home], operand.bytes)),
                     );
                     body.kept.push(home);
-                }
-                Statement::Clear(operand) => {
-                    body.commands.push(PlacedCommand::Clear(next(operand).0, operand.bytes))
                 }
             }
         }
@@ -334,9 +328,6 @@ impl<'a> LoopBody<'a> {
                 PlacedCommand::Copy([from, to], bytes) => {
                     let (from, to) = ((locate(from)?, 0), (locate(to)?, 0));
                     batch.commands.push(Command::Copy { from, to, bytes });
-                }
-                PlacedCommand::Clear(home, bytes) => {
-                    batch.commands.push(Command::Clear { buffer: locate(home)?, bytes })
                 }
             }
         }

@@ -81,6 +81,11 @@ impl State {
         operand: &Operand,
         arguments: &[u64],
     ) -> Result<BufferId> {
+        if operand.footprint.replaces
+            && let Entry::Vacant(entry) = self.0.entry(operand.key)
+        {
+            entry.insert(Version::new(queue.buffer(operand.bytes)?));
+        }
         let version = self.current(queue, operand.key, operand.bytes)?;
         // Making it whole may turn others into patches of it, so that comes before asking who shares it.
         let buffer = version.buffer(queue, operand.bytes)?;

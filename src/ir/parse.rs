@@ -93,8 +93,8 @@ fn slot(input: &mut Text, task: &mut Task) -> ModalResult<()> {
     if let Some((dual, adjoint, origin)) = opt(preceded(sign(","), binding)).parse_next(input)? {
         slot.binding = Binding { origin: origin as usize, adjoint, dual };
     }
-    (slot.bookkeeping, slot.is_race_free) =
-        (flag(", bookkeeping"), flag(", race-free")).parse_next(input)?;
+    (slot.bookkeeping, slot.is_log, slot.is_race_free) =
+        (flag(", bookkeeping"), flag(", log"), flag(", race-free")).parse_next(input)?;
     let sole_stores = opt(preceded(word(", sole stores"), bracketed(index))).parse_next(input)?;
     slot.sole_stores = sole_stores.into_iter().flatten().collect();
     slot.guards =

@@ -101,9 +101,11 @@ impl Display for Task {
                 let adjoint = if binding.adjoint { " adjoint" } else { "" };
                 write!(f, ",{dual}{adjoint} of s{}", binding.origin)?;
             }
-            for (flag, text) in
-                [(slot.bookkeeping, "bookkeeping"), (slot.is_race_free, "race-free")]
-            {
+            for (flag, text) in [
+                (slot.bookkeeping, "bookkeeping"),
+                (slot.is_log, "log"),
+                (slot.is_race_free, "race-free"),
+            ] {
                 flag.then(|| write!(f, ", {text}")).transpose()?;
             }
             if slot.sole_stores != ComponentSet::EMPTY {

@@ -201,6 +201,8 @@ pub struct Slot {
     pub binding: Binding,
     /// The slot serves checks alone: no result depends on it.
     pub bookkeeping: bool,
+    /// A launch fills it for its own adjoint, which loads only what was stored. So it has no earlier contents.
+    pub is_log: bool,
     /// Iterations do not race in it, even where its indices leave that open.
     pub is_race_free: bool,
     /// No other iteration touches an element of these components that one stores to, even where the
@@ -256,8 +258,16 @@ impl Task {
     pub fn add_slot(&mut self, layout: Arc<Layout>) -> usize {
         let origin = self.slots.len();
         let binding = Binding { origin, adjoint: false, dual: false };
-        let (bookkeeping, is_race_free, sole_stores, guards) = Default::default();
-        self.slots.push(Slot { layout, binding, bookkeeping, is_race_free, sole_stores, guards });
+        let (bookkeeping, is_log, is_race_free, sole_stores, guards) = Default::default();
+        self.slots.push(Slot {
+            layout,
+            binding,
+            bookkeeping,
+            is_log,
+            is_race_free,
+            sole_stores,
+            guards,
+        });
         origin
     }
 

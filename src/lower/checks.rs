@@ -9,7 +9,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Offsets, Ranges},
+    analysis::{Offsets, ProvedIndices, Ranges},
     ir::{Binary, Block, Builder, Extent, Failure, Layout, Op, Task, Type, Value},
 };
 
@@ -18,6 +18,7 @@ pub fn insert_checks(task: &mut Task, wanted: fn(&Layout) -> bool) {
     let mut checker = Checker {
         builder: Builder::new(task.types.clone()),
         ranges: Ranges::of(task),
+        proved: ProvedIndices::of(task),
         offsets: Offsets::of(task),
         checked: FxHashMap::default(),
         wanted,
@@ -32,6 +33,7 @@ struct Checker<'a> {
     builder: Builder,
     task: &'a Task,
     ranges: Ranges,
+    proved: ProvedIndices,
     offsets: Offsets,
     /// For a base and an extent: the least and the greatest offset that are known to be inside.
     checked: FxHashMap<(Value, Extent), [i32; 2]>,
@@ -47,7 +49,7 @@ impl Checker<'_> {
             let Some((component, _)) = stmt.op.access() else { continue };
             let layout = self.task.layout(component.slot);
             for (axis, (&index, &extent)) in stmt.indices().iter().zip(layout.axes()).enumerate() {
-                if (self.wanted)(layout) && !self.ranges.is_within(index, extent) {
+                if (self.wanted)(layout) && !self.proved.is_within(index, extent) {
                     let (base, offset) = self.offsets.split(index);
                     let user = (offset, Failure::OutOfBounds { component, axis }, stmt.source);
                     let [least, greatest] =

@@ -39,9 +39,9 @@ pub use self::{
     extrema::take_extrema,
     helpers::{Helper, Reach},
     nests::{
-        Processor, Temporaries, can_restructure, coarsen_threads, gather_adds, hoist_loads,
-        lead_with_long_axis, pack_panels, speculate_interior, split_gather, split_nests,
-        transpose_operands, unroll_and_jam,
+        Processor, Temporaries, can_restructure, coarsen_threads, gather_adds, gather_stencil,
+        hoist_loads, lead_with_long_axis, pack_panels, separate_for_gather, speculate_interior,
+        split_gather, split_nests, transpose_operands, unroll_and_jam,
     },
     slots::remove_unused_slots,
     tickets::{Room, take_tickets},

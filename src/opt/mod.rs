@@ -9,6 +9,7 @@
 //! ```
 
 mod callee;
+mod conditions;
 mod counters;
 mod dead_code;
 mod divisions;
@@ -29,6 +30,7 @@ mod suspects;
 mod variables;
 
 pub use callee::Callee;
+pub use conditions::fold_conditions;
 pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
 pub use functions::{extract_functions, inline_calls};

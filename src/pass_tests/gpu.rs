@@ -45,6 +45,8 @@ tests! {
     gpu_lower_workgroups => |task| on_threads(task, |task, threads| lower_workgroups(task, threads, &card()));
     gpu_route_accumulates => route;
     gpu_tile_contraction => |task| tile_contraction(task, &card());
+    gpu_preload => preload;
+    gpu_multiply_by_reciprocals => |task| multiply_by_reciprocals(task, &card());
     gpu_split_fmas => |task| split_fmas(task, &inexact());
     gpu_correct_rounding => |task| {
         correct_rounding(task, &inexact());

@@ -101,7 +101,8 @@ tests! {
         opt::take_race_checks(&mut task).into_iter().chain([task]).collect()
     };
     guard_races_in_order => opt::guard_races;
-    separate_outputs => opt::separate_outputs;
+    separate_outputs => |task| opt::separate_outputs(task, |_| true);
+    fold_conditions => opt::fold_conditions;
 
     extract_functions => |task| opt::extract_functions(task, |_| Ok(())).unwrap();
     inline_calls => |task| opt::inline_calls(task, |_| true);
@@ -114,6 +115,13 @@ tests! {
     };
     fix_order => |task| ad::fix_order(task, &floats(task));
     log_values -> |task| ad::log_values(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
+    save_values -> |mut task| {
+        let (needs, bytes) = (ad::Needs::of(&task, &floats(&task)).unwrap(), task.layout(0).bytes());
+        let repeated = ad::RepeatedTask { needs: &needs, storages: &[0, 1, 2], launches: 1 };
+        let cut = ad::minimum_cut(&[repeated], |slot| [bytes, bytes, 0][slot]);
+        ad::save_values(&mut task, &cut.saved[0]);
+        vec![task.clone(), ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()]
+    };
     with_tangents -> |task| vec![ad::with_tangents(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];
     adjoint_of_quotient -> |task| vec![ad::adjoint_of(&task, &floats(&task), Products::Plain).unwrap()];

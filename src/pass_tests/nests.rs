@@ -29,6 +29,11 @@ tests! {
     log_long_sums -> |task| ad::log_values(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
     gather_adds -> |task| with_others(task, |task, new| lower::gather_adds(task, CPU, new));
     gather_adds_of_convolution -> |task| with_others(task, |task, new| lower::gather_adds(task, CPU, new));
+    gather_stencil => |task| lower::gather_stencil(task, CPU);
+    gather_stencil_beside_border => |task| {
+        lower::separate_for_gather(task, GPU);
+        lower::gather_stencil(task, GPU);
+    };
     pack_panels -> |task| with_others(task, lower::pack_panels);
     transpose_operands -> |task| with_others(task, |task, new| lower::transpose_operands(task, CPU, new));
     split_nests -> |task| with_others(task, |task, new| lower::split_nests(task, CPU, new));

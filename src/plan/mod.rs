@@ -6,6 +6,7 @@ mod action;
 mod equation;
 mod executor;
 mod fusion;
+mod keeping;
 mod kernel;
 mod loop_fusion;
 mod operation;
@@ -20,9 +21,10 @@ pub use self::{
     equation::{Contents, Equation, Method, Work},
     executor::Executor,
     fusion::NamedAfter,
+    keeping::LaunchCounts,
     kernel::Recorded,
     operation::{Builtin, Operation},
-    programs::{AnalysisProgram, Batched, LoadLog, SweepPrograms},
+    programs::{AnalysisProgram, Batched, GrowingLog, SweepPrograms},
     reroll::Reroller,
     rolled::{Loop, Passes, Piece, RolledPlan},
     speculation::{Postponed, waits_to_spare},

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Keeping a smaller storage costs less than another launch.
-const LEAST_RECOMPUTED_BYTES: usize = 1 << 20;
+pub(super) const LEAST_RECOMPUTED_BYTES: usize = 1 << 20;
 const MOST_RECOMPUTED_STATEMENTS: usize = 100;
 
 pub struct SweepPrograms {
@@ -17,7 +17,9 @@ pub struct SweepPrograms {
     pub backward: Option<Program>,
     /// The output that later adjoints recompute, in place of keeping it.
     pub recomputed: Option<StorageKey>,
-    pub log: Option<LoadLog>,
+    /// The storages in which the forward program leaves values for the backward one. Each launch has its own.
+    pub logs: Vec<StorageId>,
+    pub growing_log: Option<GrowingLog>,
 }
 
 /// What a step has for a sweep of many derivatives at once.
@@ -30,12 +32,11 @@ pub enum Batched {
     Impossible,
 }
 
-/// Where the forward program keeps what the backward one cannot load again.
-pub struct LoadLog {
-    pub storage: StorageId,
+/// A log whose size depends on the data.
+pub struct GrowingLog {
     pub layout: Arc<Layout>,
-    /// Where it says how large the log should have been.
-    pub demand: Option<(StorageId, Arc<Layout>)>,
+    /// Where the forward program says how large it should have been.
+    pub demand: (StorageId, Arc<Layout>),
 }
 
 pub struct AnalysisProgram {
@@ -46,16 +47,9 @@ pub struct AnalysisProgram {
     pub(super) _leases: Vec<Lease>,
 }
 
-impl LoadLog {
-    pub fn owns(&self, storage: StorageId) -> bool {
-        storage == self.storage
-            || self.demand.as_ref().is_some_and(|(demand, _)| storage == *demand)
-    }
-}
-
 impl SweepPrograms {
     pub fn is_log(&self, storage: StorageId) -> bool {
-        self.log.as_ref().is_some_and(|log| log.storage == storage)
+        self.logs.contains(&storage)
     }
 }
 

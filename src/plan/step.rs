@@ -5,15 +5,17 @@ use std::{
     rc::Rc,
 };
 
+use super::keeping::KeepingChoices;
 use super::programs::{
-    AnalysisProgram, Batched, LoadLog, SweepPrograms, is_cheap, recomputable_output,
+    AnalysisProgram, Batched, GrowingLog, SweepPrograms, is_cheap, recomputable_output,
 };
 use super::{fusion::Memo, loop_fusion::FusedPass, rolled::Group};
 use crate::{
     ad::{can_hide_nan, is_derivative, spread_activity},
     analysis::{Footprint, footprints},
     compile::{
-        ActiveTask, Analysis, KernelTask, LogSlots, Mode, SweepTasks, batched, compile_kernel,
+        ActiveTask, Analysis, Keeping, KernelTask, LogSlots, Mode, SweepTasks, batched,
+        compile_kernel,
     },
     engine::{Engine, Phase, Program},
     error::{Error, Result},
@@ -40,6 +42,8 @@ pub struct Step {
     pub writes: Vec<ComponentSet>,
     /// What depends on the parameters, in a step from [`derive`](Self::derive).
     pub active: Vec<ComponentSet>,
+    pub(super) keeping: Keeping,
+    pub(super) choices: KeepingChoices,
     pub(super) can_be_attempted: OnceCell<bool>,
     can_hide_nan: OnceCell<bool>,
     pub(super) leases: Vec<Lease>,
@@ -61,7 +65,7 @@ struct Sweeps {
     programs: Vec<(Mode, Rc<SweepPrograms>)>,
     /// By the mode and the number of derivatives.
     batched: Vec<((Mode, usize), Batched)>,
-    /// The step's own, and then those of its log, which all modes share.
+    /// The step's own, and then those of its logs, which all modes share.
     storages: Vec<StorageId>,
     log_leases: Vec<Lease>,
     /// The size of the log, if a launch has found the first too small.
@@ -117,6 +121,8 @@ impl Step {
             reads,
             writes,
             active,
+            keeping: Keeping::default(),
+            choices: KeepingChoices::default(),
             can_hide_nan: OnceCell::new(),
             can_be_attempted: OnceCell::new(),
             leases,
@@ -161,6 +167,17 @@ impl Step {
         Ok(derived)
     }
 
+    /// The same derived step, for a tape that keeps something else for it.
+    pub(super) fn with_keeping(&self, keeping: Keeping) -> Self {
+        let ready = BoundTask { task: self.task.clone(), storages: self.storages.clone() };
+        let task = KernelTask { written: None, ready, leases: self.leases.clone() };
+        Self {
+            active: self.active.clone(),
+            keeping,
+            ..Self::new(&self.kernel, self.is_first, task)
+        }
+    }
+
     /// The program for its values alone. It is compiled on first use, as are the two below.
     #[inline]
     pub fn load(&self, engine: &mut Engine) -> Result<&Program> {
@@ -187,23 +204,29 @@ impl Step {
     fn compile_sweep(&self, engine: &mut Engine, mode: Mode) -> Result<Rc<SweepPrograms>> {
         let Sweeps { programs, storages, log_leases, log_capacity, .. } =
             &mut *self.sweeps.borrow_mut();
-        let tasks = self.active_task().for_sweep(mode, log_capacity.as_deref());
-        let SweepTasks { forward, backward, log, own_slots } =
+        let tasks = self.active_task().for_sweep(
+            (mode, engine.queue.backend.machine().processor),
+            &self.keeping,
+            log_capacity.as_deref(),
+        );
+        let SweepTasks { forward, backward, logs, growing_log } =
             tasks.map_err(|refusal| Error::refused(&self.kernel, refusal))?;
-        engine.registry.lease_up_to(own_slots, storages, log_leases);
-        let bound = |slot: usize| (storages[slot], forward.layout(slot).clone());
-        let log = log.map(|LogSlots { log, demand }| {
-            let (storage, layout) = bound(log);
-            LoadLog { storage, layout, demand: demand.map(bound) }
+        engine.registry.lease_up_to(logs.end, storages, log_leases);
+        let growing_log = growing_log.map(|LogSlots { log, demand }| GrowingLog {
+            layout: forward.layout(log).clone(),
+            demand: (storages[demand], forward.layout(demand).clone()),
         });
-        let may_recompute =
-            log.is_none() && engine.queue.backend.prefers_recomputing() && is_cheap(&forward);
+        let logs = storages[logs].to_vec();
+        let may_recompute = logs.is_empty()
+            && !self.keeping.holds_output
+            && engine.queue.backend.prefers_recomputing()
+            && is_cheap(&forward);
         let mut load = |phase, task| engine.load(&self.kernel, phase, task, storages);
         let backward = backward.map(|task| load(Phase::Adjoint, task)).transpose()?;
         let forward = load(Phase::Forward, forward)?;
         let recomputed = (backward.as_ref().filter(|_| may_recompute))
             .and_then(|backward| recomputable_output(&forward, backward));
-        let loaded = Rc::new(SweepPrograms { forward, backward, recomputed, log });
+        let loaded = Rc::new(SweepPrograms { forward, backward, recomputed, logs, growing_log });
         programs.push((mode, loaded.clone()));
         Ok(loaded)
     }
@@ -215,8 +238,10 @@ impl Step {
             return Ok(loaded.clone());
         }
         let refused = |refusal| Error::refused(&self.kernel, refusal);
-        let SweepTasks { forward, backward, log, .. } =
-            self.active_task().for_sweep(mode, None).map_err(refused)?;
+        let SweepTasks { forward, backward, growing_log, .. } = self
+            .active_task()
+            .for_sweep((mode, engine.queue.backend.machine().processor), &self.keeping, None)
+            .map_err(refused)?;
         let (task, phase) = if mode.adjoints {
             (backward, Phase::Adjoint)
         } else {
@@ -231,7 +256,7 @@ impl Step {
         let loaded = match task.filter(has_derivatives) {
             None => Batched::Unneeded,
             // The launches of a tape may have logs of different sizes.
-            Some(_) if log.is_some_and(|log| log.demand.is_some()) => Batched::Impossible,
+            Some(_) if growing_log.is_some() => Batched::Impossible,
             Some(task) => match batched(task, width).map_err(refused)? {
                 Some(task) => {
                     Batched::Program(engine.load(&self.kernel, phase, task, storages)?.into())
@@ -277,7 +302,7 @@ impl Step {
         *self.can_hide_nan.get_or_init(|| can_hide_nan(&self.task))
     }
 
-    fn active_task(&self) -> ActiveTask<'_> {
+    pub(super) fn active_task(&self) -> ActiveTask<'_> {
         ActiveTask { task: &self.task, active: &self.active }
     }
 

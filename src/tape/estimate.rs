@@ -98,6 +98,10 @@ impl MemoryEstimate {
             storage.is_held |= !storage.has_recipe || programs.recomputed.is_some();
         }
         for operand in programs.forward.operands.iter().filter(|operand| operand.footprint.writes) {
+            if programs.is_log(operand.key.storage) {
+                cost += operand.bytes.max(LEAST_VERSION_BYTES);
+                continue;
+            }
             let storage = self.storages.entry(operand.key).or_default();
             storage.has_recipe = programs.recomputed == Some(operand.key);
             let state = &mut self.state;

@@ -10,7 +10,7 @@ use crate::{
     engine::{Compensation, Engine, Invocation, Operand, Program, State, Version},
     error::Result,
     ir::ComponentSet,
-    plan::{LoadLog, Step, SweepPrograms},
+    plan::{GrowingLog, Step, SweepPrograms},
 };
 
 pub enum Held {
@@ -108,23 +108,15 @@ pub fn launch_forward(
     {
         held.push(Held::of(operand, engine, state, recipes)?);
     }
-    let Some(log) = &programs.log else {
-        engine.run(state, &programs.forward, call)?;
-        return Ok(Some(KeptLaunch { programs: programs.clone(), held }));
-    };
-
-    // Each launch starts a log of its own, whose size may differ from that of the last.
     let written = || programs.forward.operands.iter().filter(|operand| operand.footprint.writes);
-    written()
-        .filter(|operand| log.owns(operand.key.storage))
-        .for_each(|operand| state.set(operand.key, None));
-    let may_grow = log.demand.is_some() && (recipes.is_some() || !call.is_replay);
-    let before = written()
-        .filter(|_| may_grow)
-        .map(|operand| (operand.key, state.get(operand.key).cloned()));
-    let before: Vec<_> = before.collect();
+    let may_grow = programs.growing_log.is_some() && (recipes.is_some() || !call.is_replay);
+    let before = may_grow.then(|| {
+        Vec::from_iter(written().map(|operand| (operand.key, state.get(operand.key).cloned())))
+    });
     engine.run(state, &programs.forward, call)?;
-    if may_grow && grow_log(step, engine, state, &programs)? {
+    if let Some(before) = before
+        && grow_log(step, engine, state, &programs)?
+    {
         before.into_iter().for_each(|(key, version)| state.set(key, version));
         return Ok(None);
     }
@@ -133,6 +125,8 @@ pub fn launch_forward(
             held.insert(position, Held::of(operand, engine, state, recipes)?);
         }
     }
+    // They are no part of the state, and so of no checkpoint.
+    programs.logs.iter().for_each(|&log| state.remove(log));
     Ok(Some(KeptLaunch { programs, held }))
 }
 
@@ -143,7 +137,7 @@ fn grow_log(
     state: &mut State,
     programs: &SweepPrograms,
 ) -> Result<bool> {
-    let Some(LoadLog { layout, demand: Some((storage, lens)), .. }) = &programs.log else {
+    let Some(GrowingLog { layout, demand: (storage, lens) }) = &programs.growing_log else {
         return Ok(false);
     };
     let demand = state.current(&mut engine.queue, storage.primal(), lens.bytes())?.clone();

@@ -32,8 +32,7 @@ impl LoopPrograms {
         for action in &of.body {
             let Action::Launch(step, _) = action else { return Ok(None) };
             let programs = step.load_sweep(engine, mode)?;
-            let has_growing_log = programs.log.as_ref().is_some_and(|log| log.demand.is_some());
-            if has_growing_log || programs.recomputed.is_some() {
+            if programs.growing_log.is_some() || programs.recomputed.is_some() {
                 return Ok(None);
             }
             all.push(programs);
@@ -54,9 +53,6 @@ impl LoopPrograms {
             let (logs, fields): (Vec<_>, Vec<_>) =
                 wanted.partition(|operand| programs.is_log(operand.key.storage));
             statements.extend(fields.into_iter().map(Statement::Keep));
-            let cleared = (programs.forward.operands.iter())
-                .filter(|own| programs.is_log(own.key.storage) && !own.footprint.replaces);
-            statements.extend(cleared.map(Statement::Clear));
             let (program, arguments) = (&programs.forward, of.columns_of(number));
             statements.push(Statement::Launch { program, arguments, kept: None });
             statements.extend(logs.into_iter().map(Statement::Keep));
@@ -76,6 +72,7 @@ impl LoopPrograms {
         let is_replay = passes.positions().start < run.replayed_below;
         let mut found =
             body.run(run.engine, run.state, (count, &arguments), &[], is_replay)?.into_iter();
+        self.0.iter().flat_map(|programs| &programs.logs).for_each(|&log| run.state.remove(log));
         let (mut series, mut numbers) = (Vec::new(), Vec::new());
         for programs in &self.0 {
             let (first, wanted) =

@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     fields::StorageId,
     ir::{ComponentSet, Source},
-    plan::{Action, Components, Loop, RolledPlan, Step},
+    plan::{Action, Components, LaunchCounts, Loop, RolledPlan, Step},
 };
 
 pub struct Rollout {
@@ -30,13 +30,15 @@ pub struct Rollout {
     pub folded: Components,
     /// The line of a custom rule for a group of launches, if there is one.
     pub first_rule: Option<Source>,
+    /// Of the plan, and of the fused one.
+    counts: [LaunchCounts; 2],
 }
 
 impl Rollout {
     pub(super) fn new(parameters: Components, initial: State, budget: Option<usize>) -> Self {
         let sweep = Sweep::new(Mode::REVERSE, initial, budget);
-        let (plan, fused, steps, written, folded, first_rule) = Default::default();
-        Self { plan, fused, sweep, steps, active: parameters, written, folded, first_rule }
+        let (plan, fused, steps, written, folded, first_rule, counts) = Default::default();
+        Self { plan, fused, sweep, steps, active: parameters, written, folded, first_rule, counts }
     }
 
     /// The plan that its `sweep` runs.
@@ -83,20 +85,29 @@ impl Rollout {
         let is_counted =
             actions.bodies().any(|action| matches!(action, Action::SecondOrderStep(_)));
         let mut engine = engine.filter(|_| !is_counted);
+        let (mut whole, mut fused, mut is_fused) = (Vec::new(), Vec::new(), self.fused.is_some());
         for written in actions.into_loops() {
             let parts = engine.as_mut().map(|engine| written.fused(engine)).transpose()?.flatten();
             let parts =
                 parts.map(|parts| parts.into_iter().map(|part| self.derived(part)).collect());
-            let (parts, whole): (Option<Vec<_>>, _) = (parts.transpose()?, self.derived(written)?);
-            if parts.is_some() || self.fused.is_some() {
-                let fused = self.fused.get_or_insert_with(|| self.plan.clone());
-                parts
-                    .unwrap_or_else(|| vec![whole.clone()])
-                    .into_iter()
-                    .for_each(|part| fused.push(part));
-            }
-            self.plan.push(whole);
+            is_fused |= parts.is_some();
+            fused.push(parts.transpose()?);
+            whole.push(self.derived(written)?);
         }
+        if is_fused {
+            let or_whole = |(parts, whole): (Option<Vec<_>>, &Loop)| {
+                parts.unwrap_or_else(|| vec![whole.clone()])
+            };
+            let mut loops = Vec::from_iter(fused.into_iter().zip(&whole).flat_map(or_whole));
+            let plan = self.fused.get_or_insert_with(|| {
+                self.counts[1] = self.counts[0].clone();
+                self.plan.clone()
+            });
+            self.counts[1].keep_least(&mut loops)?;
+            loops.into_iter().for_each(|each| plan.push(each));
+        }
+        self.counts[0].keep_least(&mut whole)?;
+        whole.into_iter().for_each(|each| self.plan.push(each));
         Ok(())
     }
 

@@ -11,14 +11,14 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Offsets, Ranges},
+    analysis::{Offsets, ProvedIndices},
     ir::{Binary, Block, Builder, Constant, Extent, Op, Stmt, Task, Type, Value},
 };
 
 /// The checks have been inserted, and no loop has been unrolled since.
 pub fn clamp_indices(task: &mut Task) {
-    let (ranges, offsets) = (Ranges::of(task), Offsets::of(task));
-    let mut pass = Clamper { b: Builder::new(task.types.clone()), task, ranges, offsets };
+    let (proved, offsets) = (ProvedIndices::of(task), Offsets::of(task));
+    let mut pass = Clamper { b: Builder::new(task.types.clone()), task, proved, offsets };
     pass.statements(&task.body);
     let (builder, params) = (pass.b, task.body.params.clone());
     builder.finish(task, params);
@@ -27,7 +27,7 @@ pub fn clamp_indices(task: &mut Task) {
 struct Clamper<'a> {
     b: Builder,
     task: &'a Task,
-    ranges: Ranges,
+    proved: ProvedIndices,
     offsets: Offsets,
 }
 
@@ -37,7 +37,7 @@ impl Clamper<'_> {
         let axes = stmt.op.access().map(|(component, _)| self.task.layout(component.slot).axes());
         let indices = stmt.operands.iter().zip(axes.unwrap_or_default()).enumerate();
         let unproved =
-            indices.filter(|&(_, (&index, &extent))| !self.ranges.is_within(index, extent));
+            indices.filter(|&(_, (&index, &extent))| !self.proved.is_within(index, extent));
         let split = |(axis, (&index, &extent))| {
             let (base, offset) = self.offsets.split(index);
             (axis, base, offset, extent)

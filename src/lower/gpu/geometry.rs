@@ -1,6 +1,6 @@
 //! Decides how a launch is spread over workgroups, and what memory they need.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use rustc_hash::FxHashSet;
 
@@ -14,6 +14,9 @@ use crate::{
 pub const SMALL_LAUNCH: usize = 512;
 /// From this many iterations on, the threads that run at once count for more than their latency.
 const FILLS_DEVICE: usize = 1 << 19;
+/// A back end that picks the number of workgroups gives a domain of several axes, and of this size, a thread for
+/// each iteration.
+const GRID: Range<usize> = SMALL_LAUNCH + 1..1 << 28;
 /// A task of up to this many statements is not short of registers.
 const LIGHT: usize = 224;
 /// A row of this many iterations is worth padding to a multiple of the second number.
@@ -159,7 +162,14 @@ impl Geometry {
     }
 
     fn choose_most_groups(&self, task: &Task, device: &Capabilities) -> Option<u32> {
-        let Some(max_groups) = device.max_groups else { return Some(u32::MAX) };
+        let Some(max_groups) = device.max_groups else {
+            // Without a loop, a thread needs no registers for what the next iteration would use.
+            let is_grid =
+                self.domain.len() > 1 && self.iterations.is_some_and(|n| GRID.contains(&n));
+            let takes_turns =
+                self.ends_with_sums || self.checkpoints.is_some() || self.has_own_groups;
+            return (takes_turns || !is_grid).then_some(u32::MAX);
+        };
         let wanted = if self.ends_with_sums || task.bound_cells().next().is_some() {
             if device.is_software { 256 } else { 1024 }
         } else if self.iterations.is_none() {

@@ -17,6 +17,8 @@ mod copies;
 mod geometry;
 mod location;
 pub mod log;
+mod preload;
+mod reciprocals;
 mod reports;
 mod rounding;
 mod routes;
@@ -38,6 +40,8 @@ pub use self::{
     clamp::clamp_indices,
     copies::sum_in_workgroup_memory,
     geometry::{Geometry, SMALL_LAUNCH},
+    preload::preload,
+    reciprocals::multiply_by_reciprocals,
     reports::{ReportSite, detect_cut_loops, log_reports},
     rounding::{correct_rounding, split_fmas},
     routes::route_accumulates,

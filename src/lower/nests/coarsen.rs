@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::jam::{Spacing, jam};
 use crate::{
-    analysis::{Offsets, Ranges, Variances},
+    analysis::{Offsets, ProvedIndices, Variances},
     ir::{Binary, Failure, Op, Stmt, Task, Value},
 };
 
@@ -22,6 +22,8 @@ const LEAST_ITERATIONS: usize = 1 << 20;
 /// A task with more statements, or one that loads more components, keeps the memory busy as it is.
 const MAX_STATEMENTS: usize = 200;
 const MAX_STREAMS: usize = 8;
+/// A field with so few cells stays in the cache, wherever it is read.
+const SMALL_TABLE: usize = 1 << 10;
 /// Each copy of an add to one element takes a register for the whole launch.
 const MAX_SUMS: usize = 4;
 /// The iterations along the last axis that fill a subgroup, and those along the one before that leave few over.
@@ -45,21 +47,25 @@ pub fn coarsen_threads(task: &mut Task) -> Option<Task> {
 /// Whether the task is short and has the accesses of a stencil. None of them may fail in some iterations only,
 /// since the first iteration to fail is the one that is reported.
 fn only_streams(task: &Task) -> bool {
-    let (ranges, offsets, variances) = (Ranges::of(task), Offsets::of(task), Variances::of(task));
+    let (proved, offsets, variances) =
+        (ProvedIndices::of(task), Offsets::of(task), Variances::of(task));
     let varies = |index: Value| (0..task.domain.len()).any(|k| variances.varies_along(k, index));
     let mut regular = FxHashSet::from_iter(task.body.params.iter().copied());
     let (mut streams, mut sums, mut suits) = (FxHashSet::default(), 0, true);
     task.body.walk(&mut |stmt: &Stmt| match stmt.op {
         Op::Load(component) | Op::Store(component) | Op::Accumulate(component, _) => {
             let indices = stmt.indices().iter().zip(task.layout(component.slot).axes());
+            let is_table = matches!(stmt.op, Op::Load(_))
+                && task.layout(component.slot).cells() <= SMALL_TABLE;
             let mut varying = indices.filter(|&(&index, _)| varies(index)).peekable();
             match (&stmt.op, varying.peek()) {
-                (Op::Load(_), Some(_)) => _ = streams.insert(component),
+                (Op::Load(_), Some(_)) if !is_table => _ = streams.insert(component),
                 (Op::Accumulate(..), None) => sums += 1,
                 _ => {}
             }
             suits &= varying.all(|(&index, &extent)| {
-                regular.contains(&offsets.split(index).0) && ranges.is_within(index, extent)
+                (is_table || regular.contains(&offsets.split(index).0))
+                    && proved.is_within(index, extent)
             });
         }
         // A clamped index is as regular as any.

@@ -5,6 +5,7 @@
 
 mod coarsen;
 mod gather;
+mod gather_stencil;
 mod hoist;
 mod jam;
 mod panels;
@@ -15,6 +16,7 @@ mod transpose;
 pub use self::{
     coarsen::coarsen_threads,
     gather::gather_adds,
+    gather_stencil::{gather_stencil, separate_for_gather},
     hoist::hoist_loads,
     jam::unroll_and_jam,
     panels::{lead_with_long_axis, pack_panels},

@@ -17,13 +17,16 @@ use crate::{
 
 /// An arm is run for all iterations only if at least this share of them take it anyway.
 const LEAST_SHARE: f64 = 0.75;
-/// A longer arm has work enough to hide the wait for its loads.
-const MAX_STATEMENTS: usize = 256;
+/// A longer task is not coarsened, so its loads start just as early without clamps (`gpu::preload`).
+const MAX_STATEMENTS: usize = 200;
 /// Conditions can share their parts, so without a limit a walk of them could take very long.
 const MAX_DEPTH: usize = 12;
 
 pub fn speculate_interior(task: &mut Task) {
-    if task.domain.is_empty() || task.known_iterations().is_none_or(|count| count == 0) {
+    if task.domain.is_empty()
+        || task.body.size() > MAX_STATEMENTS
+        || task.known_iterations().is_none_or(|count| count == 0)
+    {
         return;
     }
     let (mut definitions, mut shared) = (FxHashMap::default(), FxHashSet::default());
@@ -193,7 +196,6 @@ impl Speculator<'_> {
             ref op => op.is_arithmetic(),
         };
         share >= LEAST_SHARE
-            && arm.size() <= MAX_STATEMENTS
             && arm.any(|stmt| matches!(stmt.op, Op::Load(_)))
             && !arm.any(|stmt| !is_harmless(stmt))
     }
