@@ -135,6 +135,22 @@ fn each_shot_may_have_its_own_receivers_sources_and_wavelets() {
 }
 
 #[test]
+fn gradients_agree_for_several_sources_with_wavelets_of_their_own() {
+    let desk = Desk::new(WAVE, "");
+    let file = |name| format!("{{ file = '{}' }}", desk.path(name).display());
+    // The first two sources share cells, and the second shot has only one.
+    let sources = array![[[13.0, 22.0], [17.0, 31.0]], [[5.0, 120.0], [f64::NAN, f64::NAN]]];
+    desk.write_npy("sources.npy", &sources);
+    let pulse =
+        |(shot, source, k)| (-(0.3 * (k as f64 - (8 + shot + 3 * source) as f64)).powi(2)).exp();
+    desk.write_npy("wavelets.npy", &Array3::from_shape_fn([2, 2, 25], pulse));
+    let (sources, wavelets) = (file("sources.npy"), file("wavelets.npy"));
+    let changes =
+        [(SOURCES, &*sources), ("{ ricker = 25 }", &wavelets), ("samples = 80", "samples = 40")];
+    check_gradients::<Survey>(&edit(SECTION, &changes), 1, 0, 1.02);
+}
+
+#[test]
 fn the_unit_of_the_traces_does_not_matter() {
     let desk = Desk::new(WAVE, "");
     let (traces, scene) = (modelled(&desk, SECTION), with(SECTION, "data", "file = 'shots.npy'"));
