@@ -276,15 +276,18 @@ fn each_band_starts_afresh_from_the_last_and_a_run_resumes_anywhere() {
 
 #[test]
 fn a_band_that_cannot_improve_hands_over_to_the_next() {
-    let scene = edit(SECTION, &[("{ velocity = 1900, gradient = 1 }", "{ velocity = 1900 }")]);
-    let scene =
-        edit(&scene, &[("truth =", "truth = { velocity = 1850 }\n#"), ("[1500,", "[1850,")]);
-    let bands = "bands = [{ high = 12, iterations = 150 }, { iterations = 1 }]";
-    let scene = with(&edit(&scene, &[("count = 3", "count = 1")]), "inversion", bands);
-    let desk = Desk::new(WAVE, &scene);
+    let bands = "bands = [{ high = 12, iterations = 30 }, { iterations = 1 }]";
+    let scene = with(SECTION, "model", "fixed = { file = 'mask.npy' }");
+    let desk = Desk::new(WAVE, &with(&scene, "inversion", bands));
+    // The only free cell cannot make up for the whole body, and soon rests on its bound.
+    desk.write_npy("mask.npy", &Array2::from_shape_fn([12, 17], |cell| cell != (6, 7)));
     desk.run("scene.toml --device cpu --out run");
     let losses = desk.losses("run");
-    assert!(losses.len() == 151 && losses[148] == losses[149] && losses[150] != losses[149]);
+    assert_eq!(losses.len(), 31);
+    assert!(
+        losses[20] < losses[0] && losses[20] == losses[29] && losses[30] > losses[29],
+        "{losses:?}"
+    );
 }
 
 /// The steps are too short to change the model, so a loss tells which shot was drawn.
