@@ -32,6 +32,11 @@ impl Interval {
         Self::counting(start, end)
     }
 
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    pub fn of_extent(extent: Extent) -> Self {
+        Self::of_axis(Axis::over(extent))
+    }
+
     pub fn single(self) -> Option<i128> {
         (self.low == self.high).then_some(self.low)
     }

@@ -63,6 +63,14 @@ pub enum Command {
     },
 }
 
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+impl Command {
+    /// That of a launch.
+    pub fn program(&self) -> Option<ProgramId> {
+        if let Self::Launch(launch) = self { Some(launch.program) } else { None }
+    }
+}
+
 /// Commands, each of which sees all the effects of those before it.
 #[derive(Debug, Default)]
 pub struct Batch {

@@ -18,7 +18,8 @@ pub mod vulkan;
 #[cfg(feature = "compiler")]
 mod cache;
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
-mod hazards;
+mod fusion;
+
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 mod log_entries;
 

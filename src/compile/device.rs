@@ -46,6 +46,15 @@ pub struct GpuKernel {
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub fn compile_for_gpu(mut task: Task, device: &Capabilities) -> Result<GpuKernel, ir::Refusal> {
     let (mut sharing, mut geometry, mut sites) = Default::default();
+    if crate::lower::can_restructure(&task) {
+        let mut streaming = task.clone();
+        run_passes(&mut streaming, Stage::Streams)?;
+        // Those passes count on iterations that run in any order, and gain nothing unless the new ones do too.
+        let is_parallel = |own: &Task| crate::analysis::sharing_of(own).is_some();
+        if streaming != task && is_parallel(&task) && is_parallel(&streaming) {
+            task = streaming;
+        }
+    }
     run_passes(&mut task, Stage::Workgroups { device })?;
     run_passes(&mut task, Stage::Phases)?;
     run_passes(&mut task, Stage::Plain { sharing: &mut sharing })?;

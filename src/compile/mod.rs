@@ -3,6 +3,8 @@
 
 mod batch;
 mod device;
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+mod fusion;
 mod kernel;
 mod mode;
 mod pipeline;
@@ -11,8 +13,8 @@ mod variants;
 
 #[cfg(feature = "cpu")]
 pub use self::device::{CpuKernel, compile_for_cpu};
-#[cfg(any(feature = "cuda", feature = "vulkan"))]
-pub use self::device::{GpuKernel, compile_for_gpu};
+#[cfg(feature = "cuda")]
+pub use self::fusion::samples_of_fusion;
 pub use self::{
     batch::batched,
     device::compile_for_interpreter,
@@ -20,4 +22,9 @@ pub use self::{
     mode::{Analysis, Mode},
     program::{BufferRef, ListedTask, Machine, compile_program, serial_cause},
     variants::{ActiveTask, Keeping, LogSlots, SweepTasks},
+};
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+pub use self::{
+    device::{GpuKernel, compile_for_gpu},
+    fusion::{SequencePart, compile_blocked, compile_sequence, plain_for_fusion},
 };

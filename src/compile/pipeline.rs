@@ -70,6 +70,10 @@ pub enum Stage<'a> {
     },
     /// Each of those tasks gets the slots that a launch binds.
     Launch { kept_slots: &'a mut Vec<usize> },
+    /// For a launch of its own on a GPU, each thread gets more loads to wait for at once. Fused launches do
+    /// without that, and so see each task as it was written.
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    Streams,
     /// Its workgroups, if it has any, become loops.
     Phases,
     /// Or else they become those of a GPU, if that can run them.
@@ -86,6 +90,17 @@ pub enum Stage<'a> {
         sharing: &'a [Sharing],
         geometry: &'a mut Geometry,
         sites: &'a mut Vec<ReportSite>,
+    },
+    /// It becomes the task that runs several periods of launches on a GPU, and then goes through the last stages.
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    TemporalBlocking { period: &'a Period<'a>, shape: BlockShape },
+    /// It becomes the sequence of `tasks`, which have been through the last stage for that.
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    Sequence {
+        tasks: &'a [(Task, Geometry)],
+        shape: SequenceShape,
+        device: &'a Capabilities,
+        arrays: &'a mut Vec<crate::ir::WorkgroupArray>,
     },
 }
 
@@ -214,9 +229,6 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 if let Processor::Cpu { vector_registers } = processor {
                     parts.extend(pass!(unroll_and_jam(&mut part, vector_registers)));
                     pass!(lead_with_long_axis(&mut part));
-                } else {
-                    pass!(speculate_interior(&mut part));
-                    parts.extend(pass!(coarsen_threads(&mut part)));
                 }
                 parts.push(part);
             }
@@ -238,6 +250,11 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         Stage::Launch { kept_slots } => {
             *kept_slots = pass!(remove_unused_slots(task));
             pass!(flatten_tiles(task));
+        }
+        #[cfg(any(feature = "cuda", feature = "vulkan"))]
+        Stage::Streams => {
+            pass!(speculate_interior(task));
+            pass!(coarsen_in_one_launch(task));
         }
         Stage::Phases => {
             let Some(threads) = Threads::of(task) else { return Ok(()) };
@@ -286,7 +303,8 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         }
         #[cfg(any(feature = "cuda", feature = "vulkan"))]
         Stage::Gpu { device, sharing, geometry, sites } => {
-            pass!(route_accumulates(task, sharing, device));
+            let sharing = pass!(restrict_to_members(task, sharing, device));
+            pass!(route_accumulates(task, &sharing, device));
             pass!(tile_contraction(task, device));
             pass!(preload(task));
             check_support(task, device)?;
@@ -309,10 +327,23 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             *geometry = Geometry::of(task, device);
             pass!(lower_accesses(task, geometry, device));
             pass!(place_checkpoints(task, geometry.checkpoints.as_ref()));
-            *sites = pass!(log_reports(task));
+            pass!(log_reports(task, sites));
             pass!(distribute_iterations(task, geometry, device));
             pass!(sum_in_registers(task, geometry, device));
             pass!(sum_in_workgroup_memory(task, geometry));
+            pass!(detect_cut_loops(task, device));
+            pass!(remove_variables(task));
+            pass!(simplify_integers(task));
+        }
+        #[cfg(any(feature = "cuda", feature = "vulkan"))]
+        Stage::TemporalBlocking { period, shape } => {
+            pass!(block_in_time(task, period, shape));
+            pass!(remove_variables(task));
+            pass!(simplify_integers(task));
+        }
+        #[cfg(any(feature = "cuda", feature = "vulkan"))]
+        Stage::Sequence { tasks, shape, device, arrays } => {
+            *arrays = pass!(join_in_sequence(task, tasks, shape, device));
             pass!(detect_cut_loops(task, device));
             pass!(remove_variables(task));
             pass!(simplify_integers(task));

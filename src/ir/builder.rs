@@ -280,6 +280,25 @@ impl Builder {
         map.all(&block.yields)
     }
 
+    /// The body of another task, with its values numbered after those so far, so that it can be copied here.
+    pub fn import(&mut self, task: &Task) -> Block {
+        fn renumber(block: &mut Block, offset: u32) {
+            block.params.iter_mut().chain(&mut block.yields).for_each(|value| value.0 += offset);
+            for stmt in &mut block.stmts {
+                stmt.operands
+                    .iter_mut()
+                    .chain(&mut stmt.results)
+                    .for_each(|value| value.0 += offset);
+                stmt.blocks.iter_mut().for_each(|nested| renumber(nested, offset));
+            }
+        }
+
+        let mut body = task.body.clone();
+        renumber(&mut body, self.types.len() as u32);
+        self.types.extend(&task.types);
+        body
+    }
+
     /// Appends a copy of one statement, as [`inline`](Self::inline) does.
     pub fn copy(&mut self, stmt: &Stmt, map: &mut ValueMap, wanted: fn(&Stmt) -> bool) {
         let results = self.fresh_like(&stmt.results);

@@ -32,7 +32,7 @@ pub enum GpuOp {
     HighestBit,
     /// Waits for all threads of the subgroup, and then sees what they wrote to workgroup memory.
     SubgroupBarrier,
-    /// The same for all threads of the workgroup.
+    /// The same for all threads of the workgroup. It also sees what they wrote to [`Space::Global`].
     WorkgroupBarrier,
 
     // The rest pass from one lowering to the next, and are gone before a task reaches an emitter.
@@ -56,6 +56,8 @@ pub enum Input {
     /// The thread's number in its workgroup, and how many that has.
     LocalThread,
     GroupSize,
+    /// The number of its workgroup.
+    Workgroup,
     /// The number of the thread's subgroup in its workgroup, and the thread's number in the subgroup.
     Subgroup,
     Lane,
@@ -81,6 +83,10 @@ pub struct Address {
 pub enum Space {
     Slot(usize),
     Workgroup(WorkgroupArray),
+    /// All of the device's memory, so that an offset is an address.
+    Global,
+    /// The arguments of the launch, each in eight bytes.
+    Arguments,
     /// Holds the loop checkpoints of all threads.
     Workspace,
     /// The logs, and the counters that say how full they are.

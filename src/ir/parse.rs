@@ -236,6 +236,7 @@ fn address(input: &mut Text) -> ModalResult<Address> {
     let memory = alt((
         numbered("s").map(|slot| Space::Slot(slot as usize)),
         array.map(|(id, len, ty)| Space::Workgroup(WorkgroupArray { id, len, ty })),
+        one_of([Space::Global, Space::Arguments]),
         one_of([Space::Workspace, Space::Faults, Space::Prints, Space::Counters]),
     ));
     separated_pair(memory, "@", dec_int).map(|(memory, at)| memory.at(at)).parse_next(input)

@@ -84,6 +84,13 @@ impl<'b> Formulas<'b> {
         });
     }
 
+    /// A loop of so many passes, whose body is given its counter.
+    pub fn count(&'b self, passes: Num<'b>, body: impl FnOnce(Num<'b>)) {
+        let params = self.build(|b| b.open_loop(&[]));
+        body(self.num(params[0]));
+        self.build(|b| b.close_loop(passes.value, &[], params, &[]));
+    }
+
     /// A loop over `first`, `first + step` and so on, below `end`.
     pub fn step_by(&'b self, [first, end, step]: [Num<'b>; 3], body: impl FnOnce(Num<'b>)) {
         let number = self.variable(first);

@@ -16,9 +16,7 @@ use smallvec::SmallVec;
 
 use crate::{
     analysis::{Nests, covers},
-    ir::{
-        Axis, Block, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append, rewrite,
-    },
+    ir::{Axis, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append, rewrite},
 };
 
 /// What decides whether a task can be fused with another. `Storage` tells the buffers of both apart.
@@ -97,12 +95,12 @@ pub fn fuse_tasks(task: &mut Task, next: &Task) {
     hide_from_folding(task, &shared, false);
     hide_from_folding(&mut next, &shared, true);
 
-    // The values of `next` are numbered after those of `task`, and then copied.
-    let mut map = ValueMap::default();
-    renumber(&mut next.body, task.types.len() as u32);
-    task.types.extend(&next.types);
-    map.bind(&next.body.params, &task.body.params);
-    append(task, |builder| drop(builder.inline(&next.body, &mut map, |_| true)));
+    let indices = task.body.params.clone();
+    append(task, |builder| {
+        let (body, mut map) = (builder.import(&next), ValueMap::default());
+        map.bind(&body.params, &indices);
+        builder.inline(&body, &mut map, |_| true);
+    });
 }
 
 /// An add to memory rounds its term first, which the sum that it may be promoted to would not.
@@ -119,14 +117,6 @@ fn hide_from_folding(task: &mut Task, shared: &FxHashSet<Component>, hides_loads
         }
         _ => builder.push(stmt),
     });
-}
-
-fn renumber(block: &mut Block, offset: u32) {
-    block.params.iter_mut().chain(&mut block.yields).for_each(|value| value.0 += offset);
-    for stmt in &mut block.stmts {
-        stmt.operands.iter_mut().chain(&mut stmt.results).for_each(|value| value.0 += offset);
-        stmt.blocks.iter_mut().for_each(|nested| renumber(nested, offset));
-    }
 }
 
 /// Removes the stores to slots that the task replaces, and that nothing reads.

@@ -40,7 +40,34 @@ fn tidy(task: &mut Task) {
     opt::simplify_integers(task);
 }
 
+/// A card that gives each workgroup 8 of 1000 members.
+fn restrict(task: &mut Task) {
+    let shape = card().shape_of_sequence(card().spread_of_members(1000));
+    let sharing = opt::serialise_if_ordered(task);
+    restrict_to_members(task, &sharing, &card().within(shape));
+    tidy(task);
+}
+
 tests! {
+    gpu_coarsen_in_one_launch => coarsen_in_one_launch;
+    gpu_restrict_to_members => restrict;
+    gpu_restrict_sum_to_members => restrict;
+    gpu_join_in_sequence => |task| {
+        let shape = card().shape_of_sequence(Spread::OneGroup);
+        let geometry = with_threads(task, &card().within(shape));
+        tidy(task);
+        let lowered = [(std::mem::take(task), geometry)];
+        join_in_sequence(task, &lowered, shape, &card());
+        tidy(task);
+    };
+    gpu_block_in_time => |task| {
+        let stencil = &Stencil::of(&std::mem::take(task)).unwrap();
+        let earlier = &[1, 0].map(|slot| Some(EarlierUse { launches_ago: 1, slot }));
+        let launches = [PeriodLaunch { stencil, earlier, arguments: 0 }];
+        let period = Period::of(&launches).unwrap();
+        block_in_time(task, &period, BlockShape::choose(&period, &card()).unwrap());
+        tidy(task);
+    };
     gpu_sum_uniform_adds => |task| on_threads(task, sum_uniform_adds);
     gpu_lower_workgroups => |task| on_threads(task, |task, threads| lower_workgroups(task, threads, &card()));
     gpu_route_accumulates => route;
@@ -76,7 +103,7 @@ tests! {
     };
     gpu_log_reports => |task| {
         lower::insert_checks(task, |_| true);
-        log_reports(task);
+        log_reports(task, &mut Vec::new());
         tidy(task);
     };
     gpu_distribute_iterations => |task| {

@@ -30,6 +30,16 @@ conformance! {
         rotate(rt, 300, 200)
     }
 
+    fn a_run_that_is_longer_each_time(rt: &Runtime) -> Result<()> {
+        let x = rt.field::<i32>("x", [10])?;
+        let count = rt.kernel("count", || parallel(10, |i| x.add(i, i)))?;
+        for launches in [130, 140, 150, 160] {
+            (0..launches).try_for_each(|_| count.launch(())).and_then(|()| rt.synchronise())?;
+        }
+        assert_eq!(rt.get(x, 9)?, 9 * 580);
+        Ok(())
+    }
+
     fn a_repeated_run_with_new_scalars(rt: &Runtime) -> Result<()> {
         rotate(rt, 1500, 12)
     }

@@ -18,6 +18,8 @@ mod decompositions;
 mod derivatives_on_device;
 mod devices;
 mod fields;
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+mod fused_launches;
 mod gradient_cases;
 mod graphs;
 mod indices;

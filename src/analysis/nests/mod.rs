@@ -61,6 +61,8 @@ pub struct Nests<'a> {
     /// In program order.
     pub placed: Vec<Placed<'a>>,
     pub accesses: Accesses,
+    /// How many workgroups run the task side by side, each on data of its own.
+    pub copies: usize,
     /// By value.
     dependences: Vec<AxisSet>,
     definitions: Vec<Option<&'a Stmt>>,
@@ -98,6 +100,7 @@ impl<'a> Nests<'a> {
             axes: axes.collect::<Option<_>>()?,
             placed: Vec::new(),
             accesses: Accesses::of(task),
+            copies: 1,
             dependences: vec![0; task.types.len()],
             definitions: vec![None; task.types.len()],
             in_loops: FxHashSet::default(),

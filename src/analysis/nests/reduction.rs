@@ -44,7 +44,7 @@ impl<'a> Nests<'a> {
         while let Some((inner, axis)) = self.only_work_in(innermost, loops) {
             (innermost, loops) = (inner, loops | 1 << axis);
         }
-        let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK;
+        let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK / self.copies;
         let is_tight = innermost.blocks[0].size() <= TIGHT * innermost.results.len();
         let long = match (is_large, is_tight) {
             (false, _) => LONG,

@@ -1,13 +1,13 @@
-//! Compiles programs and sequences into kernels, through the disk cache, and keeps them loaded.
+//! Compiles programs into kernels, through the disk cache, and keeps them loaded.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use inkwell::{context::Context as Llvm, module::Module};
+use inkwell::context::Context as Llvm;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 use super::{
     driver::{Card, Context, CudaFunction},
-    emit::{KernelKind, LaunchBounds, add_kernel, add_sequence},
+    emit::{KernelKind, LaunchBounds, add_kernel},
     record::TRANSFER,
     target::PtxTarget,
 };
@@ -16,7 +16,7 @@ use crate::{
         Arena,
         cache::{CacheKey, DiskCache},
     },
-    compile::{GpuKernel, compile_for_gpu},
+    compile::{GpuKernel, compile_for_gpu, samples_of_fusion},
     error::{Error, Result},
     ir::Task,
     lower::gpu::{Capabilities, CellAtomics, ReportSite},
@@ -26,15 +26,19 @@ use crate::{
 const STACK_BYTES: usize = 64 << 20;
 const NAME: &str = "costate";
 
+pub enum Uncompiled {
+    Task(Task),
+    Lowered(Arc<GpuKernel>),
+}
+
 pub struct Kernels {
     compiler: Compiler,
     pool: ThreadPool,
     /// `None` for those that are `waiting` to be compiled.
-    programs: Arena<Option<(GpuKernel, CudaFunction)>>,
-    waiting: Vec<(usize, Task)>,
+    programs: Arena<Option<(Arc<GpuKernel>, CudaFunction)>>,
+    waiting: Vec<(usize, Uncompiled)>,
     transfer: CudaFunction,
-    /// Each with the programs that it can run, beside transfers.
-    sequences: Vec<(BTreeSet<u32>, CudaFunction)>,
+    processors: u32,
 }
 
 struct Compiler {
@@ -46,18 +50,14 @@ struct Compiler {
 }
 
 impl Compiler {
-    /// The machine code of the module that `fill` makes.
-    fn compile(&self, fill: impl for<'ctx> FnOnce(&'ctx Llvm, &Module<'ctx>)) -> Result<Vec<u8>> {
+    /// Its machine code.
+    fn kernel(&self, work: KernelKind) -> Result<Vec<u8>> {
         let llvm = Llvm::create();
         let module = llvm.create_module(NAME);
-        fill(&llvm, &module);
+        add_kernel(&llvm, &module, self.target, NAME, work);
         let bitcode = module.write_bitcode_to_memory();
         let key = CacheKey::of(&[self.fingerprint.as_bytes(), bitcode.as_slice()]);
         self.cache.get_or_compile(&key, || self.context.assemble(&self.target.compile(&module)?))
-    }
-
-    fn kernel(&self, work: KernelKind) -> Result<Vec<u8>> {
-        self.compile(|llvm, module| add_kernel(llvm, module, self.target, NAME, work))
     }
 }
 
@@ -72,8 +72,8 @@ impl Kernels {
             pool: workers()?,
             programs: Arena::default(),
             waiting: Vec::new(),
+            processors: card.multiprocessors as u32,
             transfer: context.load(&code, NAME, LaunchBounds::of(KernelKind::Transfer).threads)?,
-            sequences: Vec::new(),
         })
     }
 
@@ -81,18 +81,20 @@ impl Kernels {
         self.compiler.target
     }
 
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities { processors: self.processors, ..capabilities_of(self.target()) }
+    }
+
     /// Gives the number of the program, which is compiled along with the others that wait.
-    pub fn add(&mut self, task: &Task) -> usize {
+    pub fn add(&mut self, code: Uncompiled) -> usize {
         let program = self.programs.insert(None);
-        self.waiting.push((program, task.clone()));
+        self.waiting.push((program, code));
         program
     }
 
-    /// Unloads a program, and the sequences that can run it.
     pub fn remove(&mut self, program: usize) {
         self.programs.remove(program);
         self.waiting.retain(|(waiting, _)| *waiting != program);
-        self.sequences.retain(|(programs, _)| !programs.contains(&(program as u32)));
     }
 
     pub fn compile_waiting(&mut self) -> Result<()> {
@@ -100,8 +102,11 @@ impl Kernels {
             return Ok(());
         }
         let (compiler, waiting) = (&self.compiler, &self.waiting);
-        let compile = |(program, task): &(usize, Task)| {
-            let lowered = lower(task, compiler.target)?;
+        let compile = |(program, code): &(usize, Uncompiled)| {
+            let lowered = match code {
+                Uncompiled::Task(task) => Arc::new(lower(task, compiler.target)?),
+                Uncompiled::Lowered(kernel) => kernel.clone(),
+            };
             compiler.kernel(KernelKind::Task(&lowered)).map(|code| (*program, lowered, code))
         };
         let compile_all = || waiting.par_iter().with_max_len(1).map(compile).collect();
@@ -114,7 +119,7 @@ impl Kernels {
         Ok(())
     }
 
-    fn compiled(&self, program: u32) -> &(GpuKernel, CudaFunction) {
+    fn compiled(&self, program: u32) -> &(Arc<GpuKernel>, CudaFunction) {
         self.programs[program as usize].as_ref().expect("a program is compiled before it runs")
     }
 
@@ -124,30 +129,11 @@ impl Kernels {
 
     /// `None` for a transfer.
     pub fn lowered(&self, program: u32) -> Option<&GpuKernel> {
-        (program != TRANSFER).then(|| &self.compiled(program).0)
+        (program != TRANSFER).then(|| &*self.compiled(program).0)
     }
 
     pub fn sites(&self, program: u32) -> &[ReportSite] {
         &self.compiled(program).0.sites
-    }
-
-    /// A kernel that has been compiled, and can run a sequence of these programs.
-    pub fn known_sequence(&self, programs: &BTreeSet<u32>) -> Option<&CudaFunction> {
-        self.sequences.iter().find(|(known, _)| programs.is_subset(known)).map(|(_, kernel)| kernel)
-    }
-
-    pub fn compile_sequence(&mut self, programs: &BTreeSet<u32>) -> Result<()> {
-        let compiler = &self.compiler;
-        let tasks = programs.iter().map(|&number| (number, &self.compiled(number).0));
-        let tasks: Vec<_> = tasks.collect();
-        let code = self.pool.install(|| {
-            compiler.compile(|llvm, module| add_sequence(llvm, module, NAME, &tasks))
-        })?;
-        self.sequences.push((
-            programs.clone(),
-            compiler.context.load(&code, NAME, LaunchBounds::SEQUENCE.threads)?,
-        ));
-        Ok(())
     }
 
     pub fn listing(&self, program: usize) -> Result<String> {
@@ -161,10 +147,13 @@ impl Kernels {
     }
 }
 
+fn capabilities_of(target: PtxTarget) -> Capabilities {
+    let has_vectors = target == PtxTarget::Hopper;
+    Capabilities::of_cuda(if has_vectors { CellAtomics::Vector } else { CellAtomics::Scalar })
+}
+
 fn lower(task: &Task, target: PtxTarget) -> Result<GpuKernel> {
-    let atomics =
-        if target == PtxTarget::Hopper { CellAtomics::Vector } else { CellAtomics::Scalar };
-    let kernel = compile_for_gpu(task.clone(), &Capabilities::of_cuda(atomics));
+    let kernel = compile_for_gpu(task.clone(), &capabilities_of(target));
     kernel.map_err(|refusal| Error::DeviceFailed(refusal.reason.into()))
 }
 
@@ -173,7 +162,7 @@ fn workers() -> Result<ThreadPool> {
     pool.map_err(|error| Error::DeviceFailed(error.to_string()))
 }
 
-/// One module with a kernel for each task, and those that need no task. It takes no driver.
+/// One module with a kernel for each task, one for transfers, and samples of fused ones. It takes no driver.
 pub fn ptx_of(tasks: &[&Task], capability: u32) -> Result<String> {
     workers()?.install(|| {
         let (llvm, target) = (Llvm::create(), PtxTarget::new(capability, i32::MAX));
@@ -189,7 +178,10 @@ pub fn ptx_of(tasks: &[&Task], capability: u32) -> Result<String> {
             );
         }
         add_kernel(&llvm, &module, target, "transfer", KernelKind::Transfer);
-        add_sequence(&llvm, &module, "sequence", &[]);
+        for (number, fused) in samples_of_fusion(tasks, &capabilities_of(target)).iter().enumerate()
+        {
+            add_kernel(&llvm, &module, target, &format!("fused_{number}"), KernelKind::Task(fused));
+        }
         target.compile(&module)
     })
 }

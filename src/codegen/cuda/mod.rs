@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub use self::{driver::Card, kernels::ptx_of};
 use self::{
     driver::{Context, DeviceMemory},
-    kernels::Kernels,
+    kernels::{Kernels, Uncompiled},
     logs::Logs,
     record::TABLE_WORDS,
     schedule::{LaunchTable, PreparedCommand, merge_clears, workspace_size},
@@ -23,9 +23,10 @@ use self::{
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Names, ProgramId, Stripes,
     foreign::aligned_for_gpu,
+    fusion::{GpuBackend, LaunchFusion},
 };
 use crate::{
-    compile::Machine,
+    compile::{GpuKernel, Machine},
     error::{Error, Result},
     ir::Task,
 };
@@ -41,12 +42,13 @@ pub struct Cuda {
     card: Card,
     context: Context,
     kernels: Kernels,
+    fusion: LaunchFusion,
     buffers: Arena<DeviceMemory>,
     /// With its size.
     workspace: Option<(BufferId, usize)>,
     table: DeviceMemory,
     logs: Logs,
-    /// The commands since the last wait, but for uploads.
+    /// The serial number of the next command. It is zero after a wait.
     serial: u32,
     /// The start and the end of each timed command.
     marks: Vec<[Mark; 2]>,
@@ -59,6 +61,7 @@ impl Cuda {
         let mut stream = Stream::new()?;
         Ok(Self {
             kernels: Kernels::new(&card, context)?,
+            fusion: LaunchFusion::default(),
             buffers: Arena::default(),
             workspace: None,
             table: context.allocate(8 * TABLE_WORDS)?,
@@ -81,16 +84,13 @@ impl Cuda {
         }
         let mut schedule = LaunchTable {
             card: &self.card,
-            kernels: &mut self.kernels,
+            kernels: &self.kernels,
             addresses: [self.table.span(0, 0), self.logs.address()],
             serial: &mut self.serial,
             table: Vec::with_capacity(jobs.iter().map(PreparedCommand::words).sum()),
             dispatches: Vec::new(),
         };
-        match is_timed {
-            true => jobs.iter().for_each(|job| schedule.add_alone(job)),
-            false => schedule.add_all(jobs)?,
-        }
+        jobs.iter().for_each(|job| schedule.add(job));
         self.stream.upload(&self.table, schedule.table.into())?;
         for dispatches in schedule.dispatches.chunks(if is_timed { 1 } else { usize::MAX }) {
             let started = is_timed.then(|| self.stream.mark()).transpose()?;
@@ -122,8 +122,14 @@ impl Cuda {
 
     fn release_workspace(&mut self) {
         if let Some((workspace, _)) = self.workspace.take() {
-            self.release(workspace);
+            self.wait_regardless();
+            self.buffers.remove(workspace.allocation);
         }
+    }
+
+    /// If the card is lost, the next call that can say so does.
+    fn wait_regardless(&mut self) {
+        let _ = self.context.enter().and_then(|()| self.stream.wait());
     }
 
     fn upload(&mut self, buffer: BufferId, data: Rc<Vec<u8>>, is_timed: bool) -> Result<()> {
@@ -139,6 +145,16 @@ impl Cuda {
 impl Drop for Cuda {
     fn drop(&mut self) {
         let _ = self.context.enter();
+    }
+}
+
+impl GpuBackend for Cuda {
+    fn address(&self, buffer: BufferId, offset: usize, bytes: usize) -> u64 {
+        self.buffers[buffer.allocation].span(buffer.offset + offset, bytes)
+    }
+
+    fn load_lowered(&mut self, kernel: GpuKernel, _: Names) -> ProgramId {
+        ProgramId(self.kernels.add(Uncompiled::Lowered(kernel.into())))
     }
 }
 
@@ -159,9 +175,10 @@ impl Backend for Cuda {
     }
 
     fn release(&mut self, buffer: BufferId) {
-        // If the card is lost, the next call that can say so does.
-        let _ = self.context.enter().and_then(|()| self.stream.wait());
-        self.buffers.remove(buffer.allocation);
+        self.wait_regardless();
+        for buffer in self.fusion.take_buffers().chain([buffer]) {
+            self.buffers.remove(buffer.allocation);
+        }
         self.release_workspace();
     }
 
@@ -173,14 +190,17 @@ impl Backend for Cuda {
         self.context.free_memory().unwrap_or(0)
     }
 
-    fn load(&mut self, task: &Task, _: Names) -> Result<ProgramId> {
-        Ok(ProgramId(self.kernels.add(task)))
+    fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId> {
+        let program = ProgramId(self.kernels.add(Uncompiled::Task(task.clone())));
+        self.fusion.load(program, task, &names);
+        Ok(program)
     }
 
     fn unload(&mut self, programs: &[ProgramId]) {
         let _ = self.context.enter();
         self.stream.forget_graphs();
-        programs.iter().for_each(|program| self.kernels.remove(program.0));
+        let fused = self.fusion.unload(programs);
+        programs.iter().chain(&fused).for_each(|program| self.kernels.remove(program.0));
         self.release_workspace();
     }
 
@@ -195,6 +215,10 @@ impl Backend for Cuda {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.context.enter()?;
+        let (mut fusion, device) = (std::mem::take(&mut self.fusion), self.kernels.capabilities());
+        let rewritten = fusion.rewrite(batch, &device, self);
+        self.fusion = fusion;
+        let batch = rewritten.as_ref().unwrap_or(batch);
         self.kernels.compile_waiting()?;
         self.fit_workspace(batch)?;
         let workspace = self.workspace.map(|(buffer, _)| buffer);

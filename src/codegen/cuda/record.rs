@@ -3,7 +3,6 @@
 //! A kernel is given only the address of its record, in a table that is uploaded ahead of each list
 //! of launches. A graph therefore stays valid when buffers and scalars change.
 
-/// The size of the table, and so of a sequence's copy of it in shared memory.
 pub const TABLE_WORDS: usize = 4096;
 
 /// The 32-bit fields that a record starts with. After them come the address of each slot, that of
@@ -16,7 +15,7 @@ pub enum HeaderField {
     /// The words of the record, in the low half; and the flags.
     Shape,
     Tag,
-    /// Counts the commands since the last wait.
+    /// Grows with each command since the last wait.
     Serial,
 }
 
@@ -26,11 +25,6 @@ pub const SPAN_WORDS: usize = 3;
 
 pub const LENGTH_MASK: u32 = 0xffff;
 pub const IS_REPLAY: u32 = 1 << 16;
-/// In a sequence: the command must wait for those before it.
-pub const DEPENDS: u32 = 1 << 17;
-
-/// A sequence starts with the number of words in all its records.
-pub const SEQUENCE_HEADER_WORDS: usize = 1;
 
 pub fn header(program: u32, shape: u32, tag: u32, serial: u32) -> [u64; HEADER_WORDS] {
     [[program, shape], [tag, serial]].map(|[low, high]| u64::from(low) | u64::from(high) << 32)

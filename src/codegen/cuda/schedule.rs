@@ -1,33 +1,18 @@
 //! Turns commands into a table of records, and the launches that work through it.
-//!
-//! A long run of small commands is one launch, a sequence: a single block does them one after
-//! another, with a barrier where one depends on another. That costs far less than a launch, which a
-//! barrier across several blocks does not.
 
-use std::{collections::BTreeSet, ops::Range};
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{
     driver::{Card, DeviceMemory},
-    emit::LaunchBounds,
     kernels::Kernels,
-    record::{self, DEPENDS, HEADER_WORDS, IS_REPLAY, SEQUENCE_HEADER_WORDS, SPAN_WORDS, TRANSFER},
+    record::{self, HEADER_WORDS, IS_REPLAY, SPAN_WORDS, TRANSFER},
     stream::KernelLaunch,
     target::PtxTarget,
 };
-use crate::{
-    codegen::{Arena, Batch, BufferId, Command, hazards::Hazards},
-    error::Result,
-    lower::gpu::SMALL_LAUNCH,
-};
+use crate::codegen::{Arena, Batch, BufferId, Command};
 
-/// A shorter run is not worth a launch of its own kind.
-const SHORTEST_SEQUENCE: usize = 16;
-/// A sequence is compiled for a run that is this long, of programs that come this often on average.
-const WORTH_COMPILING: [usize; 2] = [128, 8];
-/// A launch along one axis has at most this many times the blocks that the card runs at once.
+/// A transfer, or a shorter launch along one axis, has at most this many times the blocks that the card runs at once.
 const WAVES: usize = 4;
 /// A kernel counts its threads in 32 bits.
 const MOST_THREADS: usize = 1 << 30;
@@ -44,8 +29,8 @@ pub struct PreparedCommand {
     flags: u32,
     tag: u32,
     operands: SmallVec<[u64; 16]>,
-    /// Each buffer, and whether it is written.
-    buffers: SmallVec<[(BufferId, bool); 12]>,
+    buffers: SmallVec<[BufferId; 12]>,
+    touches_any_buffer: bool,
     iterations: Option<usize>,
     /// The threads that its workspace has room for, if it needs one.
     most_threads: Option<usize>,
@@ -70,11 +55,8 @@ impl PreparedCommand {
                 flags: 0,
                 tag: 0,
                 operands: [source, address(to.0, to.1, bytes), bytes as u64].into_iter().collect(),
-                buffers: from
-                    .map(|from| (from.0, false))
-                    .into_iter()
-                    .chain([(to.0, true)])
-                    .collect(),
+                buffers: from.map(|from| from.0).into_iter().chain([to.0]).collect(),
+                touches_any_buffer: false,
                 iterations: Some(bytes.div_ceil(TRANSFER_BYTES)),
                 most_threads: None,
             }
@@ -92,14 +74,14 @@ impl PreparedCommand {
                 let slots = lowered.task.slots.iter().zip(buffers);
                 let addresses = slots.map(|(slot, &id)| address(id, 0, slot.layout.bytes()));
                 let addresses = addresses.chain(workspace.map(|(id, bytes)| address(id, 0, bytes)));
-                let uses = buffers.iter().copied().zip(lowered.is_written.iter().copied());
                 let arguments = batch.arguments[launch.arguments.clone()].iter().copied();
                 Some(Self {
                     program,
                     flags: if launch.is_replay { IS_REPLAY } else { 0 },
                     tag: launch.tag as u32,
                     operands: addresses.chain(arguments).collect(),
-                    buffers: uses.chain(workspace.map(|(id, _)| (id, true))).collect(),
+                    buffers: buffers.into(),
+                    touches_any_buffer: lowered.geometry.touches_any_buffer,
                     iterations: lowered.geometry.iterations,
                     most_threads: size.map(|(threads, _)| threads),
                 })
@@ -114,9 +96,9 @@ impl PreparedCommand {
             .then(|| spans.map(|span| (span[0] == 0).then(|| span[2])).sum())?
     }
 
-    /// The most words that it adds to a table.
+    /// The words that it adds to a table.
     pub fn words(&self) -> usize {
-        HEADER_WORDS + self.operands.len() + 1
+        HEADER_WORDS + self.operands.len()
     }
 }
 
@@ -131,7 +113,7 @@ pub fn merge_clears(jobs: &mut Vec<PreparedCommand>) {
                     && first.cleared_bytes().is_some_and(|own| own + bytes <= MOST_MERGED_BYTES)
             };
             if let Some(first) = open.map(|position| &mut jobs[position]).filter(has_room)
-                && !used.contains(&job.buffers[0].0)
+                && !used.contains(&job.buffers[0])
             {
                 first.operands.extend(job.operands);
                 first.buffers.extend(job.buffers);
@@ -141,23 +123,20 @@ pub fn merge_clears(jobs: &mut Vec<PreparedCommand>) {
             }
             open = Some(jobs.len());
             used.clear();
+        } else if job.touches_any_buffer {
+            open = None;
         } else if open.is_some() {
-            used.extend(job.buffers.iter().map(|&(buffer, _)| buffer));
+            used.extend(job.buffers.iter().copied());
         }
         jobs.push(job);
     }
 }
 
 /// The most threads that a program with a workspace is launched with, and the bytes that they need.
-/// They are never fewer than those of a sequence.
 pub fn workspace_size(card: &Card, kernels: &Kernels, program: u32) -> Option<(usize, usize)> {
     let lowered = kernels.lowered(program)?;
     let (workspace, kernel) = (lowered.geometry.checkpoints.as_ref()?, kernels.of(program));
-    let group = if lowered.geometry.has_own_groups {
-        kernel.threads
-    } else {
-        LaunchBounds::SEQUENCE.threads
-    };
+    let group = kernel.threads;
     let resident = card.multiprocessors * kernel.resident * kernel.threads;
     let wanted =
         lowered.geometry.iterations.map_or(resident, |count| count.min(resident)).div_ceil(group);
@@ -167,7 +146,7 @@ pub fn workspace_size(card: &Card, kernels: &Kernels, program: u32) -> Option<(u
 
 pub struct LaunchTable<'a> {
     pub card: &'a Card,
-    pub kernels: &'a mut Kernels,
+    pub kernels: &'a Kernels,
     /// The addresses of the table and of the logs.
     pub addresses: [u64; 2],
     pub serial: &'a mut u32,
@@ -176,38 +155,7 @@ pub struct LaunchTable<'a> {
 }
 
 impl LaunchTable<'_> {
-    pub fn add_all(&mut self, jobs: &[PreparedCommand]) -> Result<()> {
-        let mut done = 0;
-        for run in self.runs(jobs) {
-            jobs[done..run.start].iter().for_each(|job| self.add_alone(job));
-            done = if self.add_sequence(&jobs[run.clone()])? { run.end } else { run.start };
-        }
-        jobs[done..].iter().for_each(|job| self.add_alone(job));
-        Ok(())
-    }
-
-    /// The long runs of small jobs whose programs recur.
-    fn runs(&self, jobs: &[PreparedCommand]) -> Vec<Range<usize>> {
-        let mut counts = FxHashMap::<u32, usize>::default();
-        jobs.iter().for_each(|job| *counts.entry(job.program).or_default() += 1);
-        let fits = |job: &PreparedCommand| {
-            let lowered = self.kernels.lowered(job.program);
-            job.iterations.is_some_and(|iterations| iterations <= SMALL_LAUNCH)
-                && lowered.is_none_or(|lowered| {
-                    lowered.geometry.arrays.is_empty()
-                        && !lowered.geometry.has_own_groups
-                        && counts[&job.program] > 2
-                })
-        };
-        let (mut runs, mut start) = (Vec::new(), 0);
-        for run in jobs.split(|job| !fits(job)) {
-            runs.extend((run.len() >= SHORTEST_SEQUENCE).then_some(start..start + run.len()));
-            start += run.len() + 1;
-        }
-        runs
-    }
-
-    pub fn add_alone(&mut self, job: &PreparedCommand) {
+    pub fn add(&mut self, job: &PreparedCommand) {
         let (kernel, processors) = (self.kernels.of(job.program), self.card.multiprocessors);
         let lowered = self.kernels.lowered(job.program);
         // The card starts blocks in order, so with a thread for each iteration a stencil finds the adjacent rows
@@ -217,7 +165,10 @@ impl LaunchTable<'_> {
         let most_blocks = match lowered.map(|lowered| &lowered.geometry) {
             Some(geometry) if geometry.ends_with_sums => resident,
             Some(geometry) if geometry.domain.len() > 1 => MOST_THREADS / kernel.threads,
-            _ => resident * WAVES,
+            other => match other.and_then(|geometry| geometry.groups_along_one_axis()) {
+                Some(blocks) => blocks.min(MOST_THREADS / kernel.threads),
+                None => resident * WAVES,
+            },
         };
         let iterations = job.iterations.unwrap_or(resident * kernel.threads);
         let most_threads = job.most_threads.unwrap_or(usize::MAX);
@@ -232,53 +183,16 @@ impl LaunchTable<'_> {
         let blocks = iterations.div_ceil(threads).clamp(1, most_blocks);
         let blocks = blocks.min(most_threads / threads);
         let is_early = !self.dispatches.is_empty() && self.kernels.target() == PtxTarget::Hopper;
-        let (function, parameters) = (kernel.function, self.parameters());
+        let parameters = [self.addresses[0] + 8 * self.table.len() as u64, self.addresses[1]];
+        let function = kernel.function;
         self.dispatches.push(KernelLaunch { function, blocks, threads, is_early, parameters });
-        self.add_record(job, 0);
-    }
 
-    /// Says whether it did.
-    fn add_sequence(&mut self, jobs: &[PreparedCommand]) -> Result<bool> {
-        let programs: BTreeSet<_> =
-            jobs.iter().map(|job| job.program).filter(|&program| program != TRANSFER).collect();
-        if self.kernels.known_sequence(&programs).is_none()
-            && jobs.len() >= WORTH_COMPILING[0].max(WORTH_COMPILING[1] * programs.len())
-        {
-            self.kernels.compile_sequence(&programs)?;
-        }
-        let Some(kernel) = self.kernels.known_sequence(&programs) else {
-            return Ok(false);
-        };
-        let (function, parameters) = (kernel.function, self.parameters());
-        let largest = jobs.iter().filter_map(|job| job.iterations).max().unwrap_or(0);
-        let threads = largest.next_multiple_of(32).clamp(32, kernel.threads);
-        self.dispatches.push(KernelLaunch {
-            function,
-            blocks: 1,
-            threads,
-            is_early: false,
-            parameters,
-        });
-
-        let words = jobs.iter().map(|job| HEADER_WORDS + job.operands.len()).sum::<usize>();
-        self.table.extend::<[u64; SEQUENCE_HEADER_WORDS]>([words as u64]);
-        let mut hazards = Hazards::default();
-        for job in jobs {
-            let depends = hazards.need_barrier(job.buffers.iter().copied());
-            self.add_record(job, if depends { DEPENDS } else { 0 });
-        }
-        Ok(true)
-    }
-
-    /// Those of a launch whose record comes next.
-    fn parameters(&self) -> [u64; 2] {
-        [self.addresses[0] + 8 * self.table.len() as u64, self.addresses[1]]
-    }
-
-    fn add_record(&mut self, job: &PreparedCommand, flags: u32) {
-        let shape = (HEADER_WORDS + job.operands.len()) as u32 | job.flags | flags;
+        let shape = job.words() as u32 | job.flags;
         self.table.extend(record::header(job.program, shape, job.tag, *self.serial));
         self.table.extend(&job.operands);
-        *self.serial = self.serial.saturating_add(1);
+        // A sequence numbers its commands by where their records lie.
+        let is_sequence = lowered.is_some_and(|lowered| lowered.geometry.is_in_sequence);
+        let numbers = if is_sequence { job.operands.len() } else { 1 };
+        *self.serial = self.serial.saturating_add(numbers as u32);
     }
 }

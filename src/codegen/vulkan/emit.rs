@@ -34,7 +34,7 @@ pub fn emit(
     device: &Capabilities,
     modes: [FloatModes; 2],
 ) -> Module {
-    let w = Writer::new(device, &names.kernel);
+    let w = Writer::new(device, &names.kernel, kernel.geometry.is_in_sequence);
     Shader::new(&w, kernel, names).block(&kernel.task.body);
     let needs_full_subgroups = w.uses_subgroups();
     Module { words: w.finish(kernel.geometry.group_size, modes), needs_full_subgroups }
@@ -177,6 +177,7 @@ impl<'a> Shader<'a> {
             Input::Threads => w.binary(Binary::Mul, w.coordinate(BuiltIn::NumWorkgroups), size),
             Input::LocalThread => w.coordinate(BuiltIn::LocalInvocationId),
             Input::GroupSize => size,
+            Input::Workgroup => w.coordinate(BuiltIn::WorkgroupId),
             Input::Subgroup => w.subgroup_input(BuiltIn::SubgroupId),
             Input::Lane => w.subgroup_input(BuiltIn::SubgroupLocalInvocationId),
             Input::Program => self.parameter(record::IDENTITY, 0, Type::U32),
@@ -204,6 +205,13 @@ impl<'a> Shader<'a> {
         let w = self.w;
         let start = match memory {
             Space::Slot(slot) => self.slots[slot],
+            Space::Global => {
+                let pointer = Pointer::new(offset).shared(self.kernel.geometry.is_in_sequence);
+                return AccessTarget::Device(pointer.plus(displacement));
+            }
+            Space::Arguments => {
+                Pointer::new(self.pushed[0]).plus(8 * (record::SLOTS + self.slots.len()) as i64)
+            }
             Space::Workspace => Pointer::new(self.parameter(record::WORKSPACE, 0, Type::I64)),
             Space::Prints => Pointer::new(self.parameter(record::PRINTS, 0, Type::I64)),
             Space::Counters => Pointer::new(self.pushed[1]),

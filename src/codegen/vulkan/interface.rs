@@ -13,7 +13,7 @@ pub mod record {
     pub const END: usize = 1;
     /// The number of the program, and above it the tag of the launch.
     pub const IDENTITY: usize = 2;
-    /// Counts the dispatches since the last wait.
+    /// Grows with each dispatch since the last wait.
     pub const SERIAL: usize = 3;
     /// The address of the log of prints; zero to print nothing.
     pub const PRINTS: usize = 4;

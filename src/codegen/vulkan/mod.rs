@@ -2,6 +2,7 @@
 
 mod driver;
 mod emit;
+mod hazards;
 mod interface;
 mod log;
 mod probe;
@@ -30,10 +31,12 @@ use self::{
 };
 use super::{
     Arena, Backend, Batch, BatchReport, BufferId, Command, Foreign, Launch, Names, ProgramId,
-    Stripes, foreign::aligned_for_gpu,
+    Stripes,
+    foreign::aligned_for_gpu,
+    fusion::{GpuBackend, LaunchFusion},
 };
 use crate::{
-    compile::Machine,
+    compile::{GpuKernel, Machine},
     error::{Error, Result},
     ir::{Op, Task, Type},
     lower::gpu::{Capabilities, log::LogKind},
@@ -50,6 +53,7 @@ pub struct Vulkan {
     stream: SubmissionQueue,
     gpu: Arc<Gpu>,
     programs: Programs,
+    fusion: LaunchFusion,
     transfers: FxHashMap<Transfer, ProgramId>,
     buffers: Arena<VulkanBuffer>,
     prints: Option<Log>,
@@ -63,8 +67,8 @@ pub struct Vulkan {
     staged: Vec<VulkanBuffer>,
     /// In a timed batch: for each step of the segment, which duration it adds to.
     timed: Option<Vec<usize>>,
-    /// Since the last wait.
-    dispatches: u32,
+    /// The serial number of the next dispatch. It is zero after a wait.
+    serial: u32,
     durations: Vec<Duration>,
     /// Met where no error could be returned.
     failure: Option<Error>,
@@ -99,6 +103,7 @@ impl Vulkan {
             stream: SubmissionQueue::new(gpu)?,
             gpu: gpu.clone(),
             programs: Programs::new(gpu.clone(), capabilities),
+            fusion: LaunchFusion::default(),
             transfers: FxHashMap::default(),
             buffers: Arena::default(),
             prints: None,
@@ -108,7 +113,7 @@ impl Vulkan {
             segment: Segment::new(gpu.adapter.width),
             staged: Vec::new(),
             timed: None,
-            dispatches: 0,
+            serial: 0,
             durations: Vec::new(),
             failure: None,
         })
@@ -121,11 +126,18 @@ impl Vulkan {
         (allocation.address, offset)
     }
 
+    /// `None` if the batch is best run as it is.
+    fn fused(&mut self, batch: &Batch) -> Option<Batch> {
+        let mut fusion = std::mem::take(&mut self.fusion);
+        let rewritten = fusion.rewrite(batch, &self.programs.capabilities.clone(), self);
+        self.fusion = fusion;
+        rewritten
+    }
+
     fn queue_batch(&mut self, batch: &Batch) -> Result<()> {
-        self.programs.compile(batch.commands.iter().filter_map(|command| match command {
-            Command::Launch(launch) => Some(launch.program),
-            _ => None,
-        }))?;
+        let rewritten = self.fused(batch);
+        let batch = rewritten.as_ref().unwrap_or(batch);
+        self.programs.compile(batch.commands.iter().filter_map(Command::program))?;
         if !self.has_counters {
             self.transfer(None, (self.stream.counters(), 0), COUNTER_BYTES)?;
             self.flush()?;
@@ -273,8 +285,11 @@ impl Vulkan {
             if !self.segment.has_room_for(self.programs.kernel(call.program), call, slice) {
                 self.flush()?;
             }
-            self.segment.push(self.programs.kernel(call.program), call, slice, self.dispatches);
-            self.dispatches = self.dispatches.saturating_add(1);
+            self.segment.push(self.programs.kernel(call.program), call, slice, self.serial);
+            // A sequence numbers its commands by where their records lie.
+            let is_sequence = self.programs.kernel(call.program).geometry.is_in_sequence;
+            let numbers = if is_sequence { call.arguments.len() } else { 1 };
+            self.serial = self.serial.saturating_add(numbers as u32);
             self.timed.iter_mut().for_each(|timed| timed.push(self.durations.len() - 1));
         }
         Ok(())
@@ -301,6 +316,17 @@ impl Vulkan {
     }
 }
 
+impl GpuBackend for Vulkan {
+    fn address(&self, buffer: BufferId, offset: usize, bytes: usize) -> u64 {
+        let (start, offset) = self.span(buffer, offset, bytes);
+        start + offset as u64
+    }
+
+    fn load_lowered(&mut self, kernel: GpuKernel, names: Names) -> ProgramId {
+        self.programs.load_lowered(kernel, names)
+    }
+}
+
 impl Backend for Vulkan {
     fn allocate(&mut self, bytes: usize) -> Result<BufferId> {
         // Vulkan has no buffer without bytes.
@@ -321,7 +347,9 @@ impl Backend for Vulkan {
 
     fn release(&mut self, buffer: BufferId) {
         self.failure = self.failure.take().or(self.stream.drain().err());
-        self.buffers.remove(buffer.allocation);
+        for buffer in self.fusion.take_buffers().chain([buffer]) {
+            self.buffers.remove(buffer.allocation);
+        }
         self.workspace = None;
     }
 
@@ -338,12 +366,15 @@ impl Backend for Vulkan {
     }
 
     fn load(&mut self, task: &Task, names: Names) -> Result<ProgramId> {
-        self.programs.load(task.clone(), names)
+        let program = self.programs.load(task.clone(), names.clone())?;
+        self.fusion.load(program, task, &names);
+        Ok(program)
     }
 
     fn unload(&mut self, programs: &[ProgramId]) {
         self.stream.forget_recordings();
-        programs.iter().for_each(|&program| self.programs.unload(program));
+        let fused = self.fusion.unload(programs);
+        programs.iter().chain(&fused).for_each(|&program| self.programs.unload(program));
         self.workspace = None;
     }
 
@@ -365,7 +396,7 @@ impl Backend for Vulkan {
             ..BatchReport::default()
         };
         self.failure.take().map_or_else(|| self.stream.drain(), Err)?;
-        self.dispatches = 0;
+        self.serial = 0;
         for log in self.prints.iter_mut().chain([&mut self.stream.faults]) {
             if !log.is_empty() {
                 self.has_counters = false;

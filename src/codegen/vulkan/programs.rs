@@ -39,7 +39,11 @@ impl Programs {
     pub fn load(&mut self, task: Task, names: Names) -> Result<ProgramId> {
         let kernel = compile_for_gpu(task, &self.capabilities);
         let kernel = kernel.map_err(|refusal| Error::refused(&names.kernel, refusal))?;
-        Ok(ProgramId(self.kernels.insert((kernel, names))))
+        Ok(self.load_lowered(kernel, names))
+    }
+
+    pub fn load_lowered(&mut self, kernel: GpuKernel, names: Names) -> ProgramId {
+        ProgramId(self.kernels.insert((kernel, names)))
     }
 
     pub fn unload(&mut self, program: ProgramId) {

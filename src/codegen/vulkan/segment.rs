@@ -1,11 +1,7 @@
 //! Gathers the dispatches of one submission, with their parameters and the barriers they need.
 
-use super::interface::record;
-use crate::{
-    codegen::{ProgramId, hazards::Hazards},
-    compile::GpuKernel,
-    ir::Bound,
-};
+use super::{hazards::Hazards, interface::record};
+use crate::{codegen::ProgramId, compile::GpuKernel, ir::Bound};
 
 /// The device starts on one segment while the host prepares the next.
 pub const MAX_STEPS: usize = 512;
@@ -16,6 +12,8 @@ pub const TABLE_WORDS: usize = 1 << 16;
 const MAX_WORK: u64 = 1 << 24;
 /// The threads of a dispatch are numbered in 32 bits.
 const MAX_WIDTH: u64 = 1 << 31;
+/// Every dispatch counts as reading this address, and one that may touch any buffer as writing it.
+const ANY_BUFFER: u64 = 0;
 
 /// All that a command buffer records of a dispatch, but for its barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +22,8 @@ pub struct RecordedDispatch {
     pub groups: u32,
     /// The word of the table at which its record starts.
     pub record: usize,
+    /// Those of the record, which are uploaded with it. A fused kernel takes more or fewer from launch to launch.
+    pub words: usize,
 }
 
 /// A launch, with its buffers as addresses.
@@ -37,6 +37,12 @@ pub struct AddressedLaunch<'a> {
     pub prints: u64,
     /// The address of a workspace as large as the kernel needs, or zero.
     pub workspace: u64,
+}
+
+impl AddressedLaunch<'_> {
+    fn record_words(&self) -> usize {
+        record::SLOTS + self.slots.len() + self.arguments.len()
+    }
 }
 
 #[derive(Default)]
@@ -69,6 +75,7 @@ pub fn slices(
     });
     let most = (MAX_WORK * width / kernel.geometry.cost).clamp(width, MAX_WIDTH);
     let most = most - most % u64::from(kernel.geometry.group_size);
+    let most = if kernel.geometry.is_in_sequence { MAX_WIDTH } else { most };
     // Where only the device knows the count, one dispatch that fills it takes the whole.
     let (count, most) = count.map_or((1 << 17, 1 << 17), |count| (count as u64, most));
     (0..count.div_ceil(most)).map(move |slice| [slice * most, count.min((slice + 1) * most)])
@@ -90,14 +97,13 @@ impl Segment {
         call: &AddressedLaunch,
         slice: [u64; 2],
     ) -> bool {
-        let words = record::SLOTS + call.slots.len() + call.arguments.len();
         self.steps.is_empty()
             || self.steps.len() < MAX_STEPS
-                && self.table.len() + words <= TABLE_WORDS
+                && self.table.len() + call.record_words() <= TABLE_WORDS
                 && self.work.saturating_add(self.work_of(kernel, slice)) <= MAX_WORK * self.width
     }
 
-    /// `number` counts the dispatches since the last wait.
+    /// `number` is the serial number of the dispatch.
     pub fn push(
         &mut self,
         kernel: &GpuKernel,
@@ -111,6 +117,7 @@ impl Segment {
             program: call.program,
             groups,
             record: self.table.len(),
+            words: call.record_words(),
         });
         self.work = self.work.saturating_add(self.work_of(kernel, slice));
 
@@ -126,7 +133,8 @@ impl Segment {
 
         let uses = call.slots.iter().map(|slot| slot.0).zip(kernel.is_written.iter().copied());
         let workspace = kernel.geometry.checkpoints.as_ref().map(|_| (call.workspace, true));
-        self.barriers.push(self.hazards.need_barrier(uses.chain(workspace)));
+        let anywhere = (ANY_BUFFER, kernel.geometry.touches_any_buffer);
+        self.barriers.push(self.hazards.need_barrier(uses.chain(workspace).chain([anywhere])));
     }
 
     pub fn clear(&mut self) {

@@ -102,3 +102,59 @@ fn approximate_quotients_and_roots_are_corrected() -> Result<()> {
     assert_eq!(found, Rounding { fma: false, ..Rounding::CORRECT });
     Ok(())
 }
+
+/// Launches a task of two slots 160 times, on two buffers that change places. Gives the number of commands that
+/// this is fused into, once it has checked the results against the interpreter's.
+fn commands_after_fusion(text: &str) -> Result<usize> {
+    fn prepare(backend: &mut impl Backend, task: &Task) -> Result<Batch> {
+        let (program, bytes) = (backend.load(task, Names::default())?, task.layout(0).bytes());
+        let [a, b] = [backend.allocate(bytes)?, backend.allocate(bytes)?];
+        let data = std::rc::Rc::new(Vec::from_iter((0..bytes).map(|k| (k * k % 251) as u8)));
+        let uploads = [a, b].map(|buffer| Command::Upload { buffer, data: data.clone() });
+        let launch = |k: usize| {
+            let buffers = k % 2..k % 2 + 2;
+            Command::Launch(Launch { program, buffers, arguments: 0..0, is_replay: false, tag: 0 })
+        };
+        let commands = uploads.into_iter().chain((0..160).map(launch)).collect();
+        Ok(Batch { commands, buffers: vec![a, b, a], ..Batch::default() })
+    }
+
+    fn results(backend: &mut impl Backend, batch: &Batch, bytes: usize) -> Result<Vec<u8>> {
+        let mut data = vec![0; 2 * bytes];
+        backend.submit(batch)?;
+        assert!(backend.wait()?.fault.is_none());
+        let mut halves = batch.buffers.iter().zip(data.chunks_mut(bytes));
+        halves.try_for_each(|(&buffer, half)| backend.download(buffer, 0, half))?;
+        Ok(data)
+    }
+
+    let task: Task = text.parse().unwrap();
+    let (mut vulkan, mut interpreter) = (device_with(|_| ()), Interpreter::default());
+    let (batch, plain) = (prepare(&mut vulkan, &task)?, prepare(&mut interpreter, &task)?);
+    let bytes = task.layout(0).bytes();
+    assert!(results(&mut vulkan, &batch, bytes)? == results(&mut interpreter, &plain, bytes)?);
+    Ok(vulkan.fused(&batch).unwrap_or(batch).commands.len() - 2)
+}
+
+#[test]
+fn launches_are_fused_only_where_no_workgroup_would_wait_for_another() -> Result<()> {
+    let task = |rows: usize, index: &str, from: &str| {
+        format!(
+            "slot s0: [0..{rows}, 0..40] of (i32)
+            slot s1: [0..{rows}, 0..40] of (i32)
+            parallel [1..{rows}, 1..40] |v0: i32, v1: i32| {{
+              v2: i32 = -1
+              v3: i32 = 7
+              v4: i32 = {index}
+              v5: i32 = load s0.0[{from}]
+              accumulate add s1.0[v0, v1], v5
+            }}"
+        )
+    };
+    let small = commands_after_fusion(&task(10, "rem v0, v3", "v4, v1"))?;
+    let members = commands_after_fusion(&task(50, "rem v1, v3", "v0, v4"))?;
+    let stencil = commands_after_fusion(&task(50, "add v0, v2", "v4, v1"))?;
+    assert!(small <= 2 && members <= 2 && stencil <= 40, "{small}, {members}, {stencil}");
+    assert_eq!(commands_after_fusion(&task(50, "rem v0, v3", "v4, v1"))?, 160);
+    Ok(())
+}

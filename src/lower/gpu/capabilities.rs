@@ -1,6 +1,10 @@
 //! What a GPU can do, as far as the generated code depends on it.
 
+use super::shape::{SequenceShape, Spread};
 use crate::ir::Type;
+
+/// The most words of records that a workgroup of a sequence copies to its own memory.
+const MAX_TABLE_WORDS: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub struct Capabilities {
@@ -35,6 +39,12 @@ pub struct Capabilities {
     pub memory_bytes: usize,
     /// The driver is lavapipe, which silently cuts loops short and drops deep branches.
     pub caps_control_flow: bool,
+    /// Roughly, the units that each run whole workgroups.
+    pub processors: u32,
+    /// It has subgroups, and a barrier can show the threads of a workgroup what the others wrote to buffers.
+    pub runs_sequences: bool,
+    /// Present while a task is lowered for a sequence, whose workgroups it must make do with.
+    pub sequence: Option<SequenceShape>,
 }
 
 /// The quickest way to add to several adjacent `f32`s.
@@ -93,6 +103,36 @@ impl Capabilities {
         self.f64.is_some_and(|f64| f64.adds_atomically || self.has_64_bit_atomics)
     }
 
+    /// Spreads the members of a batch over the processors.
+    pub fn spread_of_members(&self, count: usize) -> Spread {
+        let per_group = count.div_ceil(self.processors as usize).next_power_of_two();
+        Spread::Members { count, per_group }
+    }
+
+    pub fn shape_of_sequence(&self, spread: Spread) -> SequenceShape {
+        let (groups, wanted) = match spread {
+            // As many threads as can each have all the registers that a thread may.
+            Spread::OneGroup => (1, 256),
+            Spread::Members { count, per_group } => (count.div_ceil(per_group) as u32, 512),
+        };
+        let wanted = if self.is_software { 64 } else { wanted };
+        let group_size = wanted.min(self.max_group_size).max(self.lanes.unwrap_or(1));
+        let table_words = MAX_TABLE_WORDS.min(self.workgroup_bytes / 3 / 8);
+        SequenceShape { spread, groups, group_size, table_words }
+    }
+
+    /// The instructions that a thread may run in one launch of a sequence. That keeps clear of a desktop's
+    /// watchdog, and of lavapipe's limit on the passes of loops.
+    pub fn most_cost_of_sequence(&self) -> u64 {
+        if self.caps_control_flow { 1 << 16 } else { 1 << 20 }
+    }
+
+    /// Those that a task has as part of a sequence.
+    pub fn within(&self, shape: SequenceShape) -> Self {
+        let workgroup_bytes = self.workgroup_bytes - 8 * shape.table_words;
+        Self { sequence: Some(shape), runs_slices: false, workgroup_bytes, ..self.clone() }
+    }
+
     /// The sizes of the accesses that can move scalars of `ty`, largest first.
     pub(super) fn access_bytes(&self, ty: Type) -> impl Iterator<Item = usize> + use<> {
         let most = if ty.size() < 4 { self.narrow_scalars * ty.size() } else { 16 };
@@ -127,6 +167,9 @@ impl Capabilities {
             // It only limits the number of workgroups, which this back end picks itself.
             memory_bytes: 0,
             caps_control_flow: false,
+            processors: 128,
+            runs_sequences: true,
+            sequence: None,
         }
     }
 }

@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rustc_hash::FxHashSet;
 
-use super::{capabilities::Capabilities, checkpoints::CheckpointLayout};
+use super::{capabilities::Capabilities, checkpoints::CheckpointLayout, shape::SequenceShape};
 use crate::{
     analysis::{Ranges, Weights, cost_of, known_passes},
-    ir::{Axis, Block, Bound, GpuOp, Op, Reduction, Route, Space, Task, Type, WorkgroupArray},
+    ir::{
+        Axis, Block, Bound, Extent, GpuOp, Op, Reduction, Route, Space, Stmt, Task, Type,
+        WorkgroupArray,
+    },
 };
 
 /// Up to this many iterations, latency is all that counts, and one workgroup can run them all.
@@ -17,6 +20,9 @@ const FILLS_DEVICE: usize = 1 << 19;
 /// A back end that picks the number of workgroups gives a domain of several axes, and of this size, a thread for
 /// each iteration.
 const GRID: Range<usize> = SMALL_LAUNCH + 1..1 << 28;
+/// In a launch along one axis that fills the device several times over, each thread takes this many iterations.
+/// It then reads its record less often.
+const TURNS: usize = 4;
 /// A task of up to this many statements is not short of registers.
 const LIGHT: usize = 224;
 /// A row of this many iterations is worth padding to a multiple of the second number.
@@ -54,6 +60,10 @@ pub struct Geometry {
     pub cost: u64,
     /// All the arrays in a workgroup's memory, by their ids.
     pub arrays: Vec<WorkgroupArray>,
+    /// The kernel is a sequence, or a task in one.
+    pub is_in_sequence: bool,
+    /// It has no slots, and finds its buffers by addresses among its arguments.
+    pub touches_any_buffer: bool,
     /// The bytes left for more.
     room: usize,
 }
@@ -63,6 +73,7 @@ impl Geometry {
     pub fn of(task: &Task, device: &Capabilities) -> Self {
         let has_own_groups = task.body.any(|stmt| stmt.op == GpuOp::WorkgroupBarrier.into());
         let domain = if has_own_groups { task.domain.clone() } else { padded(&task.domain) };
+        let is_global = |stmt: &Stmt| matches!(stmt.op, Op::Gpu(GpuOp::Read(at) | GpuOp::Write(at)) if at.memory == Space::Global);
         let mut lengths = domain.iter().map(|axis| axis.known_len());
         let mut this = Self {
             iterations: lengths.try_fold(1usize, |count, len| Some(count.saturating_mul(len?))),
@@ -71,6 +82,8 @@ impl Geometry {
             checkpoints: CheckpointLayout::of(task, device.private_bytes),
             // A watchdog's limit rests on this, so it errs on the high side.
             cost: 1u64.saturating_add(cost_of(task, Weights { access: 8, unknown_passes: 64 })),
+            is_in_sequence: device.sequence.is_some(),
+            touches_any_buffer: task.body.any(is_global),
             room: device.workgroup_bytes,
             ..Self::default()
         };
@@ -85,8 +98,30 @@ impl Geometry {
         this
     }
 
+    /// That of a whole sequence, in which a thread runs at most `cost` instructions.
+    pub fn of_sequence(shape: SequenceShape, arrays: Vec<WorkgroupArray>, cost: u64) -> Self {
+        let lens = [shape.groups, shape.group_size].map(|len| len as usize);
+        Self {
+            domain: lens.map(|len| Axis::over(Extent { start: 0, len })).into(),
+            iterations: Some(lens[0] * lens[1]),
+            group_size: shape.group_size,
+            has_own_groups: true,
+            is_in_sequence: true,
+            touches_any_buffer: true,
+            cost,
+            arrays,
+            ..Self::default()
+        }
+    }
+
     pub fn is_small(&self) -> bool {
         !self.has_own_groups && self.iterations.is_some_and(|count| count <= SMALL_LAUNCH)
+    }
+
+    /// The workgroups for a long launch along one axis, if it is one.
+    pub fn groups_along_one_axis(&self) -> Option<usize> {
+        let is_long = self.domain.len() == 1 && self.has_at_least(TURNS * FILLS_DEVICE);
+        Some(self.iterations.filter(|_| is_long)?.div_ceil(TURNS * self.group_size as usize))
     }
 
     fn has_at_least(&self, iterations: usize) -> bool {
@@ -143,6 +178,9 @@ impl Geometry {
     }
 
     fn choose_group_size(&self, device: &Capabilities) -> u32 {
+        if let Some(shape) = device.sequence {
+            return shape.group_size;
+        }
         if let Some(threads) =
             self.domain.last().and_then(|axis| axis.known_len()).filter(|_| self.has_own_groups)
         {
@@ -162,6 +200,10 @@ impl Geometry {
     }
 
     fn choose_most_groups(&self, task: &Task, device: &Capabilities) -> Option<u32> {
+        if let Some(shape) = device.sequence {
+            let has_turns = self.iterations.is_none_or(|count| count > shape.group_size as usize);
+            return has_turns.then_some(1);
+        }
         let Some(max_groups) = device.max_groups else {
             // Without a loop, a thread needs no registers for what the next iteration would use.
             let is_grid =
@@ -176,7 +218,8 @@ impl Geometry {
             // Enough to fill any device; starting more takes as long as a copy does.
             1 << 14
         } else {
-            max_groups
+            self.groups_along_one_axis()
+                .map_or(max_groups, |groups| groups.min(max_groups as usize) as u32)
         };
         let size = self.group_size as usize;
         let with_room = self.checkpoints.as_ref().map(|c| c.most_groups(size, device.memory_bytes));

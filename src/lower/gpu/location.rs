@@ -120,3 +120,12 @@ pub fn words_of(value: Num) -> SmallVec<[Num; 2]> {
     let bits = value.bitcast(Type::I64);
     SmallVec::from_slice(&[bits.cast(Type::U32), (bits >> 32).cast(Type::U32)])
 }
+
+/// An argument of a launch, from the `i64` that holds its bits.
+pub fn argument_from(word: Num, ty: Type) -> Num {
+    match ty {
+        Type::F32 => word.cast(Type::U32).bitcast(ty),
+        Type::F64 => word.bitcast(ty),
+        _ => word.cast(ty),
+    }
+}

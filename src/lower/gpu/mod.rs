@@ -13,19 +13,25 @@ mod atomics;
 mod capabilities;
 mod checkpoints;
 mod clamp;
+mod coarsen;
 mod copies;
 mod geometry;
 mod location;
 pub mod log;
+mod members;
 mod preload;
 mod reciprocals;
 mod reports;
+mod restrict;
 mod rounding;
 mod routes;
 mod runs;
+mod sequence;
+mod shape;
 mod shared;
 mod subgroup;
 mod support;
+mod temporal;
 mod threads;
 mod tile;
 mod tiling;
@@ -38,15 +44,24 @@ pub use self::{
     capabilities::{Capabilities, CellAtomics, Floats, Rounding},
     checkpoints::{inline_large_checkpoints, place_checkpoints},
     clamp::clamp_indices,
+    coarsen::coarsen_in_one_launch,
     copies::sum_in_workgroup_memory,
     geometry::{Geometry, SMALL_LAUNCH},
+    members::{BufferUse, Members, Partition},
     preload::preload,
     reciprocals::multiply_by_reciprocals,
     reports::{ReportSite, detect_cut_loops, log_reports},
+    restrict::restrict_to_members,
     rounding::{correct_rounding, split_fmas},
     routes::route_accumulates,
+    sequence::{RecordHead, join_in_sequence},
+    shape::{SequenceShape, Spread},
     shared::{can_run_workgroups, has_own_shuffles, lower_workgroups, sum_uniform_adds},
     support::check_support,
+    temporal::{
+        BlockShape, BlockedSlot, CarriedTile, EarlierUse, Period, PeriodLaunch, Stencil,
+        block_in_time,
+    },
     threads::distribute_iterations,
     tile::tile_contraction,
     totals::sum_in_registers,

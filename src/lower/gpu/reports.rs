@@ -37,8 +37,8 @@ pub struct ReportSite {
     pub types: Vec<Type>,
 }
 
-/// Gives the sites, whose numbers the entries hold.
-pub fn log_reports(task: &mut Task) -> Vec<ReportSite> {
+/// Appends to the `sites`, whose numbers the entries hold.
+pub fn log_reports(task: &mut Task, sites: &mut Vec<ReportSite>) {
     let mut widest = 0;
     task.body.walk(&mut |stmt| {
         if let Op::Assert(_) = stmt.op {
@@ -50,27 +50,26 @@ pub fn log_reports(task: &mut Task) -> Vec<ReportSite> {
     let f = &Formulas::of_integers(&mut builder);
     let is_real = f.emit(GpuOp::IsLive, &[], Type::Bool);
     let noted = (0..widest).map(|_| f.variable(f.int(Type::U32, 0))).collect();
-    let (live, sites, map) = (f.variable(is_real), Vec::new(), ValueMap::default());
+    let (live, map) = (f.variable(is_real), ValueMap::default());
     let mut pass = Reports { f, live, noted, sites, map };
     pass.statements(&task.body.stmts, &[]);
     if widest > 0 {
         f.when(is_real & !f.get(live), || log_failure(f, &pass.noted));
     }
-    let (sites, params) = (pass.sites, task.body.params.clone());
+    let params = task.body.params.clone();
     builder.finish(task, params);
-    sites
 }
 
-struct Reports<'b> {
+struct Reports<'s, 'b> {
     f: &'b Formulas<'b>,
     live: Variable,
     /// The site of the last assert that the thread reached while live, and then the words of its values.
     noted: Vec<Variable>,
-    sites: Vec<ReportSite>,
+    sites: &'s mut Vec<ReportSite>,
     map: ValueMap,
 }
 
-impl Reports<'_> {
+impl Reports<'_, '_> {
     /// Appends the statements, and gives what stands for `yields`.
     fn statements(&mut self, stmts: &[Stmt], yields: &[Value]) -> Values {
         let f = self.f;
@@ -164,7 +163,7 @@ fn append_entry<'b>(f: &'b Formulas<'b>, log: LogKind, iteration: Num<'b>, words
 pub fn detect_cut_loops(task: &mut Task, device: &Capabilities) {
     // A float atomic that the device lacks is a loop too.
     let may_loop = |stmt: &Stmt| matches!(stmt.op, Op::Loop | Op::Gpu(GpuOp::Atomic(..)));
-    if !device.caps_control_flow || !task.body.reaches(may_loop) {
+    if !device.caps_control_flow || device.sequence.is_some() || !task.body.reaches(may_loop) {
         return;
     }
     append(task, |b| {

@@ -6,10 +6,12 @@ use crate::ir::{Block, GpuOp, Op, Reduction, Refusal, Stmt, Task, Type, Value};
 
 /// lavapipe follows branches 80 deep, and lowering adds a few.
 const CAPPED_DEPTH: usize = 72;
+/// The branches and loops of a sequence around each of its tasks.
+const DEPTH_IN_SEQUENCE: usize = 10;
 
 /// The accumulates have been routed.
 pub fn check_support(task: &Task, device: &Capabilities) -> Result<(), Refusal> {
-    check_block(task, &task.body, device, 0)
+    check_block(task, &task.body, device, device.sequence.map_or(0, |_| DEPTH_IN_SEQUENCE))
 }
 
 fn check_block(

@@ -12,6 +12,7 @@
 use super::{
     capabilities::Capabilities,
     geometry::Geometry,
+    shape::Spread,
     subgroup::{input, needs_all_lanes},
 };
 use crate::{
@@ -45,11 +46,19 @@ pub fn distribute_iterations(task: &mut Task, geometry: &Geometry, device: &Capa
     let is_padded = task.domain != geometry.domain;
     let row = task.domain.last().filter(|_| is_padded).map(|own| [own.start, own.end].map(bound));
     let keeps_all_lanes = body.stmts.iter().any(|stmt| needs_all_lanes(stmt, device));
-    let mut pass = Iterations { f, axes, end: ends[1], row, keeps_all_lanes, stand_ins: None };
+    let earlier = match device.sequence.map(|shape| shape.spread) {
+        Some(Spread::Members { .. }) => input(f, Input::Workgroup).cast(ty) * ends[1],
+        _ => f.int(ty, 0),
+    };
+    let mut pass =
+        Iterations { f, axes, earlier, end: ends[1], row, keeps_all_lanes, stand_ins: None };
 
     // Where all lanes must stay together, the loop counts by the first thread of the workgroup.
     let [thread, threads] = [Input::Thread, Input::Threads].map(|which| input(f, which).cast(ty));
-    let own = if keeps_all_lanes { input(f, Input::LocalThread).cast(ty) } else { f.int(ty, 0) };
+    // A sequence numbers the threads by their subgroups, so there it can count by the first lane.
+    let by_lanes = geometry.is_in_sequence && !geometry.has_own_groups;
+    let own = input(f, if by_lanes { Input::Lane } else { Input::LocalThread });
+    let own = if keeps_all_lanes { own.cast(ty) } else { f.int(ty, 0) };
     let first = ends[0] + thread - own;
     // Vulkan does not promise that the lanes of a subgroup are adjacent threads.
     let own = match device.lanes.filter(|_| geometry.has_own_groups) {
@@ -77,6 +86,8 @@ struct Iterations<'b> {
     f: &'b Formulas<'b>,
     /// The start and the length of each.
     axes: Vec<(Num<'b>, Num<'b>)>,
+    /// The iterations of the members that other workgroups take, before those of this one.
+    earlier: Num<'b>,
     end: Num<'b>,
     /// The task's own start and end along the last axis, if that has been padded.
     row: Option<[Num<'b>; 2]>,
@@ -104,7 +115,8 @@ impl<'b> Iterations<'b> {
             }
             f.build(|b| b.nest(Op::Cast, &[index.value], Vec::new(), Values::from_slice(&[param])));
         }
-        let iteration = number.binary(Binary::Min, i64::from(u32::MAX)).cast(Type::U32);
+        let iteration =
+            (self.earlier + number).binary(Binary::Min, i64::from(u32::MAX)).cast(Type::U32);
         let (enters, is_live) =
             if self.keeps_all_lanes { (f.bool(true), is_real) } else { (is_real, f.bool(true)) };
         self.stand_ins = Some([is_live.value, iteration.value]);

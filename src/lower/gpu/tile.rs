@@ -64,7 +64,8 @@ fn with_tiling<T>(
 ) -> Option<T> {
     // Prints are sorted by iteration, and a task with barriers has workgroups already.
     let is_fixed = |stmt: &Stmt| matches!(stmt.op, Op::Print(_) | Op::Gpu(GpuOp::WorkgroupBarrier));
-    let nests = Nests::of(task).filter(|_| !task.body.any(is_fixed))?;
+    let mut nests = Nests::of(task).filter(|_| !task.body.any(is_fixed))?;
+    nests.copies = device.sequence.map_or(1, |shape| shape.groups as usize);
     let longest = nests.longest_nest()?;
     let contraction = nests.contraction(&longest).filter(|_| nests.may_reorder(&longest))?;
     Some(then(&nests, &contraction, Tiling::choose(&nests, &contraction, device)?))

@@ -29,8 +29,11 @@ pub struct Tiling {
 impl Tiling {
     /// `None` if no tile fits the device.
     pub fn choose(nests: &Nests, contraction: &Contraction, device: &Capabilities) -> Option<Self> {
-        let (threads, sums) =
-            (THREADS.min(device.max_group_size as usize), contraction.nest.reductions.len());
+        let (threads, processors) = match device.sequence {
+            Some(shape) => (shape.group_size as usize, 1),
+            None => (THREADS.min(device.max_group_size as usize), PROCESSORS),
+        };
+        let sums = contraction.nest.reductions.len();
         let lens = contraction.axes.map(|axes| nests.size(axes));
         let (size, passes) = (contraction.ty.size(), nests.size(contraction.nest.loops));
         let batch = nests.size(nests.domain() & !contraction.axes[0] & !contraction.axes[1]);
@@ -71,7 +74,7 @@ impl Tiling {
             };
             // Each step waits for memory and for a barrier.
             let pass = products * threads + side(0) + side(1) + 32 * threads / tiling.depth;
-            groups.div_ceil(PROCESSORS) * pass
+            groups.div_ceil(processors) * pass
         };
         let fits_i32 = nests.size(nests.domain()).max(passes) < 1 << 30;
         shapes.filter(fits).filter_map(with_depth).min_by_key(time).filter(|_| fits_i32)

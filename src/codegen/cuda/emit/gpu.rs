@@ -128,11 +128,11 @@ impl<'ctx> PtxEmitter<'_, 'ctx> {
         self.instruction(&text, &[&[address], values].concat());
     }
 
-    /// Waits for all threads of the block, whose warps need not arrive whole.
     pub fn warp_barrier(&self) {
         self.instruction("bar.warp.sync -1;", &[]);
     }
 
+    /// Waits for all threads of the block, whose warps need not arrive whole.
     pub fn block_barrier(&self) {
         self.instruction("barrier.sync 0;", &[]);
     }
@@ -144,6 +144,10 @@ impl<'ctx> PtxEmitter<'_, 'ctx> {
         global.set_linkage(Linkage::Internal);
         global.set_alignment(16);
         global.as_pointer_value().into()
+    }
+
+    pub fn global_pointer(&self, address: Val<'ctx>) -> Val<'ctx> {
+        self.convert(IntToPtr, address, self.context.ptr_type(StateSpace::Global.into()).into())
     }
 
     /// Loads the address of a buffer.

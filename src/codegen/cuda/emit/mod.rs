@@ -1,4 +1,4 @@
-//! Emits kernels: one for a task, one for transfers, and one that runs a sequence of either.
+//! Emits kernels: one for each task, and one for transfers.
 
 mod context;
 mod gpu;
@@ -6,18 +6,14 @@ mod task;
 mod transfer;
 
 use inkwell::{
-    IntPredicate::*, attributes::AttributeLoc, context::Context, module::Module,
-    values::InstructionOpcode::*,
+    attributes::AttributeLoc, context::Context, module::Module, values::InstructionOpcode::*,
 };
 
 use self::{
     context::RecordContext,
     gpu::{PtxEmitter, StateSpace},
 };
-use super::{
-    record::{DEPENDS, HeaderField, LENGTH_MASK, SEQUENCE_HEADER_WORDS, TABLE_WORDS},
-    target::PtxTarget,
-};
+use super::target::PtxTarget;
 use crate::{codegen::llvm::Emitter, compile::GpuKernel, ir::Type};
 
 /// LLVM's number for the calling convention of a kernel.
@@ -39,14 +35,12 @@ pub struct LaunchBounds {
 }
 
 impl LaunchBounds {
-    /// As many threads as can each have all the registers that a thread may.
-    pub const SEQUENCE: Self = Self { threads: 256, blocks: Some(1) };
-
     pub fn of(work: KernelKind) -> Self {
         let KernelKind::Task(GpuKernel { task, geometry, .. }) = work else {
             return Self { threads: 128, blocks: None };
         };
         let blocks = match geometry.copies.is_empty() {
+            _ if geometry.is_in_sequence => Some(1),
             _ if geometry.has_own_groups => Some((512 / geometry.group_size as usize).max(1)),
             false => Some(1),
             true => {
@@ -78,49 +72,6 @@ pub fn add_kernel<'ctx>(
         KernelKind::Task(lowered) => task::emit(g, lowered, frame),
         KernelKind::Transfer => transfer::emit(g, frame),
     }
-    kernel.finish(&[]);
-}
-
-/// A kernel of one block that does a run of records, each a transfer or one of the numbered `tasks`.
-pub fn add_sequence<'ctx>(
-    context: &'ctx Context,
-    module: &Module<'ctx>,
-    name: &str,
-    tasks: &[(u32, &GpuKernel)],
-) {
-    let kernel = begin_kernel(context, module, name, LaunchBounds::SEQUENCE);
-    let g = &kernel;
-    let (header, logs) = (g.function.get_params()[0], g.function.get_params()[1]);
-    let words = g.load(g.scalar_type(Type::I32), header, 8);
-    let (records, copy) =
-        (g.offset_by(header, 8 * SEQUENCE_HEADER_WORDS as i64), g.shared_memory(8 * TABLE_WORDS));
-    g.count(g.register("tid.x"), words, g.register("ntid.x"), |word| {
-        let value = g.load(g.scalar_type(Type::I64), g.element(records, word, 8), 8);
-        g.store(g.element(copy, word, 8), value, 8);
-    });
-    g.block_barrier();
-
-    let (first, step, position) = (g.register("tid.x"), g.register("ntid.x"), g.local(g.i32(0)));
-    let next = g.fall_into(g.block());
-    let end = g.begin_if(g.compare(ULT, g.get(position), words));
-    let record = g.element(copy, g.get(position), 8);
-    let frame = RecordContext { record, logs, first, step, is_early: false };
-    let (program, shape) =
-        (frame.field(g, HeaderField::Program), frame.field(g, HeaderField::Shape));
-    g.set(position, g.op(Add, g.get(position), g.op(And, shape, g.i32(LENGTH_MASK.into()))));
-    g.when(g.has_bits(shape, DEPENDS), || g.block_barrier());
-    // Lanes with no iteration would otherwise go on to the next record alone. The results of such a split
-    // warp are wrong on an H100, although each part comes to the barrier.
-    let reconverge = || g.warp_barrier();
-    for &(number, lowered) in tasks {
-        let other = g.begin_if(g.compare(EQ, program, g.i32(number.into())));
-        task::emit(g, lowered, frame);
-        reconverge();
-        g.leave(next, other);
-    }
-    transfer::emit(g, frame);
-    reconverge();
-    g.leave(next, end);
     kernel.finish(&[]);
 }
 

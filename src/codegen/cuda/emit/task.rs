@@ -166,6 +166,7 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
             Input::Threads => frame.step,
             Input::LocalThread => g.register("tid.x"),
             Input::GroupSize => g.register("ntid.x"),
+            Input::Workgroup => g.register("ctaid.x"),
             Input::Subgroup => g.op(LShr, g.register("tid.x"), g.i32(5)),
             Input::Lane => g.register("laneid"),
             Input::Program => frame.field(g, HeaderField::Program),
@@ -181,17 +182,20 @@ impl<'ctx> TaskEmitter<'_, 'ctx> {
 
     fn pointer(&self, at: Address, offset: Val<'ctx>) -> (StateSpace, Val<'ctx>) {
         let (g, logs) = (self.g, self.frame.logs);
+        let plus_offset = |start| g.offset(start, offset);
         let start = match at.memory {
-            Space::Slot(slot) => self.buffers[slot],
-            Space::Workspace => self.buffers[self.task.slots.len()],
-            Space::Workgroup(array) => self.shared_arrays[array.id as usize],
-            Space::Counters => logs,
-            Space::Faults => g.offset_by(logs, start_of(LogKind::Faults) as i64),
-            Space::Prints => g.offset_by(logs, start_of(LogKind::Prints) as i64),
+            Space::Slot(slot) => plus_offset(self.buffers[slot]),
+            Space::Global => g.global_pointer(offset),
+            Space::Arguments => plus_offset(self.frame.operand(g, self.buffers.len())),
+            Space::Workspace => plus_offset(self.buffers[self.task.slots.len()]),
+            Space::Workgroup(array) => plus_offset(self.shared_arrays[array.id as usize]),
+            Space::Counters => plus_offset(logs),
+            Space::Faults => plus_offset(g.offset_by(logs, start_of(LogKind::Faults) as i64)),
+            Space::Prints => plus_offset(g.offset_by(logs, start_of(LogKind::Prints) as i64)),
         };
         let is_shared = matches!(at.memory, Space::Workgroup(_));
         let space = if is_shared { StateSpace::Shared } else { StateSpace::Global };
-        (space, g.offset_by(g.offset(start, offset), at.displacement))
+        (space, g.offset_by(start, at.displacement))
     }
 
     fn read(&self, from: Val<'ctx>, ty: Type, len: usize) -> Vec<Val<'ctx>> {

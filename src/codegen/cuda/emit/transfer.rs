@@ -1,4 +1,4 @@
-//! Copies and clears. As kernels, they can be part of a sequence, and of a graph whose buffers vary.
+//! Copies and clears. As kernels, they can be part of a graph whose buffers vary.
 
 use inkwell::{IntPredicate::*, values::InstructionOpcode::*};
 

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use ash::{ext, khr, prelude::VkResult, vk};
+use ash::{ext, khr, nv, prelude::VkResult, vk};
 
 use crate::{
     ir::Type,
@@ -44,8 +44,13 @@ fn width(kind: vk::PhysicalDeviceType, driver: vk::DriverId, memory_bytes: u64) 
     1 << of_card.max(1 << 10).ilog2()
 }
 
+/// For a device that does not tell how many processors it has.
+const THREADS_PER_PROCESSOR: u64 = 2048;
+const LEAST_PROCESSORS: u32 = 8;
+
 /// Each is used where the device has it; the last must be.
-const EXTENSIONS: [&CStr; 4] = [
+const EXTENSIONS: [&CStr; 5] = [
+    nv::shader_sm_builtins::NAME,
     ext::memory_budget::NAME,
     ext::shader_atomic_float::NAME,
     ext::subgroup_size_control::NAME,
@@ -98,12 +103,16 @@ impl Adapter {
         let mut features = Features::default();
         let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
         let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
+        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         // SAFETY: the chains hold only structures that the device knows.
         unsafe {
             let mut all = features.chain(&extensions);
             api.get_physical_device_features2(handle, &mut all);
             features.core = all.features;
-            let all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+            let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+            if extensions.contains(&nv::shader_sm_builtins::NAME) {
+                all = all.push_next(&mut nvidia);
+            }
             api.get_physical_device_properties2(handle, &mut all.push_next(&mut v12));
         }
         need(features.v12.buffer_device_address != 0, "buffer device addresses")?;
@@ -131,6 +140,7 @@ impl Adapter {
             (lanes(&features, &v11, &v12), v12.driver_id == vk::DriverId::MESA_LLVMPIPE);
         let has_narrow_storage = features.v11.storage_buffer16_bit_access != 0
             && features.v12.storage_buffer8_bit_access != 0;
+        let width = width(properties.device_type, v12.driver_id, largest.size);
         let capabilities = Capabilities {
             name: name.into(),
             is_software: properties.device_type == vk::PhysicalDeviceType::CPU,
@@ -154,12 +164,20 @@ impl Adapter {
             workgroup_bytes: limits.max_compute_shared_memory_size as usize,
             memory_bytes: largest.size as usize,
             caps_control_flow: is_lavapipe,
+            processors: match nvidia.shader_sm_count {
+                0 => ((width / THREADS_PER_PROCESSOR) as u32).max(LEAST_PROCESSORS),
+                count => count,
+            },
+            runs_sequences: features.v12.vulkan_memory_model != 0
+                && features.v12.vulkan_memory_model_device_scope != 0
+                && lanes.is_some(),
+            sequence: None,
         };
         Ok(Self {
             capabilities,
             float_modes: float_modes(&v12),
             has_slow_arithmetic: v12.driver_id == vk::DriverId::MOLTENVK,
-            width: width(properties.device_type, v12.driver_id, largest.size),
+            width,
             heap,
             handle,
             properties,
@@ -205,6 +223,8 @@ impl Adapter {
         let mut used = Features::default();
         used.core = used.core.shader_int64(true).shader_float64(capabilities.f64.is_some());
         used.v12.buffer_device_address = vk::TRUE;
+        used.v12.vulkan_memory_model = capabilities.runs_sequences.into();
+        used.v12.vulkan_memory_model_device_scope = capabilities.runs_sequences.into();
         used.v11.storage_buffer16_bit_access = (capabilities.narrow_scalars > 0).into();
         used.v12.storage_buffer8_bit_access = (capabilities.narrow_scalars > 0).into();
         used.v12.shader_buffer_int64_atomics = capabilities.has_64_bit_atomics.into();

@@ -15,11 +15,23 @@ pub struct Pointer {
     offset: i64,
     /// Nothing writes there during the dispatch.
     is_constant: bool,
+    /// Barriers order its accesses with those of other invocations.
+    is_shared: bool,
 }
 
 impl Pointer {
     pub fn new(address: SpirvValue) -> Self {
-        Self { address, offset: 0, is_constant: false }
+        Self { address, offset: 0, is_constant: false, is_shared: false }
+    }
+
+    pub fn shared(self, is_shared: bool) -> Self {
+        Self { is_shared, ..self }
+    }
+
+    fn access(self) -> Option<MemoryAccess> {
+        let mut access = MemoryAccess::ALIGNED;
+        access.set(MemoryAccess::NON_PRIVATE_POINTER, self.is_shared);
+        Some(access)
     }
 
     pub fn constant(self, is_constant: bool) -> Self {
@@ -100,8 +112,8 @@ impl Writer<'_> {
     pub fn load_vector(&self, pointer: Pointer, ty: Type, len: usize) -> Vec<SpirvValue> {
         let vector = self.vector_type(stored(ty), len);
         let (from, alignment) = (self.typed(pointer, vector), (len * ty.size()) as u32);
-        let aligned = Some(MemoryAccess::ALIGNED);
-        let id = built(self.build(|b| b.load(vector, None, from, aligned, [alignment.into()])));
+        let id =
+            built(self.build(|b| b.load(vector, None, from, pointer.access(), [alignment.into()])));
         let scalar = |index| match len {
             1 => SpirvValue { id, ty: stored(ty) },
             _ => self.extract(id, stored(ty), index),
@@ -119,7 +131,7 @@ impl Writer<'_> {
             _ => self.instruction(Op::CompositeConstruct, vector, ids(&scalars)),
         };
         let (to, alignment) = (self.typed(pointer, vector), (values.len() * ty.size()) as u32);
-        built(self.build(|b| b.store(to, id, Some(MemoryAccess::ALIGNED), [alignment.into()])));
+        built(self.build(|b| b.store(to, id, pointer.access(), [alignment.into()])));
     }
 
     fn atomic_op(&self, op: Op, pointer: Pointer, ty: Type, values: &[SpirvValue]) -> SpirvValue {

@@ -11,8 +11,8 @@ use rspirv::{
     binary::Assemble,
     dr::{Builder, InsertPoint, Instruction, Operand},
     spirv::{
-        self, BuiltIn, Capability, Decoration, ExecutionMode, LoopControl, Op, SelectionControl,
-        StorageClass, Word,
+        self, BuiltIn, Capability, Decoration, ExecutionMode, LoopControl, MemoryAccess, Op,
+        SelectionControl, StorageClass, Word,
     },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -42,6 +42,9 @@ pub struct SpirvVariable {
 /// Every method takes `&self`, so that calls can nest as formulas do.
 pub struct Writer<'a> {
     pub capabilities: &'a Capabilities,
+    /// The module has Vulkan's memory model. In the older one, only accesses that pass by the caches could be
+    /// shown to other invocations.
+    has_memory_model: bool,
     state: RefCell<ModuleState>,
     main: Word,
     glsl: Word,
@@ -75,7 +78,7 @@ fn literal(text: &str) -> String {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(capabilities: &'a Capabilities, name: &str) -> Self {
+    pub fn new(capabilities: &'a Capabilities, name: &str, has_memory_model: bool) -> Self {
         // The default builder would hand out the number 0, which is no id.
         let mut state = ModuleState { builder: Builder::new(), ..ModuleState::default() };
         state.builder.set_version(1, 5);
@@ -83,9 +86,13 @@ impl<'a> Writer<'a> {
         state.builder.name(main, literal(name));
         state.builder.memory_model(
             spirv::AddressingModel::PhysicalStorageBuffer64,
-            spirv::MemoryModel::GLSL450,
+            if has_memory_model { spirv::MemoryModel::Vulkan } else { spirv::MemoryModel::GLSL450 },
         );
-        let writer = Self { capabilities, state: state.into(), main, glsl };
+        let writer = Self { capabilities, has_memory_model, state: state.into(), main, glsl };
+        if has_memory_model {
+            writer.require(Capability::VulkanMemoryModel);
+            writer.require(Capability::VulkanMemoryModelDeviceScope);
+        }
         writer.require(Capability::Shader);
         writer.require(Capability::Int64);
         writer.require(Capability::PhysicalStorageBufferAddresses);
@@ -313,12 +320,20 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn get(&self, SpirvVariable { id, ty, .. }: SpirvVariable) -> SpirvValue {
-        self.op(Op::Load, ty, &[SpirvValue { id, ty }])
+    pub fn get(&self, variable: SpirvVariable) -> SpirvValue {
+        let (ty, access) = (self.scalar_type(variable.ty), self.access_to(variable));
+        let id = built(self.build(|b| b.load(ty, None, variable.id, access, [])));
+        SpirvValue { id, ty: variable.ty }
     }
 
-    pub fn set(&self, local: SpirvVariable, value: SpirvValue) {
-        built(self.build(|b| b.store(local.id, value.id, None, [])));
+    pub fn set(&self, variable: SpirvVariable, value: SpirvValue) {
+        let access = self.access_to(variable);
+        built(self.build(|b| b.store(variable.id, value.id, access, [])));
+    }
+
+    fn access_to(&self, variable: SpirvVariable) -> Option<MemoryAccess> {
+        (self.has_memory_model && variable.class == StorageClass::Workgroup)
+            .then_some(MemoryAccess::NON_PRIVATE_POINTER)
     }
 
     fn labels<const N: usize>(&self) -> [Word; N] {

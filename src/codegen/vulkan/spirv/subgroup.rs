@@ -53,9 +53,14 @@ impl Writer<'_> {
         self.binary(Binary::Or, word(0), self.binary_with(Binary::Shl, word(1), 32))
     }
 
-    /// Waits for all the invocations of `scope`, and then sees what they wrote to workgroup memory.
+    /// Waits for all the invocations of `scope`, and then sees what they wrote to workgroup memory. Those of
+    /// a workgroup also see what they wrote through shared pointers.
     pub fn barrier(&self, scope: Scope) {
-        let ordering = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
+        let mut ordering = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
+        if self.has_memory_model {
+            ordering |= MemorySemantics::MAKE_AVAILABLE | MemorySemantics::MAKE_VISIBLE;
+            ordering.set(MemorySemantics::UNIFORM_MEMORY, scope == Scope::Workgroup);
+        }
         let (scope, ordering) = (self.word(scope as u32), self.word(ordering.bits()));
         built(self.build(|b| b.control_barrier(scope.id, scope.id, ordering.id)));
     }

@@ -1,4 +1,4 @@
-//! Decides which commands of a GPU must wait for the ones before them. The others may overlap.
+//! Decides which dispatches must wait for the ones before them. The others may overlap.
 
 use std::hash::Hash;
 
