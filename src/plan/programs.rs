@@ -61,11 +61,12 @@ pub(super) fn is_cheap(task: &Task) -> bool {
 pub(super) fn recomputable_output(forward: &Program, backward: &Program) -> Option<StorageKey> {
     let (outputs, inputs): (Vec<_>, Vec<_>) =
         forward.operands.iter().partition(|operand| operand.footprint.writes);
-    let is_kept = |input: &&Operand| {
-        !input.is_replaced && backward.operands.iter().any(|kept| kept.key == input.key)
-    };
-    match outputs[..] {
-        [output] if output.footprint.replaces && output.bytes >= LEAST_RECOMPUTED_BYTES => {
+    let is_kept = |input: &&Operand| backward.operands.iter().any(|kept| kept.key == input.key);
+    // An input that it replaces, as when a clear has been fused with it, is written again and dropped.
+    let is_input = |output: &&Operand| inputs.iter().any(|input| input.key == output.key);
+    let fills_all = outputs.iter().all(|output| output.footprint.replaces);
+    match Vec::from_iter(outputs.into_iter().filter(|output| !is_input(output)))[..] {
+        [output] if fills_all && output.bytes >= LEAST_RECOMPUTED_BYTES => {
             inputs.iter().all(is_kept).then_some(output.key)
         }
         _ => None,

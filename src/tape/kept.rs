@@ -9,7 +9,6 @@ use crate::{
     compile::Mode,
     engine::{Compensation, Engine, Invocation, Operand, Program, State, Version},
     error::Result,
-    ir::ComponentSet,
     plan::{GrowingLog, Step, SweepPrograms},
 };
 
@@ -59,12 +58,7 @@ impl KeptLaunch {
         arguments: &[u64],
     ) -> Result<()> {
         let Some(backward) = batched.or(self.programs.backward.as_ref()) else { return Ok(()) };
-        let is_seed = |operand: &Operand| {
-            operand.key.adjoint
-                && operand.sums.observed != ComponentSet::EMPTY
-                && adjoints.get(operand.key).is_some()
-        };
-        if !backward.operands.iter().any(is_seed) {
+        if !backward.has_seed(adjoints) {
             return Ok(());
         }
         compensation.prepare(engine, adjoints, backward)?;
@@ -87,18 +81,18 @@ impl KeptLaunch {
     }
 }
 
-/// Queues the forward program, and if given `recipes`, holds on to what the backward one will read.
-/// `None` if the launch has been undone, and must be made again with its larger log.
+/// Queues the forward program, and if given `recipes`, holds on to what the backward one will read, and
+/// brings those up to date. `None` if the launch has been undone, and must be made again with its larger log.
 pub fn launch_forward(
     step: &Step,
     engine: &mut Engine,
     state: &mut State,
     mode: Mode,
     call: Invocation,
-    recipes: Option<&Recipes>,
+    recipes: Option<&mut Recipes>,
 ) -> Result<Option<KeptLaunch>> {
     let programs = step.load_sweep(engine, mode)?;
-    let wanted = programs.backward.as_ref().zip(recipes).into_iter();
+    let wanted = programs.backward.as_ref().zip(recipes.as_deref()).into_iter();
     let wanted = wanted.flat_map(|(backward, recipes)| {
         backward.primal_operands().map(move |operand| (operand, recipes))
     });
@@ -113,6 +107,7 @@ pub fn launch_forward(
     let before = may_grow.then(|| {
         Vec::from_iter(written().map(|operand| (operand.key, state.get(operand.key).cloned())))
     });
+    let recipe = recipes.as_ref().and_then(|_| Recipe::of(&programs, call.arguments, state));
     engine.run(state, &programs.forward, call)?;
     if let Some(before) = before
         && grow_log(step, engine, state, &programs)?
@@ -124,6 +119,9 @@ pub fn launch_forward(
         if programs.is_log(operand.key.storage) {
             held.insert(position, Held::of(operand, engine, state, recipes)?);
         }
+    }
+    if let Some(recipes) = recipes {
+        recipes.note(&programs, recipe);
     }
     // They are no part of the state, and so of no checkpoint.
     programs.logs.iter().for_each(|&log| state.remove(log));

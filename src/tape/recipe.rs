@@ -21,6 +21,18 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// For a launch that is about to be made on `state`, if its output is to be recomputed.
+    #[inline]
+    pub fn of(programs: &Rc<SweepPrograms>, arguments: &[u64], state: &State) -> Option<Self> {
+        programs.recomputed?;
+        let mut inputs = State::default();
+        for operand in programs.forward.operands.iter().filter(|operand| !operand.footprint.writes)
+        {
+            inputs.set(operand.key, state.get(operand.key).cloned());
+        }
+        Some(Self { programs: programs.clone(), arguments: arguments.into(), inputs })
+    }
+
     pub fn make(&self, engine: &mut Engine, output: &Operand) -> Result<Version> {
         let (mut state, version) =
             (self.inputs.clone(), Version::new(engine.queue.buffer(output.bytes)?));
@@ -47,26 +59,14 @@ impl Recipes {
         self.0.remove(&key);
     }
 
-    /// Notes a launch that has just been made on `state`.
-    pub fn note(&mut self, programs: &Rc<SweepPrograms>, arguments: &[u64], state: &State) {
-        let operands = |writes| {
-            programs
-                .forward
-                .operands
-                .iter()
-                .filter(move |operand| operand.footprint.writes == writes)
-        };
+    /// Notes a launch that has just been made, with its recipe if it has one.
+    pub fn note(&mut self, programs: &SweepPrograms, recipe: Option<Recipe>) {
         if !self.0.is_empty() {
-            operands(true).for_each(|operand| self.forget(operand.key));
+            let operands = programs.forward.operands.iter();
+            operands
+                .filter(|operand| operand.footprint.writes)
+                .for_each(|output| self.forget(output.key));
         }
-        if let Some(output) = programs.recomputed {
-            let mut inputs = State::default();
-            operands(false)
-                .for_each(|operand| inputs.set(operand.key, state.get(operand.key).cloned()));
-            self.0.insert(
-                output,
-                Rc::new(Recipe { programs: programs.clone(), arguments: arguments.into(), inputs }),
-            );
-        }
+        self.0.extend(programs.recomputed.zip(recipe.map(Rc::new)));
     }
 }

@@ -47,13 +47,13 @@ impl ForwardRun<'_> {
         &mut self,
         position: usize,
         mode: Mode,
-        recipes: Option<&mut Recipes>,
+        mut recipes: Option<&mut Recipes>,
     ) -> Result<Option<Kept>, Stop> {
         let (action, is_replay) = (&*self.plan.get(position), position < self.replayed_below);
         let mut kept = None;
         let mut launch = |engine: &mut Engine, state: &mut State, step: &Step, call: Invocation| loop {
             let growths = engine.growths;
-            match launch_forward(step, engine, state, mode, call, recipes.as_deref())? {
+            match launch_forward(step, engine, state, mode, call, recipes.as_deref_mut())? {
                 // A task that states the demand for a pool can be run twice.
                 _ if engine.growths > growths && !is_replay => break Err(Stop::LogGrew(position)),
                 Some(launch) => {
@@ -68,8 +68,7 @@ impl ForwardRun<'_> {
             .perform(action, &mut launch)?;
 
         let Some(recipes) = recipes else { return Ok(None) };
-        if let (Action::Launch(_, arguments), Some(kept)) = (action, kept) {
-            recipes.note(&kept.programs, arguments, self.state);
+        if let Some(kept) = kept {
             return Ok(Some(Kept::Launch(kept)));
         }
         action.handled_by_host().inspect(|storage| recipes.forget(storage.primal()));

@@ -100,6 +100,27 @@ conformance! {
         Ok(())
     }
 
+    fn a_large_output_is_recomputed_though_a_clear_is_fused_with_its_launch(rt: &Runtime) -> Result<()> {
+        if !rt.device().to_string().starts_with("cpu") {
+            return Ok(());
+        }
+        const CELLS: usize = 1 << 18;
+        let (sum, flow) = (rt.field::<f32>("sum", [CELLS])?, rt.field::<f32>("flow", [CELLS])?);
+        let x = field_of(rt, "x", &[0.9f32])?;
+        let advance = rt.kernel("advance", || {
+            parallel(CELLS, |k| sum.set(k, 0.0));
+            parallel(1, |p| sum.add(p + 5, x.at(p)));
+            parallel(CELLS, |k| flow.set(k, sum.at(k).sin()));
+            parallel(1, |p| x.set(p, x.at(p) * flow.at(p + 5) + 0.5));
+        })?;
+        let tape = rt.record(&[&x], || (0..16).try_for_each(|_| advance.launch(())))?;
+        let step = |(x, slope): (f64, f64), _| (x * x.sin() + 0.5, slope * (x.sin() + x * x.cos()));
+        let (_, slope) = (0..16).fold((0.9, 1.0), step);
+        assert_close(&tape.gradient(x)?.read(x)?.mapv(|found| f64::from(found) / slope), &[1.0], 1e-2);
+        assert!(tape.stats().stored_bytes < 22 * 4 * CELLS, "{:?}", tape.stats());
+        Ok(())
+    }
+
     fn a_profile_counts_fused_launches_for_their_kernels(rt: &Runtime) -> Result<()> {
         let beads = Beads::new(rt)?;
         let profile = rt.profile(|| beads.record(rt, 20, || Ok(())).map(drop))?;
