@@ -2,6 +2,7 @@
 
 mod bands;
 mod compiled;
+mod cores;
 mod dependences;
 mod division;
 mod edges;

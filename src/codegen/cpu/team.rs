@@ -16,6 +16,8 @@ use std::{
 
 use rayon::{Scope, ThreadPool};
 
+use super::cores::{current_core, move_to_other_core};
+
 /// A helper that has waited this long for a serial stage leaves, and is called again when there is work.
 const PATIENCE: Duration = Duration::from_micros(200);
 /// The same for a shared stage, whose parts end at about the same time unless one has lost its core.
@@ -47,6 +49,8 @@ struct PartProgress {
     claimed: Apart<AtomicUsize>,
     done: Apart<AtomicUsize>,
     has_helper: Apart<AtomicBool>,
+    /// Where its thread was last seen, counted from one.
+    core: Apart<AtomicUsize>,
     /// Its last stage was run by a thread other than its own.
     is_deserted: Apart<AtomicBool>,
 }
@@ -71,6 +75,7 @@ pub fn run_stages(pool: &ThreadPool, stages: &[TeamStage], job: impl Fn(usize, u
 
 impl<Job: Fn(usize, usize) + Sync> Team<'_, Job> {
     fn lead<'scope>(&'scope self, scope: &Scope<'scope>) {
+        self.note_core(0);
         for (stage, &TeamStage { parts, .. }) in self.stages.iter().enumerate() {
             self.wait(stage, 0, Duration::MAX);
             for (part, progress) in self.progress[..parts].iter().enumerate().skip(1) {
@@ -86,6 +91,7 @@ impl<Job: Fn(usize, usize) + Sync> Team<'_, Job> {
 
     fn help(&self, part: usize) {
         let PartProgress { done, has_helper, .. } = &self.progress[part];
+        self.note_core(part);
         let left = done.0.load(Relaxed)..self.stages.len();
         for stage in left.filter(|&stage| part < self.stages[stage].parts) {
             let follows_serial = stage > 0 && self.stages[stage - 1].parts == 1;
@@ -137,8 +143,10 @@ impl<Job: Fn(usize, usize) + Sync> Team<'_, Job> {
             }
             if is_ready {
                 break;
-            } else if polls <= SPINS {
+            } else if polls < SPINS {
                 spin_loop();
+            } else if polls == SPINS {
+                self.leave_shared_core(part);
             } else if since.get_or_insert_with(Instant::now).elapsed() < patience {
                 std::thread::yield_now();
             } else {
@@ -146,6 +154,25 @@ impl<Job: Fn(usize, usize) + Sync> Team<'_, Job> {
             }
         }
         true
+    }
+
+    fn note_core(&self, part: usize) -> usize {
+        let (noted, core) =
+            (&self.progress[part].core.0, current_core().map_or(0, |core| core + 1));
+        if noted.load(Relaxed) != core {
+            noted.store(core, Relaxed);
+        }
+        core
+    }
+
+    /// Moves the helper of a part, if another thread of the team is on its core.
+    fn leave_shared_core(&self, part: usize) {
+        let (own, cores) =
+            (self.note_core(part), self.progress.iter().map(|p| p.core.0.load(Relaxed)));
+        if part > 0 && own > 0 && cores.clone().filter(|&core| core == own).count() > 1 {
+            move_to_other_core(cores.filter_map(|core| core.checked_sub(1)));
+            self.note_core(part);
+        }
     }
 
     /// Runs what keeps a part from ending a stage, if that is ready and its own thread leaves it.
