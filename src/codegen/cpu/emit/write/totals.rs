@@ -46,7 +46,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 self.combine(target, address, self.reduce(how, ty, terms));
                 continue;
             }
-            let wide = widened(ty);
+            let wide = widened(how, ty);
             let sums = e.local(e.constants(vec![e.identity(how, wide); self.strategy.lanes]));
             let total =
                 LaneTotal { sums, address: e.local(e.pointer_type().const_zero()), how, target };
@@ -70,7 +70,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     fn flush(&self, totals: &[LaneTotal<'ctx>]) {
         let e = &self.e;
         for &LaneTotal { sums, address, how, target } in totals {
-            let (address, wide) = (e.get(address), widened(target.ty));
+            let (address, wide) = (e.get(address), widened(how, target.ty));
             let after = e.begin_if(e.differ(address, e.pointer_type().const_zero()));
             self.combine(
                 target,
@@ -92,7 +92,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     }
 }
 
-/// Millions of `f32` terms keep their accuracy in `f64`.
-fn widened(ty: Type) -> Type {
-    if ty == Type::F32 { Type::F64 } else { ty }
+/// A sum of millions of `f32` terms keeps its accuracy in `f64`.
+fn widened(how: Reduction, ty: Type) -> Type {
+    if (how, ty) == (Reduction::Add, Type::F32) { Type::F64 } else { ty }
 }
