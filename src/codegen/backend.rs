@@ -82,7 +82,7 @@ pub struct Batch {
     pub is_timed: bool,
 }
 
-/// Launches, copies and clears that run many times over.
+/// Launches and copies that run many times over.
 pub struct Repeat<'a> {
     /// The first pass. The ranges of its launches' arguments are within those of a pass.
     pub body: &'a Batch,

@@ -165,10 +165,7 @@ impl Queue {
                     let [from, to] = [from, to].map(|(first, offset)| (moved(first), offset));
                     self.push(Command::Copy { from, to, bytes })
                 }
-                Command::Clear { buffer, bytes } => {
-                    self.push(Command::Clear { buffer: moved(buffer), bytes })
-                }
-                Command::Upload { .. } => unreachable!("a loop uploads nothing"),
+                _ => unreachable!("a loop has only launches and copies"),
             })?;
         }
         Ok(())

@@ -353,7 +353,7 @@ impl<'a> LoopBody<'a> {
                 let (offset, stride) = (array.motion(is_previous).0, array.stride() as isize);
                 Ok(Series { all, offset, stride, bytes: array.bytes })
             }
-            Home::Given(number) => Ok(given[number].clone()),
+            Home::Given(_) => unreachable!("only a launch reads a given series"),
         };
         self.kept.iter().map(series).collect()
     }

@@ -15,8 +15,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::{
-    analysis::{Nests, covers},
-    ir::{Axis, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append, rewrite},
+    analysis::{Nests, Ranges, covers},
+    ir::{
+        Axis, Binary, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append,
+        rewrite,
+    },
 };
 
 /// What decides whether a task can be fused with another. `Storage` tells the buffers of both apart.
@@ -117,6 +120,24 @@ fn hide_from_folding(task: &mut Task, shared: &FxHashSet<Component>, hides_loads
         }
         _ => builder.push(stmt),
     });
+}
+
+/// The integer divisions and the loads that could fail, leaving out loads of the `written` components.
+pub fn count_checks(task: &Task, written: &FxHashSet<Component>) -> usize {
+    let (ranges, mut count) = (Ranges::of(task), 0);
+    task.body.walk(&mut |stmt| {
+        count += usize::from(match stmt.op {
+            Op::Load(from) if !written.contains(&from) => {
+                let mut indices = stmt.indices().iter().zip(task.layout(from.slot).axes());
+                !indices.all(|(&index, &axis)| ranges.is_within(index, axis))
+            }
+            Op::Binary(Binary::Div | Binary::Rem) if !task.ty(stmt.result()).is_float() => {
+                ranges.get(stmt.operands[1]).single().is_none_or(|divisor| divisor == 0)
+            }
+            _ => false,
+        })
+    });
+    count
 }
 
 /// Removes the stores to slots that the task replaces, and that nothing reads.

@@ -34,7 +34,7 @@ pub use conditions::fold_conditions;
 pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
 pub use functions::{extract_functions, inline_calls};
-pub use fuse::{FusionSummary, fuse_tasks, remove_stores};
+pub use fuse::{FusionSummary, count_checks, fuse_tasks, remove_stores};
 pub use outputs::separate_outputs;
 pub use quantise::quantise_writes;
 pub use race_check::take_race_checks;

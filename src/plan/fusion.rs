@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     fields::{Registry, StorageId},
     ir::{Op, Task, rewrite},
-    opt::FusionSummary,
+    opt::{FusionSummary, count_checks},
     structure::BoundTask,
 };
 
@@ -90,7 +90,7 @@ impl Plan {
             let named = if matches!(name, NamedAfter::First) { &*first } else { second };
             let fused = first.fused_pairs.get_or_insert(&both.map(Some), || {
                 let can_fuse = second.can_join(&[first], registry);
-                can_fuse.then(|| Step::fused(&both, &named.kernel, &[])).transpose()
+                if can_fuse { Step::fused(&both, &named.kernel, &[]) } else { Ok(None) }
             })?;
             if let Some(fused) = fused {
                 (*first, rest) = (fused, later);
@@ -135,11 +135,12 @@ impl Step {
     }
 
     /// It takes the arguments of each of the `parts` in turn, and does not store to the storages that are `unread`.
+    /// `None` if it would no longer compute something that could fail.
     pub(super) fn fused(
         parts: &[Launched],
         name: &Rc<str>,
         unread: &[StorageId],
-    ) -> Result<Rc<Self>> {
+    ) -> Result<Option<Rc<Self>>> {
         let (mut all, mut storages, mut shift) = (Task::default(), Vec::new(), 0);
         let mut tasks = Vec::from_iter(parts.iter().map(|&(step, arguments)| {
             let slots = step.storages.iter().zip(&step.task.slots).map(|(storage, own)| {
@@ -162,10 +163,13 @@ impl Step {
         let unread =
             Vec::from_iter((0..storages.len()).filter(|&slot| unread.contains(&storages[slot])));
         let leases = parts.iter().flat_map(|(step, _)| step.leases.iter().cloned()).collect();
+        let written = tasks.iter().flat_map(|task| task.body.written()).collect();
+        let checks: usize = tasks.iter().map(|task| count_checks(task, &written)).sum();
         let first = BoundTask { task: tasks.remove(0), storages };
         let task = KernelTask::fused(first, (&tasks, &unread), leases);
         let task = task.map_err(|refusal| Error::refused(name, refusal))?;
-        Ok(Self::new(name, parts[0].0.is_first, task).into())
+        let keeps_checks = count_checks(&task.ready.task, &written) >= checks;
+        Ok(keeps_checks.then(|| Self::new(name, parts[0].0.is_first, task).into()))
     }
 }
 

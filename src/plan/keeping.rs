@@ -22,6 +22,9 @@ use crate::{
 };
 
 const REMEMBERED_ROLLOUTS: usize = 4;
+/// The cut takes more than linear time, so it weighs only so many steps that are launched once, and so many that
+/// are repeated. The adjoints of the others hold the versions that they read.
+const MOST_STEPS: [usize; 2] = [64, 256];
 
 /// The derived steps of a rollout so far, each once.
 #[derive(Clone, Default)]
@@ -56,11 +59,20 @@ impl LaunchCounts {
         let Some(first) = self.steps.iter().find(|repeated| repeated.launches > 1) else {
             return Ok(());
         };
+        let mut room = MOST_STEPS;
+        let is_weighed = |repeated: &&RepeatedStep| {
+            let room = &mut room[usize::from(repeated.launches > 1)];
+            std::mem::replace(room, room.saturating_sub(1)) > 0
+        };
+        let steps = Vec::from_iter(self.steps.iter().filter(is_weighed).cloned());
+        let variants = remembered_variants(&steps, &mut first.step.choices.recent.borrow_mut())?;
         let variants =
-            remembered_variants(&self.steps, &mut first.step.choices.recent.borrow_mut())?;
+            FxHashMap::from_iter(steps.iter().map(|own| Rc::as_ptr(&own.step)).zip(variants));
         for action in loops.iter_mut().flat_map(|each| &mut each.body) {
-            if let Action::Launch(step, _) = action {
-                *step = variants[self.positions[&Rc::as_ptr(step)]].clone();
+            if let Action::Launch(step, _) = action
+                && let Some(variant) = variants.get(&Rc::as_ptr(step))
+            {
+                *step = variant.clone();
             }
         }
         Ok(())

@@ -139,8 +139,10 @@ impl FusedPass {
                     && next_use.flatten().is_some_and(|next| next.replaces)
             };
             let unread = Vec::from_iter(step.storages.iter().copied().filter(is_unread));
-            if !unread.is_empty() {
-                self.groups[number].step = Some(Step::fused(&[(step, 0)], &step.kernel, &unread)?);
+            if !unread.is_empty()
+                && let Some(shorter) = Step::fused(&[(step, 0)], &step.kernel, &unread)?
+            {
+                self.groups[number].step = Some(shorter);
                 self.drops_stores = true;
             }
         }
@@ -176,20 +178,26 @@ fn group(
 }
 
 fn fuse_groups(body: &Body, groups: Vec<Vec<usize>>, engine: &mut Engine) -> Result<Vec<Group>> {
-    let fuse = |members: Vec<usize>| {
+    let mut all = Vec::new();
+    for members in groups {
         let parts = Vec::from_iter(members.iter().filter_map(|number| body[number % body.len()]));
-        if parts.len() < 2 {
-            return Ok(Group { members, step: None });
+        match (parts.len() > 1).then(|| fuse(&parts, engine)).transpose()?.flatten() {
+            None => {
+                all.extend(members.iter().map(|&alone| Group { members: vec![alone], step: None }))
+            }
+            step => all.push(Group { members, step }),
         }
-        let mut names = Vec::from_iter(parts.iter().map(|(step, _)| &*step.kernel));
-        names.dedup();
-        let name = names.join(" + ").into();
-        let shares =
-            parts.iter().map(|(step, _)| (step.kernel.clone(), cost_of(&step.task, WEIGHTS)));
-        engine.share_in_profile(&name, shares.collect());
-        Ok(Group { members, step: Some(Step::fused(&parts, &name, &[])?) })
-    };
-    groups.into_iter().map(fuse).collect()
+    }
+    Ok(all)
+}
+
+fn fuse(parts: &[Launched], engine: &mut Engine) -> Result<Option<Rc<Step>>> {
+    let mut names = Vec::from_iter(parts.iter().map(|(step, _)| &*step.kernel));
+    names.dedup();
+    let name = names.join(" + ").into();
+    let shares = parts.iter().map(|(step, _)| (step.kernel.clone(), cost_of(&step.task, WEIGHTS)));
+    engine.share_in_profile(&name, shares.collect());
+    Step::fused(parts, &name, &[])
 }
 
 impl Step {

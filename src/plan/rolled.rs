@@ -268,6 +268,20 @@ impl RolledPlan {
         })
     }
 
+    /// By loop: whether a `SecondOrderStep` counts some of its actions, whose number must then stay as it is.
+    pub fn counted_loops(&self) -> Vec<bool> {
+        let (mut first_counted, mut are_counted) = (usize::MAX, vec![false; self.loops.len()]);
+        for ((start, each), is_counted) in self.loops.iter().zip(&mut are_counted).rev() {
+            for (position, action) in (*start..).zip(&each.body) {
+                if let Action::SecondOrderStep(count) = action {
+                    first_counted = first_counted.min(position.saturating_sub(*count));
+                }
+            }
+            *is_counted = first_counted < start + each.len();
+        }
+        are_counted
+    }
+
     /// The actions that a second derivative sweeps.
     pub fn to_second_order(&self) -> Cow<'_, Self> {
         if !self.bodies().any(|action| matches!(action, Action::SecondOrderStep(_))) {

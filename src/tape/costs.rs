@@ -1,10 +1,20 @@
 //! The bytes that keeping each action of a rolled plan takes, rolled like the plan.
 
+use std::ops::Range;
+
 #[derive(Default)]
 pub struct Costs {
-    /// Each has the position of its first action, and the costs that repeat from there to the next.
-    cycles: Vec<(usize, Vec<usize>)>,
+    cycles: Vec<Cycle>,
     len: usize,
+}
+
+/// Costs that repeat from a position up to the start of the next cycle.
+struct Cycle {
+    start: usize,
+    /// The sum of all earlier costs.
+    before: usize,
+    /// The running sums of one pass, from zero on.
+    sums: Vec<usize>,
 }
 
 impl Costs {
@@ -13,42 +23,30 @@ impl Costs {
     }
 
     /// Appends the costs of one pass, so many times.
-    pub fn push(&mut self, pass: Vec<usize>, passes: usize) {
-        let start = self.len;
-        self.len += pass.len() * passes;
-        match self.cycles.last_mut() {
-            _ if self.len == start => {}
-            Some((first, costs)) if passes == 1 && *first + costs.len() == start => {
-                costs.extend(pass)
-            }
-            _ => self.cycles.push((start, pass)),
+    pub fn push(&mut self, pass: &[usize], passes: usize) {
+        let (start, before) = (self.len, self.sum_below(self.len));
+        let is_unrepeated = |last: &Cycle| last.start + last.sums.len() - 1 == start;
+        if passes != 1 || !self.cycles.last().is_some_and(is_unrepeated) {
+            self.cycles.push(Cycle { start, before, sums: vec![0] });
         }
+        let sums = &mut self.cycles.last_mut().expect("there is one by now").sums;
+        pass.iter().for_each(|cost| sums.push(sums[sums.len() - 1] + cost));
+        self.len += pass.len() * passes;
     }
 
     pub fn get(&self, position: usize) -> usize {
-        let (start, costs) = &self.cycles[self.cycle_at(position)];
-        costs[(position - start) % costs.len()]
+        self.sum(position..position + 1)
     }
 
-    fn cycle_at(&self, position: usize) -> usize {
-        self.cycles.partition_point(|&(start, _)| start <= position) - 1
+    pub fn sum(&self, range: Range<usize>) -> usize {
+        self.sum_below(range.end) - self.sum_below(range.start)
     }
 
-    pub fn sum(&self, mut range: std::ops::Range<usize>) -> usize {
-        let mut sum = 0;
-        while !range.is_empty() {
-            let number = self.cycle_at(range.start);
-            let (start, costs) = &self.cycles[number];
-            let end =
-                self.cycles.get(number + 1).map_or(range.end, |&(next, _)| next.min(range.end));
-            let passes = (end - range.start) / costs.len();
-            if passes > 0 {
-                sum += passes * costs.iter().sum::<usize>();
-            }
-            let rest = range.start + passes * costs.len()..end;
-            sum += rest.map(|position| costs[(position - start) % costs.len()]).sum::<usize>();
-            range.start = end;
-        }
-        sum
+    fn sum_below(&self, position: usize) -> usize {
+        let earlier = &self.cycles[..self.cycles.partition_point(|cycle| cycle.start < position)];
+        earlier.last().map_or(0, |Cycle { start, before, sums }| {
+            let (distance, period) = (position - start, sums.len() - 1);
+            before + distance / period * sums[period] + sums[distance % period]
+        })
     }
 }

@@ -43,7 +43,7 @@ impl MemoryEstimate {
             match piece {
                 Piece::Action(position) => {
                     let cost = self.cost_of_action(&plan.get(position), mode);
-                    self.push(vec![cost], 1);
+                    self.push(&[cost], 1);
                 }
                 Piece::Passes(passes) => self.add_passes(passes, mode),
             }
@@ -62,7 +62,7 @@ impl MemoryEstimate {
             Vec::from_iter((0..of.body.len()).map(cost))
         };
         let first = costs_in(self, numbers.next().expect("there are several"));
-        self.push(first, 1);
+        self.push(&first, 1);
         let mut largest = vec![0; of.body.len()];
         for pass in numbers.clone().take(if has_patches { usize::MAX } else { 2 }) {
             largest
@@ -70,10 +70,10 @@ impl MemoryEstimate {
                 .zip(costs_in(self, pass))
                 .for_each(|(most, own)| *most = own.max(*most));
         }
-        self.push(largest, numbers.len());
+        self.push(&largest, numbers.len());
     }
 
-    fn push(&mut self, costs: Vec<usize>, passes: usize) {
+    fn push(&mut self, costs: &[usize], passes: usize) {
         self.total += passes * costs.iter().sum::<usize>();
         self.largest = costs.iter().copied().fold(self.largest, usize::max);
         self.costs.push(costs, passes);

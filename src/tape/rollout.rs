@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     fields::StorageId,
     ir::{ComponentSet, Source},
-    plan::{Action, Components, LaunchCounts, Loop, RolledPlan, Step},
+    plan::{Action, Components, Executor, LaunchCounts, Loop, RolledPlan, Step},
 };
 
 pub struct Rollout {
@@ -81,17 +81,16 @@ impl Rollout {
         actions: RolledPlan,
         engine: Option<&mut Engine>,
     ) -> Result<()> {
-        // This action counts those before it.
-        let is_counted =
-            actions.bodies().any(|action| matches!(action, Action::SecondOrderStep(_)));
-        let mut engine = engine.filter(|_| !is_counted);
+        let (is_counted, mut engine) = (actions.counted_loops(), engine);
         let (mut whole, mut fused, mut is_fused) = (Vec::new(), Vec::new(), self.fused.is_some());
-        for written in actions.into_loops() {
-            let parts = engine.as_mut().map(|engine| written.fused(engine)).transpose()?.flatten();
-            let parts =
-                parts.map(|parts| parts.into_iter().map(|part| self.derived(part)).collect());
+        for (written, is_counted) in actions.into_loops().zip(is_counted) {
+            // A refusal is left for the launches as they were written, which can name its kernel.
+            let parts = engine.as_mut().filter(|_| !is_counted).and_then(|engine| {
+                let parts = written.fused(engine).ok()??;
+                parts.into_iter().map(|part| self.derived(part).ok()).collect::<Option<Vec<_>>>()
+            });
             is_fused |= parts.is_some();
-            fused.push(parts.transpose()?);
+            fused.push(parts);
             whole.push(self.derived(written)?);
         }
         if is_fused {
@@ -118,17 +117,27 @@ impl Rollout {
         state: &mut State,
         is_last: bool,
     ) -> Result<()> {
-        let plan = self.fused.as_ref().unwrap_or(&self.plan);
-        let outcome = self.sweep.extend(engine, state, plan, false, is_last);
+        let Some(fused) = &self.fused else {
+            let outcome = self.sweep.extend(engine, state, &self.plan, false, is_last);
+            return engine.synchronise().and(outcome);
+        };
+        // The failure of a launch from before the recording must not be taken for one of these.
+        engine.synchronise()?;
+        let outcome = self.sweep.extend(engine, state, fused, false, is_last);
         match engine.synchronise().and(outcome) {
             // Only the plan as it was written knows which launch fails first.
-            Err(error)
-                if self.fused.is_some() && !matches!(error, Error::BudgetTooSmall { .. }) =>
-            {
-                (self.fused, *state) = (None, self.sweep.initial().clone());
-                self.sweep = Sweep::new(Mode::REVERSE, state.clone(), self.sweep.budget());
-                let outcome = self.sweep.extend(engine, state, &self.plan, true, is_last);
-                engine.synchronise().and(outcome)
+            Err(
+                fault @ (Error::OutOfBounds { .. }
+                | Error::AssertionFailed { .. }
+                | Error::DivisionByZero { .. }
+                | Error::Race { .. }),
+            ) => {
+                let mut again = self.sweep.initial().clone();
+                let outcome = self.plan.iter().try_for_each(|action| {
+                    Executor { engine, state: &mut again, is_replay: true }
+                        .run(std::slice::from_ref(&action))
+                });
+                engine.synchronise().and(outcome).and(Err(fault))
             }
             outcome => outcome,
         }

@@ -161,6 +161,27 @@ conformance! {
         Ok(())
     }
 
+    fn fusing_loses_no_error(rt: &Runtime) -> Result<()> {
+        let [x, y, probe] = ["x", "y", "probe"].map(|name| rt.field::<f32>(name, [8]).unwrap());
+        let table = rt.field::<f32>("table", [8])?;
+        let advance = rt.kernel("advance", || {
+            parallel(8, |i| x.add(i, 1.0));
+            parallel(8, |i| y.add(i, x.at(i)));
+        })?;
+        let sample = rt.kernel("sample", |shift: Expr<i32>| parallel(8, |i| probe.set(i, table.at(i + shift))))?;
+        let record = |bad_step| {
+            rt.record(&[&x], || {
+                (0..20).try_for_each(|step| advance.launch(()).and_then(|()| sample.launch(i32::from(step == bad_step))))
+            })
+        };
+        // Nothing reads what the bad launch stores.
+        assert_refused(record(10), &["`sample`"]);
+        // It comes before the recording.
+        sample.launch(1)?;
+        assert_refused(record(-1), &["`sample`"]);
+        record(-1).map(drop)
+    }
+
     fn a_singular_point_is_blamed_on_its_own_kernel_though_it_is_fused(rt: &Runtime) -> Result<()> {
         let (x, y) = (rt.field::<f32>("x", [4])?, rt.field::<f32>("y", [4])?);
         rt.fill(x, 10.0)?;

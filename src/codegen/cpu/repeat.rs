@@ -24,10 +24,6 @@ enum SerialCommand {
         buffers: usize,
         bytes: usize,
     },
-    Clear {
-        buffer: usize,
-        bytes: usize,
-    },
 }
 
 /// The buffers of the present pass.
@@ -108,10 +104,6 @@ impl Cpu {
                 [from, to].into_iter().for_each(|end| add(end, bytes));
                 Some(SerialCommand::Copy { buffers: first, bytes })
             }
-            Command::Clear { buffer, bytes } if is_small(bytes) => {
-                add((buffer, 0), bytes);
-                Some(SerialCommand::Clear { buffer: first, bytes })
-            }
             Command::Launch(ref launch) => {
                 let task = compiled(&self.programs, launch.program);
                 let (strategy, buffers) =
@@ -163,7 +155,6 @@ impl SerialCommand {
                 Self::Copy { buffers: first, bytes } => {
                     buffers[first + 1].copy_from_nonoverlapping(buffers[first], bytes)
                 }
-                Self::Clear { buffer, bytes } => buffers[buffer].write_bytes(0, bytes),
             }
         }
     }

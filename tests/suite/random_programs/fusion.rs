@@ -14,8 +14,6 @@ pub fn compare<T: Real>(rt: &Runtime, program: &Program) -> Result<bool, String>
     {
         (Ok(fused), Ok(unfused)) => (fused, unfused),
         (Err(this), Err(that)) if this == that => return Ok(false),
-        // A store that nothing reads is dropped, along with the checks of what it would have stored.
-        (Ok(_), Err(_)) => return Ok(false),
         (this, that) => return Err(format!("fused: {:?}; unfused: {:?}", this.err(), that.err())),
     };
     // A compiled task may sum the terms of a shared element in another order once it is fused. The oracle checks those.
