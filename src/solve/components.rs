@@ -20,12 +20,14 @@ use crate::{
 const BATCH: usize = 16;
 
 impl Floating {
-    /// `rows` has the size of each row, and `sizes` the same with no zeros.
+    /// `rows` has the size of each row, and `sizes` the same with no zeros. If the graph `is_connected`, no
+    /// flood fill is needed, which takes as many products as the graph is wide.
     pub fn find(
         work: &mut Work,
         system: &System,
         operator: Linear,
         [rows, sizes]: [&Contents; 2],
+        is_connected: bool,
     ) -> Result<Self> {
         let (space, rounding) = (&system.space, ROUNDOFFS_IN_A_SUM * system.space.roundoff);
         let ones = space.fill(work, 1.0)?;
@@ -34,8 +36,12 @@ impl Floating {
         if !matches!(system.corrector, Corrector::Krylov(_)) || space.rms(work, &balanced)? == 0.0 {
             return Ok(Self::default());
         }
+        let not_linked_to = |work: &mut Work, reached: Contents| match is_connected {
+            true => Ok(if space.rms(work, &reached)? > 0.0 { None } else { ones.clone() }),
+            false => flood_fill(work, space, operator, reached),
+        };
         let grounded = space.add(work, &ones, -1.0, &balanced)?;
-        let unreached = not_linked_to(work, space, operator, grounded)?;
+        let unreached = not_linked_to(work, grounded)?;
         if space.rms(work, &unreached)? == 0.0 {
             return Ok(Self::default());
         }
@@ -46,7 +52,7 @@ impl Floating {
         let below =
             space.map(work, Map::IsBelow, [&noise, &ones], &[highest * (1.0 - rounding)])?;
         let picked = space.add(work, &ones, -1.0, &below)?;
-        let others = not_linked_to(work, space, operator, picked)?;
+        let others = not_linked_to(work, picked)?;
         let others = space.multiply(work, &others, &unreached)?;
         if space.rms(work, &others)? > 0.0 {
             return Ok(Self { single: None, several: unreached });
@@ -67,7 +73,7 @@ impl Floating {
 }
 
 /// Ones for the unknowns that a flood fill from the ones in `reached` does not get to.
-fn not_linked_to(
+fn flood_fill(
     work: &mut Work,
     space: &VectorSpace,
     operator: Linear,

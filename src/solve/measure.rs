@@ -70,13 +70,14 @@ impl Scales {
             }
             _ => None,
         };
+        let is_connected = multigrid.as_ref().is_some_and(|cycle| cycle.is_connected);
         Ok(Rc::new(Self {
             multigrid,
             spread,
             row_weights,
             equilibration,
             are_rows_alike,
-            floating: Floating::find(work, system, maps.quick, [&rows, &sizes])?,
+            floating: Floating::find(work, system, maps.quick, [&rows, &sizes], is_connected)?,
             rows,
             sizes,
             typical,

@@ -204,7 +204,8 @@ impl<T: Real, const D: usize, const N: usize> Level<T, D, N> {
 
     /// Notes the response to the probe with the colour of its argument, and sets the next probe. On the finest
     /// level those are `image` and `x`. On the others they are minus `residual`, and `correction`.
-    pub fn probe(&self, workspace: &Workspace) -> Result<Plan> {
+    /// The finest level also counts the `gaps`: the nodes whose rows lack the node before them along an axis.
+    pub fn probe(&self, workspace: &Workspace, gaps: Field<T>) -> Result<Plan> {
         let width = self.width as i32;
         // For each axis, one more than the offset to the neighbour that has the colour.
         let steps = |colour: Expr<i32>, node: Node<D>| -> Node<D> {
@@ -231,6 +232,13 @@ impl<T: Real, const D: usize, const N: usize> Level<T, D, N> {
                         .rfold(0.into(), |sum: Expr<i32>, step| 3 * sum + step);
                     let number = (neighbour * width + colour % width) * width + row as i32;
                     stencil.set(Nodal::<T, D, N>::inside_rim(number, node), entry);
+                } else {
+                    let steps = steps(colour, node);
+                    let is_before = (0..D).fold(false.into(), |any: Expr<bool>, axis| {
+                        let is_there = (0..D).map(|a| steps[a].eq(i32::from(a != axis)));
+                        any | is_there.fold(node[axis].gt(0), |all, is_there| all & is_there)
+                    });
+                    gaps.add((), (is_before & entry.eq(0.0)).cast::<T>());
                 }
             });
             probe.set(row, node, has_colour(next, row, node).cast::<T>());

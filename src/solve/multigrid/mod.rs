@@ -49,6 +49,7 @@ pub struct Multigrid {
     randomise: Plan,
     compare: Plan,
     mismatches: Array,
+    gaps: Array,
 }
 
 /// See [`Level`]. The two transfers are between it and the next finer one.
@@ -73,6 +74,8 @@ pub struct Cycle {
     coefficients: Vec<(StorageId, Contents)>,
     /// The operator's argument.
     borrowed: StorageId,
+    /// A chain of entries is known to lead from each unknown to every other.
+    pub is_connected: bool,
 }
 
 impl Multigrid {
@@ -113,10 +116,12 @@ impl Multigrid {
         {
             levels.push(last.coarser(workspace)?);
         }
-        let mismatches = workspace.field::<T>("multigrid", &[])?;
+        let (mismatches, gaps) =
+            (workspace.field::<T>("multigrid", &[])?, workspace.field("multigrid", &[])?);
         let (finest, second) = (&levels[0], &levels[1]);
-        let plans =
-            |number: usize| LevelPlans::of(workspace, &levels[number], levels[..number].last());
+        let plans = |number: usize| {
+            LevelPlans::of(workspace, &levels[number], levels[..number].last(), gaps)
+        };
         Ok(Self {
             levels: (0..levels.len()).map(plans).collect::<Result<_>>()?,
             colours: finest.colours(),
@@ -128,6 +133,7 @@ impl Multigrid {
             randomise: second.randomise(workspace)?,
             compare: second.compare(workspace, mismatches)?,
             mismatches: workspace.array(&mismatches)?,
+            gaps: workspace.array(&gaps)?,
         })
     }
 
@@ -165,7 +171,10 @@ impl Multigrid {
             plan.0.extend_from_slice(&level.interpolate.0);
         }
         let coefficients = self.levels.iter().flat_map(|level| &level.coefficients);
+        let gaps = work.get(self.gaps.storage);
+        let is_connected = self.gaps.read(work.engine, &gaps)? == [0.0];
         Ok(Some(Cycle {
+            is_connected,
             function: Function {
                 plan,
                 input: finest.residual,
@@ -257,6 +266,7 @@ impl LevelPlans {
         workspace: &Workspace,
         level: &Level<T, D, N>,
         finer: Option<&Level<T, D, N>>,
+        gaps: Field<T>,
     ) -> Result<Self> {
         let storage = |vector: Nodal<T, D, N>| workspace.storage(vector.field());
         let coefficients = level.stencil.map(Nodal::Coarse).into_iter().chain([level.weights]);
@@ -272,7 +282,7 @@ impl LevelPlans {
             smooth_last: level.smooth_last(workspace)?,
             restrict: restrict.transpose()?.unwrap_or_default(),
             interpolate: interpolate.transpose()?.unwrap_or_default(),
-            probe: level.probe(workspace)?,
+            probe: level.probe(workspace, gaps)?,
             weigh: level.weigh(workspace)?,
         })
     }
