@@ -81,8 +81,10 @@ impl State {
         operand: &Operand,
         arguments: &[u64],
     ) -> Result<BufferId> {
+        // A launch that fails leaves its outputs unwritten, and a stray integer could be the length of a later loop.
         if operand.footprint.replaces
             && let Entry::Vacant(entry) = self.0.entry(operand.key)
+            && operand.layout.types().iter().all(|ty| ty.is_float())
         {
             entry.insert(Version::new(queue.buffer(operand.bytes)?));
         }

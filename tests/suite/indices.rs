@@ -35,6 +35,8 @@ conformance! {
 
         rt.kernel("all", |n: Expr<i32>| parallel(..=n, |_| x.add((0, 0), 1)))?.launch(i32::MAX)?;
         assert_refused(rt.synchronise(), &["inclusive range", &line("..=n, |_|")]);
+        // The end of the loop was never stored, and must not be taken from stray memory.
+        assert_eq!(rt.get(x, (0, 0))?, 0);
         Ok(())
     }
 }
