@@ -1,0 +1,1 @@
+//! Meshes, their files, spatial queries and finite elements for costate.

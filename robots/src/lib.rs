@@ -1,0 +1,1 @@
+//! Robots from MJCF and URDF files, with MuJoCo's physics and gradients through contact.
