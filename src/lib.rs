@@ -44,7 +44,7 @@ pub use graph::{Graph, Inputs, Interface};
 pub use ir::Source;
 pub use ndarray;
 pub use prelude::*;
-pub use runtime::{Changes, DeviceInfo, DeviceKind, SNode, Snapshot};
+pub use runtime::{Changes, DeviceInfo, DeviceKind, Owner, SNode, Snapshot};
 pub use tape::TapeStats;
 
 /// All that a simulation usually needs: `use costate::prelude::*`.

@@ -9,7 +9,7 @@ use super::jumps::Stretches;
 use crate::{
     error::{Error, Result},
     fields::FieldRef,
-    ir::{Builder, Constant, Op, Source, Stmt, Task, Type, Value, Values, Variable, eval},
+    ir::{Binary, Builder, Constant, Op, Source, Stmt, Task, Type, Value, Values, Variable, eval},
 };
 
 /// The first arguments of every kernel are the key of its random numbers.
@@ -180,9 +180,16 @@ pub fn apply(op: Op, operands: &[Term], ty: Type) -> Term {
         locate();
         return Term::Const(result);
     }
+    // The optimiser would find this zero too. Finding it now lets Rust code that builds a sparse
+    // matrix see which entries are zero.
+    let is_zero = |term: &Term| matches!(term, Term::Const(constant) if constant.to_f64() == 0.0);
+    let vanishes = op == Op::Binary(Binary::Mul) && operands.iter().any(is_zero);
     try_recorder(|recorder| {
         let operands = recorder.values(operands);
-        recorder.emit(op, &operands, ty)
+        match vanishes {
+            true => Term::Const(Constant { ty, bits: 0 }),
+            false => recorder.emit(op, &operands, ty),
+        }
     })
     .unwrap_or(OUTSIDE_KERNEL)
 }

@@ -3,14 +3,17 @@
 use super::Runtime;
 use crate::{dsl::AnyField, fields::StorageId, ir::Source};
 
-/// Frees its trees when it is dropped, without waiting for the queue.
+/// Frees the fields that it has adopted when it is dropped, without waiting for the queue. Keep one
+/// in a type that makes working fields of its own.
 #[derive(Debug)]
 pub struct Owner {
+    /// The runtime of those fields.
     pub rt: Runtime,
     trees: Vec<StorageId>,
 }
 
 impl Owner {
+    /// An owner of nothing yet.
     pub fn new(rt: &Runtime) -> Self {
         Self { rt: rt.clone(), trees: Vec::new() }
     }
@@ -21,7 +24,7 @@ impl Owner {
         field
     }
 
-    pub fn adopt_tree(&mut self, member: StorageId) {
+    pub(crate) fn adopt_tree(&mut self, member: StorageId) {
         self.trees.push(member);
     }
 }
