@@ -1,5 +1,8 @@
 //! Robots from MJCF and URDF files, with MuJoCo's physics and gradients through contact.
 
+mod actuation;
+mod collision;
+mod fluid;
 mod kinematics;
 pub mod model;
 mod motion;

@@ -5,8 +5,9 @@ use costate::prelude::*;
 use crate::{
     Model,
     kinematics::Kinematics,
+    model::Integrator,
     parameters::Parameters,
-    spatial::Spatial,
+    spatial::{Spatial, is_zero},
     symmetric::{Symmetric, dot},
     tendon,
 };
@@ -71,6 +72,19 @@ impl<T: Real> Forces<T> {
             on_dofs: vec![Expr::zero(); model.dofs.len()],
             on_bodies: vec![Spatial::zero(); model.bodies.len()],
             damping: Symmetric::zero(model.dofs.len()),
+        }
+    }
+
+    /// Adds the damping of a force `-coefficient * (jacobian · qvel)` along `jacobian`. A force that joins
+    /// two branches of a tree is integrated explicitly, since a part of its damping would act as inertia.
+    pub fn add_damping(&mut self, model: &Model, coefficient: Expr<T>, jacobian: &[Expr<T>]) {
+        if model.options.integrator != Integrator::ImplicitFast || is_zero(coefficient) {
+            return;
+        }
+        let mut used = (0..jacobian.len()).rev().filter(|&dof| !is_zero(jacobian[dof])).peekable();
+        let mut branch = std::iter::successors(used.peek().copied(), |&dof| model.dofs[dof].parent);
+        if used.all(|dof| branch.any(|above| above == dof)) {
+            self.damping.add_outer(coefficient, jacobian);
         }
     }
 }
