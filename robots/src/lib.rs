@@ -1,8 +1,15 @@
 //! Robots from MJCF and URDF files, with MuJoCo's physics and gradients through contact.
 
 mod actuation;
+mod batch;
 mod collision;
+mod constraint;
+mod coordinates;
+mod dynamics;
 mod fluid;
+mod forward;
+mod inertia;
+mod integrate;
 mod kinematics;
 pub mod model;
 mod motion;
@@ -10,6 +17,10 @@ mod parameters;
 mod spatial;
 mod symmetric;
 mod tendon;
+mod transition;
+mod worlds;
 
 pub use model::Model;
 pub use parameters::Parameter;
+pub use transition::Transition;
+pub use worlds::{Settings, Worlds};

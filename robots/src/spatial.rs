@@ -160,6 +160,10 @@ pub struct Inertia<T> {
 }
 
 impl<T: Real> Inertia<T> {
+    pub fn zero() -> Self {
+        Self { mass: Expr::zero(), first_moment: Vector::zero(), rotational: Matrix::zero() }
+    }
+
     /// That of a body with these principal moments, whose inertial frame is at `frame`.
     pub fn new(mass: Expr<T>, moments: Vector3<T>, frame: Pose<T>) -> Self {
         let (centre, axes) = (frame.position, frame.rotation);

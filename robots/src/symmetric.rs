@@ -41,12 +41,13 @@ impl<T: Real> Symmetric<Expr<T>> {
 
     /// Adds `weight * vector * vectorᵀ`.
     pub fn add_outer(&mut self, weight: Expr<T>, vector: &[Expr<T>]) {
-        let used = Vec::from_iter((0..vector.len()).filter(|&k| !is_zero(vector[k])));
-        for (count, &row) in used.iter().enumerate() {
-            let weighted = weight * vector[row];
-            for &column in &used[..=count] {
-                self.0[row][column] += weighted * vector[column];
-            }
+        self.add_product(&Vec::from_iter(vector.iter().map(|&entry| weight * entry)), vector);
+    }
+
+    /// Adds the lower triangle of `left * rightᵀ`: one term of a sum that is symmetric.
+    pub fn add_product(&mut self, left: &[Expr<T>], right: &[Expr<T>]) {
+        for (row, &factor) in self.0.iter_mut().zip(left).filter(|(_, factor)| !is_zero(**factor)) {
+            add_scaled(row, factor, right);
         }
     }
 

@@ -1,0 +1,290 @@
+//! Finds the acceleration by Newton's method, with a line search. None of this is differentiated.
+//!
+//! The cost is quadratic while no constraint changes its zone, unless a contact slides in an elliptic cone. So
+//! a full step that changes no zone ends at the minimum, and from the last step's solution one step mostly does.
+
+use costate::{Owner, prelude::*};
+
+use super::{
+    contacts::WorldContacts,
+    law::{Law, Response},
+    pairs::Class,
+    records::{Record, Records},
+};
+use crate::{
+    batch::{Output, OutputBuilder, Rows, Stored, World},
+    dynamics::Dynamics,
+    forward::Equations,
+    spatial::is_zero,
+    symmetric::{Factors, Symmetric, add_scaled, dot},
+};
+
+const MAX_ITERATIONS: i32 = 200;
+const MAX_SEARCH_STEPS: i32 = 30;
+/// The line search ends when the slope of the cost is this share of its first.
+const SEARCH_TOLERANCE: f64 = 0.02;
+
+/// The Hessian at the solution, and the zones of the rows in which it was taken.
+pub struct Linearisation<V> {
+    pub factors: Factors<V>,
+    pub zones: Vec<V>,
+}
+
+pub struct Solver<T> {
+    find_contacts: Kernel<Expr<T>>,
+    minimise: Kernel<(Field<T>, Field<T>)>,
+    pub linearisation: Output<T, Linearisation<Stored<T>>>,
+}
+
+impl<T: Real> Solver<T> {
+    pub fn new(owner: &mut Owner, equations: &Equations<T>) -> Result<Self> {
+        let (batch, contacts) = (equations.batch, &equations.contacts);
+        let records = Records::new(owner, contacts, batch)?;
+        let find_contacts = owner.rt.kernel("robot: find contacts", |reach: Expr<T>| {
+            batch.for_each(|world| equations.contacts_of(world, reach).detect());
+            batch.for_each(|world| {
+                records.fill(contacts, equations.contacts_of(world, reach), world)
+            });
+        })?;
+        let output = OutputBuilder::new(0);
+        let minimise = owner.rt.kernel("robot: solve", |qacc: Field<T>, stored: Field<T>| {
+            batch.for_each(|world| {
+                let problem = Problem {
+                    equations,
+                    records: &records,
+                    contacts: equations.contacts_of(world, Expr::zero()),
+                    dynamics: equations.dynamics_of(world),
+                    world,
+                };
+                problem.minimise(world.rows(qacc), |at| {
+                    output.write(world.rows(stored), |writer| Linearisation {
+                        factors: Factors(at.factors.0.map(|entry| writer.store(entry))),
+                        zones: at.zones.iter().map(|&zone| writer.store(zone)).collect(),
+                    });
+                });
+            });
+        })?;
+        let linearisation = output.finish(owner, batch, "factors of the Hessian")?;
+        Ok(Self { find_contacts, minimise, linearisation })
+    }
+
+    /// Replaces the guess in `qacc` by the solution. Contacts act from `reach` beyond their margin.
+    pub fn solve(&self, rt: &Runtime, qacc: Field<T>, reach: f64) -> Result<()> {
+        rt.detached(|| {
+            self.find_contacts.launch(reach)?;
+            self.minimise.launch((qacc, self.linearisation.field))
+        })
+    }
+}
+
+struct Problem<'a, T: Real> {
+    equations: &'a Equations<T>,
+    records: &'a Records<T>,
+    contacts: WorldContacts<'a, T>,
+    dynamics: Dynamics<Expr<T>>,
+    world: World,
+}
+
+/// The cost near an iterate.
+struct Expansion<T> {
+    gradient: Vec<Expr<T>>,
+    hessian: Symmetric<Expr<T>>,
+    /// The size of the cost's terms, against which a gain is small or not.
+    scale: Expr<T>,
+}
+
+impl<T: Real> Expansion<T> {
+    fn add(&mut self, response: &Response<T>, error: &[Expr<T>], jacobian: &[Vec<Expr<T>>]) {
+        self.scale -= dot(&response.force, error);
+        for (k, row) in jacobian.iter().enumerate() {
+            add_scaled(&mut self.gradient, -response.force[k], row);
+            let mut weighted = vec![Expr::zero(); row.len()];
+            for (l, other) in jacobian.iter().enumerate() {
+                add_scaled(&mut weighted, response.stiffness.at(k, l), other);
+            }
+            self.hessian.add_product(&weighted, row);
+        }
+    }
+}
+
+/// The cost's slope and curvature at a point of the line search.
+#[derive(Clone, Copy)]
+struct Probe<T: Real> {
+    slope: Var<T>,
+    curvature: Var<T>,
+    /// Whether the cost is one quadratic from the iterate to this point.
+    is_quadratic: Var<bool>,
+}
+
+impl<T: Real> Probe<T> {
+    fn add(self, law: &Law<Expr<T>>, error: &[Expr<T>], change: &[Expr<T>], step: Expr<T>) {
+        let mut moved = error.to_vec();
+        add_scaled(&mut moved, step, change);
+        let zone = law.zone(&moved);
+        let Response { force, stiffness } = law.respond(zone, &moved);
+        self.slope.add(-dot(&force, change));
+        self.curvature.add(dot(&stiffness.times(change), change));
+        let is_quadratic = zone.eq(law.zone(error)) & !law.is_curved(zone);
+        self.is_quadratic.set(self.is_quadratic.get() & is_quadratic);
+    }
+}
+
+impl<T: Real> Problem<'_, T> {
+    fn minimise(&self, solution: Rows<T>, keep: impl Fn(Linearisation<Expr<T>>)) {
+        // A world that has blown up and been reset must not start from its old solution.
+        let guess = solution.read(self.dynamics.force.len()).into_iter();
+        let iterate = Vec::from_iter(guess.map(|x| var::<T>(select::<T>(x.abs().lt(1e8), x, 0.0))));
+        let (was_close, has_converged) = (var::<bool>(false), var::<bool>(false));
+        repeat(MAX_ITERATIONS, |_| {
+            let qacc = Vec::from_iter(iterate.iter().map(|entry| entry.get()));
+            let (expansion, zones) = self.expand(&qacc);
+            let factors = expansion.hessian.factor();
+            let direction = Vec::from_iter(factors.solve(&expansion.gradient).iter().map(|&x| -x));
+            keep(Linearisation { factors, zones });
+
+            let gain = -dot(&expansion.gradient, &direction);
+            let (step, is_exact) = self.search(&qacc, &direction, gain);
+            iterate.iter().zip(direction).for_each(|(entry, change)| entry.add(step * change));
+            // Convergence is quadratic, so one more step after a gain this small ends at the rounding error.
+            // A gain that is not a number counts as small: the state is lost, and the result shows it.
+            let is_close = !gain.gt(expansion.scale * T::epsilon());
+            has_converged.set(is_exact | (is_close & was_close.get()));
+            was_close.set(is_close);
+            when(has_converged.get(), break_loop);
+        });
+        let message =
+            "the constraints of world {} did not converge; make them softer, or use `f64`";
+        assert(has_converged.get(), message, self.world.number);
+        solution.write(&Vec::from_iter(iterate.iter().map(|entry| entry.get())));
+    }
+
+    fn classes(&self) -> impl Iterator<Item = (usize, &Class)> {
+        let contacts = &self.equations.contacts;
+        contacts.tables.classes.iter().enumerate().filter(|&(k, _)| contacts.capacity(k) > 0)
+    }
+
+    fn jacobian(&self, class: &Class, record: &Record<T>) -> Vec<Vec<Expr<T>>> {
+        let Equations { model, contacts, .. } = self.equations;
+        record.jacobian((model, contacts, class), self.contacts, &self.dynamics.spatial_axes())
+    }
+
+    /// Also gives the zone of each row, and stores the error and the zone of each contact.
+    fn expand(&self, qacc: &[Expr<T>]) -> (Expansion<T>, Vec<Expr<T>>) {
+        let Dynamics { inertia, force, rows, .. } = &self.dynamics;
+        let size = |k: usize| {
+            let inertia = inertia.at(k, k);
+            force[k].squared() / inertia + inertia * qacc[k].squared()
+        };
+        let (gradient, scale) =
+            (self.dynamics.unbalanced_force(qacc), (0..qacc.len()).map(size).sum());
+        let mut expansion = Expansion { gradient, hessian: inertia.clone(), scale };
+        let mut zones = Vec::new();
+        for row in rows {
+            let error = [row.error(qacc)];
+            let zone = row.law.zone(&error);
+            expansion.add(
+                &row.law.respond(zone, &error),
+                &error,
+                std::slice::from_ref(&row.jacobian),
+            );
+            zones.push(zone.cast());
+        }
+        for class in self.classes() {
+            expansion = self.add_contacts(class, qacc, &expansion);
+        }
+        (expansion, zones)
+    }
+
+    fn add_contacts(
+        &self,
+        (number, class): (usize, &Class),
+        qacc: &[Expr<T>],
+        before: &Expansion<T>,
+    ) -> Expansion<T> {
+        let gradient = Vec::from_iter(before.gradient.iter().map(|&entry| var::<T>(entry)));
+        let coupled = |&(row, column): &(usize, usize)| var::<T>(before.hessian.at(row, column));
+        let entries =
+            Vec::from_iter(class.couplings.iter().zip(class.couplings.iter().map(coupled)));
+        let scale = var::<T>(before.scale);
+        let sum = || {
+            let mut hessian = before.hessian.clone();
+            for &(&(row, column), entry) in &entries {
+                *hessian.at_mut(row, column) = entry.get();
+            }
+            let gradient = gradient.iter().map(|entry| entry.get()).collect();
+            Expansion { gradient, hessian, scale: scale.get() }
+        };
+        self.records.for_each((number, class), self.contacts, self.world, |record| {
+            let (contact, jacobian) = (&record.contact, self.jacobian(class, record));
+            let errors = jacobian.iter().zip(&contact.reference);
+            let error = Vec::from_iter(errors.map(|(row, &reference)| dot(row, qacc) - reference));
+            let zone = contact.law.zone(&error);
+            record.error.write(&error);
+            self.world.rows(self.equations.contacts.touching).set(record.zone_row, zone);
+
+            let mut sum = sum();
+            sum.add(&contact.law.respond(zone, &error), &error, &jacobian);
+            entries
+                .iter()
+                .for_each(|&(&(row, column), entry)| entry.set(sum.hessian.at(row, column)));
+            gradient.iter().zip(sum.gradient).for_each(|(entry, value)| entry.set(value));
+            scale.set(sum.scale);
+        });
+        sum()
+    }
+
+    /// The step that minimises the cost along `direction`, and whether it ends at the solution.
+    fn search(
+        &self,
+        qacc: &[Expr<T>],
+        direction: &[Expr<T>],
+        gain: Expr<T>,
+    ) -> (Expr<T>, Expr<bool>) {
+        for class in self.classes() {
+            self.records.for_each(class, self.contacts, self.world, |record| {
+                let jacobian = self.jacobian(class.1, record);
+                record
+                    .change
+                    .write(&Vec::from_iter(jacobian.iter().map(|row| dot(row, direction))));
+            });
+        }
+        let Dynamics { inertia, rows, .. } = &self.dynamics;
+        let smooth_slope = dot(&self.dynamics.unbalanced_force(qacc), direction);
+        let smooth_curvature = dot(&inertia.times(direction), direction);
+        let rows =
+            rows.iter().map(|row| (&row.law, row.error(qacc), dot(&row.jacobian, direction)));
+        let rows = Vec::from_iter(rows.filter(|&(_, _, change)| !is_zero(change)));
+
+        // The slope grows with the step. It is negative at `low`, and positive at `high` unless that is zero.
+        let (step, low, high) = (var::<T>(1.0), var::<T>(0.0), var::<T>(0.0));
+        let is_exact = var::<bool>(false);
+        repeat(MAX_SEARCH_STEPS, |trial| {
+            let here = step.get();
+            let probe = Probe {
+                slope: var(smooth_slope + here * smooth_curvature),
+                curvature: var(smooth_curvature),
+                is_quadratic: var(trial.eq(0)),
+            };
+            for &(law, error, change) in &rows {
+                probe.add(law, &[error], &[change], here);
+            }
+            for class in self.classes() {
+                self.records.for_each(class, self.contacts, self.world, |record| {
+                    let [error, change] =
+                        [record.error, record.change].map(|r| r.read(class.1.dimension));
+                    probe.add(&record.contact.law, &error, &change, here);
+                });
+            }
+            let slope = probe.slope.get();
+            is_exact.set(probe.is_quadratic.get());
+            when(is_exact.get() | !slope.abs().gt(SEARCH_TOLERANCE * gain), break_loop);
+
+            low.set(select::<T>(slope.lt(0.0), here, low.get()));
+            high.set(select::<T>(slope.lt(0.0), high.get(), here));
+            let (low, high, newton) = (low.get(), high.get(), here - slope / probe.curvature.get());
+            let is_inside = newton.gt(low) & (newton.lt(high) | high.eq(0.0));
+            step.set(select::<T>(is_inside, newton, 0.5 * (low + high.max(low))));
+        });
+        (step.get(), is_exact.get())
+    }
+}

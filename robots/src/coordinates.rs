@@ -1,0 +1,70 @@
+//! Sums and differences of positions, which are not vectors where they hold quaternions.
+
+use costate::{physics::Quaternion, prelude::*};
+
+use crate::{
+    Model,
+    kinematics::unit_quaternion,
+    model::{Joint, JointKind},
+};
+
+impl Joint {
+    /// How many of its coordinates come before its quaternion, if it has one.
+    fn translations(&self) -> usize {
+        match self.kind {
+            JointKind::Free => 3,
+            JointKind::Ball => 0,
+            JointKind::Slide | JointKind::Hinge => 1,
+        }
+    }
+}
+
+impl Model {
+    /// A degree of freedom, and those on its way to the root.
+    pub(crate) fn dofs_from(&self, dof: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(dof, |&dof| self.dofs[dof].parent)
+    }
+
+    /// The positions `qpos`, moved by a displacement with an entry for each degree of freedom.
+    /// On constants it needs no kernel.
+    ///
+    /// # Panics
+    ///
+    /// If either is shorter than the model's.
+    pub fn displaced<T: Real>(&self, qpos: &[Expr<T>], by: &[Expr<T>]) -> Vec<Expr<T>> {
+        let mut moved = Vec::new();
+        for joint in &self.joints {
+            let (qpos, by) = (&qpos[joint.coordinates.clone()], &by[joint.dofs.clone()]);
+            let plain = joint.translations();
+            moved.extend((0..plain).map(|k| qpos[k] + by[k]));
+            if plain < qpos.len() {
+                let turn = Quaternion::from_rotation_vector(Vector::from_fn(|k| by[plain + k]));
+                moved.extend((unit_quaternion(&qpos[plain..]) * turn).to_vector().entries());
+            }
+        }
+        moved
+    }
+
+    /// The displacement that takes the positions `from` to the positions `to`.
+    ///
+    /// # Panics
+    ///
+    /// If either is shorter than the model's.
+    pub fn difference<T: Real>(&self, from: &[Expr<T>], to: &[Expr<T>]) -> Vec<Expr<T>> {
+        let mut displacement = Vec::new();
+        for joint in &self.joints {
+            let [from, to] = [from, to].map(|qpos| &qpos[joint.coordinates.clone()]);
+            let plain = joint.translations();
+            displacement.extend((0..plain).map(|k| to[k] - from[k]));
+            if plain < from.len() {
+                let [from, to] = [from, to].map(|qpos| unit_quaternion(&qpos[plain..]));
+                displacement.extend((from.inverse() * to).rotation_vector().entries());
+            }
+        }
+        displacement
+    }
+}
+
+pub(crate) fn constants<T: Real>(values: &[f64]) -> Vec<Expr<T>> {
+    values.iter().map(|&value| value.into()).collect()
+}
