@@ -11,6 +11,12 @@ pub struct Location {
     pub line: u32,
 }
 
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}, line {}", self.file, self.line)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub timestep: f64,
@@ -142,7 +148,8 @@ pub struct Geom {
     pub rgba: [f32; 4],
 }
 
-/// The convex hull of a mesh, in the frame of its geoms.
+/// The convex hull of a mesh, in the frame of its geoms. It is empty if the mesh only
+/// affects looks, and could not be read.
 #[derive(Clone, Debug)]
 pub struct Mesh {
     pub vertices: Vec<[f64; 3]>,

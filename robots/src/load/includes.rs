@@ -1,0 +1,62 @@
+//! Replaces each `<include>` by the contents of its file.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    limits,
+    xml::{self, Element},
+};
+use crate::error::{Error, Result};
+
+pub fn expand(root: &mut Element, path: &Path, folder: &Path) -> Result<()> {
+    let included = path.canonicalize().into_iter().collect();
+    Expansion { folder, included, elements: 0 }.expand(root, 1)
+}
+
+/// Looks for a file from `folder`, and then from the folder of the file that holds `element`.
+pub fn locate(file: &str, folder: &Path, element: &Element) -> PathBuf {
+    let file = file.replace('\\', "/");
+    let (usual, beside) = (folder.join(&file), Path::new(&*element.location.file).parent());
+    let beside = beside.map(|beside| beside.join(&file));
+    beside.filter(|beside| !usual.exists() && beside.exists()).unwrap_or(usual)
+}
+
+struct Expansion<'a> {
+    /// That of the main file.
+    folder: &'a Path,
+    included: HashSet<PathBuf>,
+    elements: usize,
+}
+
+impl Expansion<'_> {
+    fn expand(&mut self, parent: &mut Element, depth: usize) -> Result<()> {
+        let mut pending = std::mem::take(&mut parent.children);
+        pending.reverse();
+        while let Some(mut child) = pending.pop() {
+            self.elements += 1;
+            limits::ELEMENTS.check(self.elements, &child.location)?;
+            limits::DEPTH.check(depth + 1, &child.location)?;
+            if child.tag == "include" {
+                pending.extend(self.open(&child)?.children.into_iter().rev());
+            } else {
+                self.expand(&mut child, depth + 1)?;
+                parent.children.push(child);
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, include: &Element) -> Result<Element> {
+        include.mark_read();
+        let file = include.get("file").ok_or_else(|| include.invalid("`file` is missing"))?;
+        include.refuse_unread()?;
+        let path = locate(file, self.folder, include);
+        let identity = path.canonicalize().map_err(|error| Error::Io { path: path.clone(), error });
+        let is_new = self.included.insert(identity.map_err(|error| include.invalid(error))?);
+        include.ensure(is_new, format!("`{file}` is included twice, or includes itself"))?;
+        xml::parse(&xml::read_text(&path).map_err(|error| include.invalid(error))?, &path)
+    }
+}
