@@ -67,6 +67,10 @@ impl Mesh {
                 Shape::Line { from, to, width, colour } => {
                     mesh.add(3, &[from, to], 0.5 * width, colour)
                 }
+                Shape::Capsule { ends: [from, to], radius, colour } if from == to => {
+                    mesh.add(1, &[from], radius, colour)
+                }
+                Shape::Capsule { ends, radius, colour } => mesh.add(3, &ends, radius, colour),
                 Shape::Triangle { corners, colour } => mesh.add(5, &corners, 0.0, colour),
                 Shape::Polygon { ref corners, colour } => mesh.add(7, corners, 0.0, colour),
                 Shape::Image { .. } | Shape::Chart(_) => {}

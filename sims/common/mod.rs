@@ -13,7 +13,9 @@
 //! recording of a scene that names no file, its noise, and the report of what was found.
 //!
 //! Data that one rollout cannot cover are a [`Dataset`], which training takes a batch at a time.
+//! A simulation that trains by a method of its own gives an [`Algorithm`].
 
+mod algorithm;
 mod arrays;
 mod checkpoint;
 mod command;
@@ -41,6 +43,7 @@ mod stepper;
 mod trainer;
 mod training;
 
+pub use algorithm::Algorithm;
 pub use command::main;
 pub use dataset::Dataset;
 pub use folder::{GATHERS, VELOCITY};
@@ -49,6 +52,7 @@ pub use layer::TanhLayer;
 pub use npy::Npy;
 pub use observations::{ObservationTable, Observations, Observed};
 pub use parameter::{Parameter, Unknown};
+pub use report::note;
 pub use simulation::{Scene, Simulation, assemble, table};
 pub use source::Source;
 pub use training::Training;

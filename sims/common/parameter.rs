@@ -24,6 +24,7 @@ pub struct Parameter<T> {
     pub(super) truth: Option<ArrayD<f64>>,
     /// The constant that this is the logarithm of.
     pub(super) logarithm_of: Option<String>,
+    pub(super) is_reported: bool,
 }
 
 impl<T: Real> Parameter<T> {
@@ -47,6 +48,7 @@ impl<T: Real> Parameter<T> {
             bounds: f64::NEG_INFINITY..=f64::INFINITY,
             truth: None,
             logarithm_of: None,
+            is_reported: true,
         })
     }
 
@@ -70,6 +72,11 @@ impl<T: Real> Parameter<T> {
     /// the error against them, and they make the observations of a scene that names no file.
     pub fn with_truth(self, truth: Option<ArrayD<f64>>) -> Self {
         Self { truth, ..self }
+    }
+
+    /// The parameter, left out of the report however few numbers it has.
+    pub fn unreported(self) -> Self {
+        Self { is_reported: false, ..self }
     }
 
     /// The starting values of some parameters, which are the same on every machine and device.

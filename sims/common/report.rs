@@ -10,6 +10,8 @@ use super::arrays::Arrays;
 /// A parameter with more entries is too long to print.
 const MAX_PRINTED: usize = 6;
 
+/// Prints a line on standard error.
+///
 /// Unlike `eprintln!`, it does not panic when the terminal has gone: the run must still be saved.
 pub fn note(message: &str) {
     writeln!(stderr(), "{message}").ok();
@@ -30,6 +32,9 @@ pub fn finding(
     start: Option<&Arrays>,
     best: &Arrays,
 ) -> Option<String> {
+    if !parameter.is_reported {
+        return None;
+    }
     let physical = |value: f64| if parameter.logarithm_of.is_some() { value.exp() } else { value };
     let values = |all: &Arrays| all[&parameter.name].mapv(|value| physical(value.into()));
     let (start, found) = (start.map(values), values(best));

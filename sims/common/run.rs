@@ -11,7 +11,7 @@ use ndarray::arr0;
 use super::arrays::{self, Arrays};
 use super::checkpoint::{Checkpoint, Iteration};
 use super::folder::{ANIMATION, CHECKPOINT, Folder, HISTORY, PLOT, WEIGHTS};
-use super::picture::{self, Animation, Bounds, Shape};
+use super::picture::{self, Animation, Bounds, Point, Shape};
 use super::plot;
 use super::report::figure;
 use super::trainer::Trainer;
@@ -140,7 +140,13 @@ impl Run {
         let Self { trainer, state, .. } = self;
         let Some(dataset) = trainer.simulation.dataset() else {
             let after = self.film(start)?;
-            return Ok([state.losses().next().unwrap_or(after), after]);
+            // An algorithm of the simulation's own has changed the weights by its first loss.
+            let before = match start {
+                Some(start) if trainer.stepper.is_own() => trainer.measure(start)?,
+                None if trainer.stepper.is_own() => after,
+                _ => state.losses().next().unwrap_or(after),
+            };
+            return Ok([before, after]);
         };
         // The losses in the history may be of other phases and samples, so both are measured on one.
         let last = state.history.len().checked_sub(1);
@@ -160,7 +166,7 @@ impl Run {
         // every particle of every frame.
         let (mut bounds, mut best_loss) = (Bounds::EMPTY, arr0(0.0));
         for (_, weights) in takes.clone() {
-            let loss = self.frames(weights, |_, shapes| bounds.include(&shapes))?;
+            let loss = self.frames(weights, |_, shapes, focus| bounds.include(&shapes, focus))?;
             if weights == best {
                 best_loss[()] = loss;
             }
@@ -170,7 +176,9 @@ impl Run {
             let mut animation = Animation::new(self.trainer.simulation.stage(), bounds);
             let mut figures = BTreeMap::<_, Vec<_>>::new();
             for (label, weights) in takes {
-                self.frames(weights, |frame, shapes| animation.draw(frame, label, shapes))?;
+                self.frames(weights, |frame, shapes, focus| {
+                    animation.draw(frame, label, shapes, focus)
+                })?;
                 for (file, row) in self.trainer.simulation.figures(&self.trainer.rt)? {
                     figures.entry(file).or_default().push((label, row));
                 }
@@ -183,12 +191,17 @@ impl Run {
         Ok(best_loss[()])
     }
 
-    fn frames(&self, weights: &Arrays, mut show: impl FnMut(usize, Vec<Shape>)) -> Result<f32> {
+    fn frames(
+        &self,
+        weights: &Arrays,
+        mut show: impl FnMut(usize, Vec<Shape>, Point),
+    ) -> Result<f32> {
         let Trainer { rt, simulation, .. } = &self.trainer;
-        let stride = simulation.steps().div_ceil(FRAMES);
+        let last = simulation.filmed_steps();
+        let stride = last.div_ceil(FRAMES);
         self.trainer.play(weights, |step| {
-            if step % stride == 0 || step == simulation.steps() {
-                show(step.div_ceil(stride), simulation.shapes(rt)?);
+            if (step < last && step % stride == 0) || step == last {
+                show(step.div_ceil(stride), simulation.shapes(rt)?, simulation.focus(rt)?);
             }
             Ok(())
         })

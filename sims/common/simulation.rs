@@ -1,10 +1,12 @@
 //! What a simulation gives to the shared command line.
 
+use std::rc::Rc;
+
 use costate::prelude::*;
 use ndarray::{Array1, ArrayD};
 
-use super::picture::{Chart, Shape, Stage};
-use super::{Dataset, Observed, Parameter, Source, Training};
+use super::picture::{Chart, Point, Shape, Stage};
+use super::{Algorithm, Dataset, Observed, Parameter, Source, Training};
 
 /// A task, as a scene file describes it. Equal scenes give equal losses.
 pub trait Scene: PartialEq + Sized {
@@ -79,6 +81,16 @@ pub trait Simulation<T: Real> {
     /// A picture of the present state. On a [`Stage::Solid`] it is also what ParaView gets.
     fn shapes(&self, rt: &Runtime) -> costate::Result<Vec<Shape>>;
 
+    /// The point that the camera follows, in the present state.
+    fn focus(&self, _rt: &Runtime) -> costate::Result<Point> {
+        Ok([0.0; 3])
+    }
+
+    /// How many of a rollout's first steps the animation shows.
+    fn filmed_steps(&self) -> usize {
+        self.steps()
+    }
+
     /// The present state as a frame of `trajectory.npy`, such as `rt.read(positions)`. Where there
     /// are observations, it is what they observe.
     fn state(&self, rt: &Runtime) -> costate::Result<ArrayD<T>>;
@@ -91,6 +103,14 @@ pub trait Simulation<T: Real> {
     /// The data that the loss is about, if a rollout covers only the batch of them that is loaded.
     fn dataset(&self) -> Option<&dyn Dataset> {
         None
+    }
+
+    /// The simulation's own way to train, if it has one.
+    fn algorithm(
+        self: Rc<Self>,
+        _training: Training,
+    ) -> costate::Result<Option<Box<dyn Algorithm<T>>>> {
+        Ok(None)
     }
 
     /// Charts of the rollout that has just ended, by the name of the PNG that they are a row of.

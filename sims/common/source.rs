@@ -16,6 +16,8 @@ use super::numbers::Count;
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILE_BYTES: u64 = 2 << 30;
+/// What the name of a file in the binary starts with.
+const BUNDLED: &str = "bundled:";
 /// How much of a long line an error shows on each side of its place.
 const EXCERPT: usize = 70;
 
@@ -76,7 +78,7 @@ impl Source {
     /// The bytes of a file that the scene names: by a path from the scene's own folder, or as
     /// `"bundled:NAME"` for one of [`Scene::FILES`].
     pub fn read(&self, file: &Spanned<String>) -> Result<Vec<u8>> {
-        let bytes = if let Some(wanted) = file.as_ref().strip_prefix("bundled:") {
+        let bytes = if let Some(wanted) = file.as_ref().strip_prefix(BUNDLED) {
             let names: Vec<_> = self.bundled_files.iter().map(|&(name, _)| name).collect();
             let found = self.bundled_files.iter().find(|&&(name, _)| name == wanted);
             let missing = || self.error(file, format!("the bundled files are {names:?}"));
@@ -90,6 +92,11 @@ impl Source {
         };
         self.checksums.borrow_mut().insert(crc32fast::hash(&bytes));
         Ok(bytes)
+    }
+
+    /// The path of a file that the scene names, unless it is bundled.
+    pub fn path(&self, file: &Spanned<String>) -> Option<PathBuf> {
+        (!file.as_ref().starts_with(BUNDLED)).then(|| self.folder.join(file.as_ref()))
     }
 
     /// Whether the scene has read the file at this path, by whatever name.

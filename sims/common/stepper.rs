@@ -11,7 +11,7 @@ use ndarray::{Array1, Axis, arr0};
 
 use super::arrays::{self, Arrays};
 use super::training::Method;
-use super::{Parameter, Simulation, Training};
+use super::{Algorithm, Parameter, Simulation, Training};
 
 /// The names in a checkpoint of the points that a minimiser remembers.
 const VISITS: [&str; 3] = ["points", "gradients", "losses"];
@@ -29,6 +29,7 @@ enum Kind {
     Adam(Adam<f32>),
     Descent(GradientDescent<f32>),
     Search(Minimiser<'static, f32>),
+    Own(Box<dyn Algorithm<f32>>),
 }
 
 impl Stepper {
@@ -46,38 +47,44 @@ impl Stepper {
                 shared.run_batch(batch, &mut |_| Ok(()))
             })
         };
-        let mut kind = match training.method {
-            Method::Adam => Kind::Adam(Adam::new(rt, &[&fields], 0.0)?),
-            Method::GradientDescent => Kind::Descent(GradientDescent::new(rt, &[&fields], 0.0)?),
-            Method::LBfgs => Kind::Search(Minimiser::lbfgs(objective()?.across(ranks))),
-            Method::NewtonCg => Kind::Search(Minimiser::newton_cg(objective()?.across(ranks))),
+        let mut kind = match (simulation.clone().algorithm(training)?, training.method) {
+            (Some(algorithm), _) => Kind::Own(algorithm),
+            (_, Method::Adam) => Kind::Adam(Adam::new(rt, &[&fields], 0.0)?),
+            (_, Method::GradientDescent) => {
+                Kind::Descent(GradientDescent::new(rt, &[&fields], 0.0)?)
+            }
+            (_, Method::LBfgs) => Kind::Search(Minimiser::lbfgs(objective()?.across(ranks))),
+            (_, Method::NewtonCg) => Kind::Search(Minimiser::newton_cg(objective()?.across(ranks))),
         };
         for Parameter { field, bounds, .. } in &parameters {
             match &mut kind {
                 Kind::Adam(adam) => adam.bound(field, bounds.clone())?,
                 Kind::Descent(descent) => descent.bound(field, bounds.clone())?,
                 Kind::Search(minimiser) => minimiser.bound(field, bounds.clone())?,
+                Kind::Own(_) => {}
             }
         }
         match &mut kind {
             Kind::Adam(adam) => adam.clip = training.clip,
             Kind::Descent(descent) => descent.clip = training.clip,
             Kind::Search(minimiser) => minimiser.first_step = training.first_step,
+            Kind::Own(_) => {}
         }
         Ok(Self { rt: rt.clone(), ranks: ranks.clone(), simulation, parameters, schedule, kind })
     }
 
     /// Whether an iteration's loss is that of the weights after it, rather than before it.
-    pub fn searches(&self) -> bool {
-        matches!(self.kind, Kind::Search(_))
+    pub fn measures_after(&self) -> bool {
+        matches!(self.kind, Kind::Search(_) | Kind::Own(_))
     }
 
     /// Does the iteration after `done` others, and gives its loss, unless no step lowers that. A
     /// search's first iteration only measures where it starts.
-    pub fn iterate(&mut self, done: usize) -> costate::Result<Option<f32>> {
+    pub fn iterate(&mut self, done: usize, seed: u64) -> costate::Result<Option<f32>> {
         let optimiser: &mut dyn Optimiser = match &mut self.kind {
             Kind::Adam(adam) => adam,
             Kind::Descent(descent) => descent,
+            Kind::Own(algorithm) => return algorithm.iterate(done, seed),
             Kind::Search(minimiser) => {
                 let is_new = minimiser.visits().is_empty() || minimiser.step()?;
                 return Ok(is_new.then_some(minimiser.present()?.loss));
@@ -100,6 +107,11 @@ impl Stepper {
         Ok(Some(loss.sum()))
     }
 
+    /// Whether the simulation trains by an algorithm of its own.
+    pub fn is_own(&self) -> bool {
+        matches!(self.kind, Kind::Own(_))
+    }
+
     /// The loss where a search stands.
     pub fn present_loss(&self) -> Option<f32> {
         let Kind::Search(minimiser) = &self.kind else { return None };
@@ -113,7 +125,7 @@ impl Stepper {
                 adam.steps = 0;
                 adam.moments().iter().try_for_each(|&moment| self.rt.fill(moment, 0.0))
             }
-            Kind::Descent(_) => Ok(()),
+            Kind::Descent(_) | Kind::Own(_) => Ok(()),
             Kind::Search(minimiser) => minimiser.resume([]),
         }
     }
@@ -129,6 +141,11 @@ impl Stepper {
                 }
             }
             Kind::Descent(_) => {}
+            Kind::Own(algorithm) => {
+                for (name, field) in algorithm.memory() {
+                    memory.insert(name, self.rt.read(field)?);
+                }
+            }
             Kind::Search(minimiser) => {
                 let visits = minimiser.visits().iter();
                 let rows = |row: fn(&Visit<f32>) -> &Array1<f32>| {
@@ -145,13 +162,23 @@ impl Stepper {
 
     /// Restores a memory, unless it is of another kind of optimiser.
     pub fn set_memory(&mut self, memory: &Arrays) -> Result<()> {
-        if let (Kind::Adam(_), true) = (&self.kind, memory.contains_key("steps")) {
+        let has_fields = match self.kind {
+            Kind::Adam(_) => memory.contains_key("steps"),
+            Kind::Own(_) => !memory.is_empty(),
+            _ => false,
+        };
+        if has_fields {
             arrays::check(memory, &self.memory()?)?;
         }
         match (&mut self.kind, memory.get("steps"), VISITS.map(|name| memory.get(name))) {
             (Kind::Adam(adam), Some(steps), _) => {
                 adam.steps = steps.sum() as u32;
                 for (name, field) in moments(&self.parameters, adam) {
+                    self.rt.write(field, &memory[&name])?;
+                }
+            }
+            (Kind::Own(algorithm), ..) if has_fields => {
+                for (name, field) in algorithm.memory() {
                     self.rt.write(field, &memory[&name])?;
                 }
             }

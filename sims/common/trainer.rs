@@ -56,7 +56,7 @@ impl Trainer {
         }
         let mut loss = None;
         if self.settled_phase != Some(phase) {
-            loss = self.stepper.iterate(done).map_err(|error| self.explain(error))?;
+            loss = self.stepper.iterate(done, seed).map_err(|error| self.explain(error))?;
         }
         // A phase keeps its length, so that the number of an iteration tells which it belongs to.
         if loss.is_none() && phase + 1 < starts.len() {
@@ -64,7 +64,7 @@ impl Trainer {
         }
         let Some(loss) = loss else { return Ok(None) };
         ensure!(loss.is_finite(), "the loss is {loss}");
-        let gives_latest = self.stepper.searches() || self.is_sampled();
+        let gives_latest = self.stepper.measures_after() || self.is_sampled();
         Ok(Some((loss, if gives_latest { self.weights()? } else { before })))
     }
 

@@ -15,21 +15,33 @@ pub struct Training {
     /// The learning rate at the start, and at the end.
     rates: [f64; 2],
     /// The norm that a larger gradient is scaled down to.
-    pub(super) clip: Option<f64>,
+    pub clip: Option<f64>,
     pub(super) first_step: Option<f64>,
 }
 
 impl Training {
+    /// For an [`Algorithm`](super::Algorithm) that searches for its own steps, and has no settings.
+    pub fn of_length(iterations: Option<usize>) -> Self {
+        Self { method: Method::LBfgs, iterations, rates: [0.0; 2], clip: None, first_step: None }
+    }
+
+    /// Whether the optimiser is Adam.
+    pub fn is_adam(&self) -> bool {
+        matches!(self.method, Method::Adam)
+    }
+
     /// Whether the optimiser searches along lines, for which the loss must stay the same function.
     pub fn searches(&self) -> bool {
         matches!(self.method, Method::LBfgs | Method::NewtonCg)
     }
 
-    pub(super) fn length(&self) -> usize {
+    /// The number of iterations that schedules are spread over.
+    pub fn length(&self) -> usize {
         self.iterations.unwrap_or(100)
     }
 
-    pub(super) fn schedule(&self) -> Schedule {
+    /// The learning rate of each iteration.
+    pub fn schedule(&self) -> Schedule {
         Schedule::cosine(self.rates[0], self.rates[1], self.length())
     }
 }

@@ -8,7 +8,7 @@ use gif::{DisposalMethod, Encoder, Frame, Repeat};
 
 use super::camera::{Bounds, Camera};
 use super::canvas::Canvas;
-use super::{Shape, Stage};
+use super::{Point, Shape, Stage};
 
 /// Wider panels go one above another.
 const MAX_IN_A_ROW: usize = 400;
@@ -21,6 +21,9 @@ const UNCHANGED: u8 = 127;
 
 pub struct Animation {
     camera: Camera,
+    stage: Stage,
+    bounds: Bounds,
+    /// That of a camera which has not moved.
     backdrop: Canvas,
     /// The pixels of each frame, which grow by a panel for each rollout.
     frames: Vec<Vec<u8>>,
@@ -29,13 +32,21 @@ pub struct Animation {
 impl Animation {
     pub fn new(stage: Stage, bounds: Bounds) -> Self {
         let camera = Camera::fit(stage, bounds);
-        Self { backdrop: Canvas::backdrop(&camera, stage, bounds), camera, frames: Vec::new() }
+        let backdrop = Canvas::backdrop(&camera, stage, bounds);
+        Self { camera, stage, bounds, backdrop, frames: Vec::new() }
     }
 
-    /// Adds a panel to a frame.
-    pub fn draw(&mut self, frame: usize, label: &str, shapes: Vec<Shape>) {
-        let mut panel = self.backdrop.clone();
-        panel.draw(&self.camera, shapes);
+    /// Adds a panel to a frame, with the camera moved by `focus`.
+    pub fn draw(&mut self, frame: usize, label: &str, shapes: Vec<Shape>, focus: Point) {
+        let camera = self.camera.moved(focus);
+        let mut panel = match focus == [0.0; 3] {
+            true => self.backdrop.clone(),
+            false => Canvas::backdrop(&camera, self.stage, self.bounds.moved(focus)),
+        };
+        if let Stage::Solid { ground } = self.stage {
+            panel.shadows(&camera, ground, &shapes);
+        }
+        panel.draw(&camera, shapes);
         panel.caption(0, label);
         self.frames.resize(self.frames.len().max(frame + 1), Vec::new());
         let (pixels, panel) = (&mut self.frames[frame], panel.into_rgba());

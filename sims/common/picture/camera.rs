@@ -1,4 +1,4 @@
-//! A fixed, orthographic camera that keeps a whole rollout in view.
+//! An orthographic camera that keeps a whole rollout in view. It stands still, or follows a point.
 
 use super::{Point, Shape, Stage};
 
@@ -21,14 +21,24 @@ pub struct Bounds {
 impl Bounds {
     pub const EMPTY: Self = Self { low: [f32::MAX; 3], high: [f32::MIN; 3] };
 
-    pub fn include(&mut self, shapes: &[Shape]) {
+    /// Grows to hold the shapes, whose places are taken from `focus`.
+    pub fn include(&mut self, shapes: &[Shape], focus: Point) {
         for shape in shapes {
-            let radius = if let Shape::Dot { radius, .. } = *shape { radius } else { 0.0 };
-            shape.outline(|[x, y, z]| {
+            let radius = match *shape {
+                Shape::Dot { radius, .. } | Shape::Capsule { radius, .. } => radius,
+                _ => 0.0,
+            };
+            shape.outline(|point| {
+                let [x, y, z] = std::array::from_fn(|k| point[k] - focus[k]);
                 self.grow([x - radius, y, z]);
                 self.grow([x + radius, y + radius, z]);
             });
         }
+    }
+
+    pub fn moved(self, by: Point) -> Self {
+        let [low, high] = [self.low, self.high].map(|end| std::array::from_fn(|k| end[k] + by[k]));
+        Self { low, high }
     }
 
     fn grow(&mut self, point: Point) {
@@ -41,6 +51,7 @@ impl Bounds {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Camera {
     /// The directions in the scene of the picture's right, its top, and the viewer.
     axes: [Point; 3],
@@ -78,6 +89,10 @@ impl Camera {
         let origin =
             [0.5 * (width - scale * (seen.low[0] + seen.high[0])), top + scale * seen.high[1]];
         Self { axes, origin, scale, size: [width as u32, (scale * up + top + margin) as u32] }
+    }
+
+    pub fn moved(self, by: Point) -> Self {
+        Self { origin: self.pixel(by.map(|distance| -distance)), ..self }
     }
 
     pub fn pixel(&self, point: Point) -> [f32; 2] {

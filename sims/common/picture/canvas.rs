@@ -12,6 +12,7 @@ use super::{Colour, Point, Shape, Stage};
 const SKY: Colour = Colour([0xfb, 0xfa, 0xf7]);
 const EARTH: Colour = Colour([0xe6, 0xe2, 0xd8]);
 const RULE: Colour = Colour([0xbd, 0xb7, 0xa8]);
+const SHADOW: Colour = Colour([0xd2, 0xce, 0xc3]);
 /// Half the height of a line of text, in pixels.
 const HALF_LINE: f32 = 8.0;
 
@@ -71,6 +72,9 @@ impl Canvas {
                 Shape::Line { from, to, width, colour } => {
                     self.line(camera.pixel(from), camera.pixel(to), width * camera.scale, colour);
                 }
+                Shape::Capsule { ends, radius, colour } => {
+                    self.capsule(ends.map(|end| camera.pixel(end)), radius * camera.scale, colour);
+                }
                 Shape::Triangle { corners, colour } => {
                     self.polygon(camera, &corners, colour.lit(camera.light(corners)));
                 }
@@ -80,6 +84,27 @@ impl Canvas {
                 }
                 Shape::Chart(chart) => chart.draw(self, [0, 0]),
             }
+        }
+    }
+
+    /// The shadows of the capsules, as cast straight down on the ground.
+    pub fn shadows(&mut self, camera: &Camera, ground: f32, shapes: &[Shape]) {
+        let cast = |[x, _, z]: Point| [x, ground, z];
+        for shape in shapes {
+            if let Shape::Capsule { ends, radius, .. } = *shape {
+                let [from, to] = ends.map(|end| camera.pixel(cast(end)));
+                self.line(from, to, radius * camera.scale, SHADOW);
+            }
+        }
+    }
+
+    /// Ever thinner and lighter strokes, which move towards the light, make it look round.
+    fn capsule(&mut self, ends: [[f32; 2]; 2], radius: f32, colour: Colour) {
+        for (share, colour) in [(1.0, colour.lit(0.6)), (0.75, colour), (0.3, colour.mix(SKY, 0.3))]
+        {
+            let shift = 0.4 * (1.0 - share) * radius;
+            let [from, to] = ends.map(|end| end.map(|pixel| pixel - shift));
+            self.line(from, to, 2.0 * share * radius, colour);
         }
     }
 

@@ -24,6 +24,8 @@ pub enum Shape {
     Dot { at: Point, radius: f32, colour: Colour },
     /// A stroke with round ends.
     Line { from: Point, to: Point, width: f32, colour: Colour },
+    /// A solid rod with round ends, or a ball if they coincide.
+    Capsule { ends: [Point; 2], radius: f32, colour: Colour },
     /// A piece of a surface, shaded by the way that it faces.
     Triangle { corners: [Point; 3], colour: Colour },
     /// A flat, filled outline.
@@ -50,6 +52,7 @@ impl Shape {
         match self {
             Self::Dot { at, .. } => visit(*at),
             Self::Line { from, to, .. } => [*from, *to].into_iter().for_each(visit),
+            Self::Capsule { ends, .. } => ends.iter().copied().for_each(visit),
             Self::Triangle { corners, .. } => corners.iter().copied().for_each(visit),
             Self::Polygon { corners, .. } => corners.iter().copied().for_each(visit),
             Self::Image { low, high, .. } => {
