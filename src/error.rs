@@ -159,6 +159,8 @@ pub enum Error {
     #[error("the device failed: {0}")]
     DeviceFailed(String),
 
+    #[error("the work was interrupted; what its launches wrote is incomplete")]
+    Interrupted,
     /// What `?` makes of an [`io::Error`], which itself can be neither cloned nor compared.
     #[error("{message}")]
     Io { kind: io::ErrorKind, message: String },

@@ -18,6 +18,7 @@ mod analysis;
 mod codegen;
 mod compile;
 mod dsl;
+pub mod dynamic;
 mod engine;
 mod error;
 mod fields;

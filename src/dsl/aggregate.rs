@@ -1,5 +1,7 @@
 //! Treats scalars, vectors, matrices and tuples of them alike, as lists of scalars.
 
+use std::marker::PhantomData;
+
 use super::{
     Expr, Scalar,
     recorder::{Term, apply},
@@ -117,6 +119,27 @@ pub trait Element: Sealed + Copy + 'static {
 
 /// Buffers and the arguments of launches are sized by an element's `SHAPE`, which must not lie.
 pub(super) trait Sealed {}
+
+/// An [`Element`], or a [`DynElement`]: all that the host can read from a field and write to it.
+#[expect(private_bounds, reason = "it seals the trait")]
+pub trait AnyElement: Sealed + Copy + 'static {
+    /// The type of each entry.
+    type Scalar: Scalar;
+}
+
+impl<E: Element> AnyElement for E {
+    type Scalar = <E as Element>::Scalar;
+}
+
+/// An element of scalars `T`, whose shape its field knows only as the program runs.
+#[derive(Clone, Copy, Debug)]
+pub struct DynElement<T>(PhantomData<T>);
+
+impl<T: Scalar> Sealed for DynElement<T> {}
+
+impl<T: Scalar> AnyElement for DynElement<T> {
+    type Scalar = T;
+}
 
 pub fn scalar_count<E: Element>() -> usize {
     E::SHAPE.iter().product()

@@ -4,7 +4,7 @@ use super::{
     Aggregate,
     aggregate::{assemble, terms},
     derivative::function_of,
-    recorder::recorder,
+    recorder::{Term, recorder},
 };
 use crate::ir::Op;
 
@@ -30,13 +30,21 @@ use crate::ir::Op;
 /// ```
 #[track_caller]
 pub fn call<A: Aggregate, B: Aggregate>(input: A, function: impl Fn(A) -> B) -> B {
-    let (arguments, line) =
-        recorder(|recorder| (recorder.values(&terms(input)), recorder.builder.source));
+    let results = call_of_terms(&terms(input), |input| terms(function(assemble(|k, _| input[k]))));
+    assemble(|k, _| results[k])
+}
+
+#[track_caller]
+pub(super) fn call_of_terms(
+    input: &[Term],
+    function: impl FnOnce(&[Term]) -> Vec<Term>,
+) -> Vec<Term> {
+    let (arguments, line) = recorder(|recorder| (recorder.values(input), recorder.builder.source));
     let block = function_of(&arguments, function);
     recorder(|recorder| {
         let results = recorder.builder.fresh_like(&block.yields);
         recorder.builder.source = line;
-        recorder.builder.nest(Op::Outline, &arguments, vec![block], results.clone());
-        assemble(|k, _| recorder.term(results[k]))
+        let results = recorder.builder.nest(Op::Outline, &arguments, vec![block], results);
+        recorder.terms(&results)
     })
 }

@@ -296,14 +296,18 @@ impl Index<usize> for Cell {
     }
 }
 
+/// As [`parallel`], with a range for each axis.
 #[track_caller]
-pub(super) fn parallel_axes(axes: &[Range<Expr<i32>>], body: &dyn Fn(&[Expr<i32>])) {
+pub fn parallel_axes(axes: &[Range<Expr<i32>>], body: &dyn Fn(&[Expr<i32>])) {
     let (bounds, params, indices) = recorder(|recorder| {
         if recorder.regions.len() > 1 {
             recorder.refuse(
                 "a parallel loop belongs at the top of its kernel; inside another loop or a \
                  branch use `repeat`, or move the outer loop to the host",
             );
+        }
+        if axes.len() > MAX_RANK {
+            recorder.refuse(format!("a parallel loop has at most {MAX_RANK} axes"));
         }
         let bounds: Vec<_> =
             axes.iter().flat_map(|axis| [axis.start.term, axis.end.term]).collect();

@@ -3,7 +3,7 @@
 use super::{
     Aggregate, Expr, Real,
     aggregate::{assemble, terms},
-    recorder::{Recorder, RegionKind, apply, locate, recorder},
+    recorder::{Recorder, RegionKind, Term, apply, locate, recorder},
 };
 use crate::ir::{Block, Failure, Op, Unary, Value, Values};
 
@@ -31,12 +31,19 @@ pub fn stop_gradient<A: Aggregate>(value: A) -> A {
 /// ```
 #[track_caller]
 pub fn gradient<A: Aggregate, T: Real>(input: A, energy: impl Fn(A) -> Expr<T>) -> A {
+    let results = gradient_of_terms(&terms(input), |input| energy(assemble(|k, _| input[k])).term);
+    assemble(|k, _| results[k])
+}
+
+#[track_caller]
+pub(super) fn gradient_of_terms(input: &[Term], energy: impl FnOnce(&[Term]) -> Term) -> Vec<Term> {
     let inputs = recorder(|recorder| floats(recorder, input));
-    let block = function_of(&inputs, energy);
+    let block = function_of(&inputs, |input| vec![energy(input)]);
     recorder(|recorder| {
+        require_floats(recorder, &block.yields);
         let results = recorder.builder.fresh_like(&inputs);
-        recorder.builder.nest(Op::Gradient, &inputs, vec![block], results.clone());
-        assemble(|k, _| recorder.term(results[k]))
+        let results = recorder.builder.nest(Op::Gradient, &inputs, vec![block], results);
+        recorder.terms(&results)
     })
 }
 
@@ -61,14 +68,30 @@ pub fn custom_rule<A: Aggregate, B: Aggregate>(
     tangent: impl Fn(A, B, A) -> B,
 ) -> B {
     let output = value(stop_gradient(input));
-    let (inputs, values, results, output) = recorder(|recorder| {
+    let results = rule_of_terms(&terms(input), &terms(output), |output, d_input| {
+        terms(tangent(input, assemble(|k, _| output[k]), assemble(|k, _| d_input[k])))
+    });
+    assemble(|k, _| results[k])
+}
+
+/// Gives `output` the derivative `tangent(output, d_input)`.
+#[track_caller]
+pub(super) fn rule_of_terms(
+    input: &[Term],
+    output: &[Term],
+    tangent: impl FnOnce(&[Term], &[Term]) -> Vec<Term>,
+) -> Vec<Term> {
+    let (inputs, values, output, results) = recorder(|recorder| {
         let (inputs, values) = (floats(recorder, input), floats(recorder, output));
         let results = recorder.builder.fresh_like(&values);
-        let output: B = assemble(|k, _| recorder.term(results[k]));
-        (inputs, values, results, output)
+        (inputs, values, recorder.terms(&results), results)
     });
-    let rule = function_of(&inputs, |d_input| tangent(input, output, d_input));
+    let rule = function_of(&inputs, |d_input| tangent(&output, d_input));
     recorder(|recorder| {
+        let ty = |&value| recorder.builder.ty(value);
+        if !rule.yields.iter().map(ty).eq(values.iter().map(ty)) {
+            recorder.refuse("the tangent of a rule must have the types of its output");
+        }
         recorder.builder.nest(Op::Custom, &[&values[..], &inputs].concat(), vec![rule], results);
     });
     output
@@ -84,30 +107,30 @@ pub fn refuse_derivative_unless(condition: Expr<bool>, reason: &'static str) {
     });
 }
 
-fn floats(recorder: &mut Recorder, value: impl Aggregate) -> Values {
-    let values = recorder.values(&terms(value));
+fn floats(recorder: &mut Recorder, terms: &[Term]) -> Values {
+    let values = recorder.values(terms);
+    require_floats(recorder, &values);
+    values
+}
+
+fn require_floats(recorder: &mut Recorder, values: &[Value]) {
     if !values.iter().all(|&value| recorder.builder.ty(value).is_float()) {
         recorder.refuse("only floats have derivatives; let the closure capture other values");
     }
-    values
 }
 
 /// Records `function` as a block whose parameters have the types of `inputs`.
 #[track_caller]
-pub(super) fn function_of<A: Aggregate, B: Aggregate>(
-    inputs: &[Value],
-    function: impl Fn(A) -> B,
-) -> Block {
-    let (params, argument) = recorder(|recorder| {
+pub(super) fn function_of(inputs: &[Value], function: impl FnOnce(&[Term]) -> Vec<Term>) -> Block {
+    let (argument, params) = recorder(|recorder| {
         recorder.builder.open();
         recorder.enter(RegionKind::Pure);
         let params = recorder.builder.fresh_like(inputs);
-        let argument: A = assemble(|k, _| recorder.term(params[k]));
-        (params, argument)
+        (recorder.terms(&params), params)
     });
-    let result = function(argument);
+    let result = function(&argument);
     recorder(|recorder| {
-        let yields = recorder.values(&terms(result));
+        let yields = recorder.values(&result);
         recorder.leave();
         recorder.builder.close(params, yields)
     })

@@ -3,8 +3,8 @@
 use std::{marker::PhantomData, ops::Range};
 
 use super::{
-    Cell, Element, Expr, IntoValue, Number, Scalar, Vector,
-    aggregate::{assemble, scalar_count, terms},
+    AnyElement, Cell, Element, Expr, IntoValue, Number, Scalar, Vector,
+    aggregate::{assemble, terms},
     recorder::{OUTSIDE_KERNEL, Recorder, RegionId, SlotSource, recorder, try_recorder},
 };
 use crate::{
@@ -33,12 +33,14 @@ use crate::{
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Field<E> {
-    target: Referent,
+    pub(super) target: Referent,
+    /// That of an element.
+    pub(super) shape: &'static [usize],
     element: PhantomData<fn() -> E>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Referent {
+pub(super) enum Referent {
     Placed(FieldRef),
     /// The components from `first` on of a field that is given at launch.
     Argument {
@@ -48,6 +50,20 @@ enum Referent {
     },
     /// A component that its field does not have.
     Missing,
+}
+
+impl Referent {
+    /// The field that the host means by it at `at`.
+    #[inline]
+    pub fn placed(self, at: Source) -> Result<FieldRef> {
+        match self {
+            Self::Placed(field) => Ok(field),
+            Self::Argument { .. } => Err(Error::InvalidArgument(format!(
+                "{at}: a field that is a kernel's parameter is used outside that kernel"
+            ))),
+            Self::Missing => Err(Error::InvalidArgument(format!("{at}: {MISSING_COMPONENT}"))),
+        }
+    }
 }
 
 /// The coordinates of an element: `()`, one index, a tuple of up to eight, an array or a slice of
@@ -85,19 +101,20 @@ macro_rules! index_tuples {
 
 for_tuples_of_axes!(index_tuples);
 
-impl<E: Element> Field<E> {
-    pub(crate) fn placed(field: FieldRef) -> Self {
-        Self { target: Referent::Placed(field), element: PhantomData }
+impl<E: AnyElement> Field<E> {
+    pub(super) fn new(target: Referent, shape: &'static [usize]) -> Self {
+        Self { target, shape, element: PhantomData }
     }
 
-    pub(super) fn argument(kernel: RegionId, number: usize) -> Self {
-        Self { target: Referent::Argument { kernel, number, first: 0 }, element: PhantomData }
+    /// Another field, which must have the same elements.
+    pub(crate) fn counterpart(self, field: FieldRef) -> Self {
+        Self { target: Referent::Placed(field), ..self }
     }
 
     /// The field of one scalar of each element, in row-major order. It shares this one's storage.
     pub fn component(self, number: usize) -> Field<E::Scalar> {
-        let target = if number < scalar_count::<E>() { self.target } else { Referent::Missing };
-        Field { target, element: PhantomData }.shifted(number)
+        let exists = number < self.shape.iter().product();
+        Field::new(if exists { self.target } else { Referent::Missing }, &[]).shifted(number)
     }
 
     /// The field that lies so many scalars further on in the cell.
@@ -108,6 +125,12 @@ impl<E: Element> Field<E> {
             *first += scalars;
         }
         self
+    }
+}
+
+impl<E: Element> Field<E> {
+    pub(crate) fn placed(field: FieldRef) -> Self {
+        Self::new(Referent::Placed(field), E::SHAPE)
     }
 
     /// The coordinates along `axis`; `0..1` along an axis that the field does not have.
@@ -235,26 +258,20 @@ pub trait AnyField: SealedField + Send + Sync {
 /// The host reads and writes a storage by what `AnyField::element` says of it, which must be true.
 pub(crate) trait SealedField {}
 
-impl<E: Element> SealedField for Field<E> {}
+impl<E: AnyElement> SealedField for Field<E> {}
 impl<E: Element> SealedField for Vec<Field<E>> {}
 
-impl<E: Element> AnyField for Field<E> {
+impl<E: AnyElement> AnyField for Field<E> {
     fn members(&self) -> Vec<&dyn AnyField> {
         vec![self]
     }
 
     fn untyped(&self, at: Source) -> Result<FieldRef> {
-        match self.target {
-            Referent::Placed(field) => Ok(field),
-            Referent::Argument { .. } => Err(Error::InvalidArgument(format!(
-                "{at}: a field that is a kernel's parameter is used outside that kernel"
-            ))),
-            Referent::Missing => Err(Error::InvalidArgument(format!("{at}: {MISSING_COMPONENT}"))),
-        }
+        self.target.placed(at)
     }
 
     fn element(&self) -> (Type, &'static [usize]) {
-        (E::Scalar::TYPE, E::SHAPE)
+        (E::Scalar::TYPE, self.shape)
     }
 }
 

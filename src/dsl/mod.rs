@@ -21,6 +21,7 @@ mod call;
 mod control;
 mod conversions;
 mod derivative;
+pub mod dynamic;
 mod elements;
 mod expr;
 mod field;
@@ -41,7 +42,7 @@ mod structs;
 mod vector;
 mod workgroup;
 
-pub use aggregate::{Aggregate, Element, IntoValue, select};
+pub use aggregate::{Aggregate, AnyElement, DynElement, Element, IntoValue, select};
 pub use call::call;
 pub use control::{
     Cell, Domain, Span, break_loop, continue_loop, if_else, parallel, parallel_over, repeat,

@@ -230,6 +230,10 @@ impl Recorder {
         Term::Value { value, region: self.region() }
     }
 
+    pub fn terms(&self, values: &[Value]) -> Vec<Term> {
+        values.iter().map(|&value| self.term(value)).collect()
+    }
+
     pub fn emit(&mut self, op: Op, operands: &[Value], ty: Type) -> Term {
         let value = self.builder.emit(op, operands, ty);
         self.term(value)

@@ -3,7 +3,7 @@
 use super::{
     Aggregate, Expr,
     aggregate::terms,
-    recorder::{Recorder, recorder},
+    recorder::{Recorder, Term, recorder},
 };
 use crate::ir::{Failure, Op};
 
@@ -12,9 +12,14 @@ use crate::ir::{Failure, Op};
 /// Lines appear when the queue of launches is run, and not again when a tape replays them.
 #[track_caller]
 pub fn print<A: Aggregate>(text: &str, values: A) {
+    print_terms(text, &A::patterns(), &terms(values));
+}
+
+#[track_caller]
+pub(super) fn print_terms(text: &str, patterns: &[String], values: &[Term]) {
     recorder(|recorder| {
         recorder.permit_effect();
-        let (text, values) = (expand::<A>(recorder, text), recorder.values(&terms(values)));
+        let (text, values) = (expand(recorder, text, patterns), recorder.values(values));
         recorder.builder.effect(Op::Print(text.into()), &values);
     });
 }
@@ -22,16 +27,26 @@ pub fn print<A: Aggregate>(text: &str, values: A) {
 /// Ends the launch with an error unless the condition holds. The message is as for [`print()`].
 #[track_caller]
 pub fn assert<A: Aggregate>(condition: Expr<bool>, message: &str, values: A) {
+    assert_terms(condition, message, &A::patterns(), &terms(values));
+}
+
+#[track_caller]
+pub(super) fn assert_terms(
+    condition: Expr<bool>,
+    message: &str,
+    patterns: &[String],
+    values: &[Term],
+) {
     recorder(|recorder| {
-        let (message, values) = (expand::<A>(recorder, message), recorder.values(&terms(values)));
+        let (message, values) = (expand(recorder, message, patterns), recorder.values(values));
         let condition = recorder.value(condition.term);
         recorder.builder.assert(condition, Failure::Message(message), &values);
     });
 }
 
 /// Gives the text one `{}` for each scalar.
-fn expand<A: Aggregate>(recorder: &mut Recorder, text: &str) -> String {
-    let (patterns, gaps) = (A::patterns(), text.matches("{}").count());
+fn expand(recorder: &mut Recorder, text: &str, patterns: &[String]) -> String {
+    let gaps = text.matches("{}").count();
     if gaps != patterns.len() {
         recorder.refuse(format!("the text has {gaps} `{{}}`, for {} values", patterns.len()));
     }

@@ -8,12 +8,13 @@ use smallvec::SmallVec;
 use super::{
     Aggregate, AnyField, Element, Expr, Field, IntoValue, Matrix, Scalar, Vector,
     aggregate::{assemble, scalar_count},
+    field::Referent,
     recorder::{Term, recorder},
 };
 use crate::{
     error::{Error, Result},
     fields::FieldRef,
-    ir::{Op, Source},
+    ir::{Op, Source, Type},
 };
 
 /// What a kernel's closure can take: an `Expr`, a `Vector`, a `Matrix`, a `Field` or a group of those.
@@ -21,12 +22,27 @@ pub(crate) trait KernelParameter {
     fn declare() -> Self;
 }
 
+pub(super) fn declare_field() -> Referent {
+    recorder(|recorder| {
+        recorder.field_arguments += 1;
+        Referent::Argument {
+            kernel: recorder.region(),
+            number: recorder.field_arguments - 1,
+            first: 0,
+        }
+    })
+}
+
+pub(super) fn declare_scalar(ty: Type) -> Term {
+    recorder(|recorder| {
+        recorder.scalar_arguments += 1;
+        recorder.emit(Op::Argument(recorder.scalar_arguments - 1), &[], ty)
+    })
+}
+
 impl<E: Element> KernelParameter for Field<E> {
     fn declare() -> Self {
-        recorder(|recorder| {
-            recorder.field_arguments += 1;
-            Field::argument(recorder.region(), recorder.field_arguments - 1)
-        })
+        Field::new(declare_field(), E::SHAPE)
     }
 }
 
@@ -81,22 +97,44 @@ pub struct Supplied {
 }
 
 impl Supplied {
+    /// It starts with so many scalars, all zero.
+    #[track_caller]
+    #[inline]
+    pub fn new(scalars: usize) -> Self {
+        let scalars = SmallVec::from_buf_and_len(Default::default(), scalars);
+        Self { scalars, fields: SmallVec::new(), at: Source::caller() }
+    }
+
     pub fn value(&mut self, value: impl Aggregate) -> Result<()> {
-        let mut fault = None;
-        value.visit(&mut |term| match term {
-            Term::Const(constant) => self.scalars.push(constant.bits),
-            Term::Invalid(reason) => fault = Some(reason),
-            Term::Value { .. } => fault = Some("a value of a kernel is used outside it"),
+        let mut outcome = Ok(());
+        value.visit(&mut |term| {
+            if let Err(error) = self.term(term) {
+                outcome = Err(error);
+            }
         });
-        fault.map_or(Ok(()), |reason| Err(Error::InvalidArgument(format!("{}: {reason}", self.at))))
+        outcome
+    }
+
+    #[inline]
+    pub(super) fn term(&mut self, term: Term) -> Result<()> {
+        let reason = match term {
+            Term::Const(constant) => {
+                self.scalars.push(constant.bits);
+                return Ok(());
+            }
+            Term::Invalid(reason) => reason,
+            Term::Value { .. } => "a value of a kernel is used outside it",
+        };
+        Err(Error::InvalidArgument(format!("{}: {reason}", self.at)))
     }
 
     fn value_in<E: Element>(&mut self, field: Field<E>) -> Result<()> {
-        for k in 0..scalar_count::<E>() {
-            let component = field.component(k).untyped(self.at)?;
-            self.fields.push(Given::Scalar(self.scalars.len(), component));
-            self.scalars.push(0);
-        }
+        (0..scalar_count::<E>()).try_for_each(|k| self.scalar_in(&field.component(k)))
+    }
+
+    pub(super) fn scalar_in(&mut self, field: &dyn AnyField) -> Result<()> {
+        self.fields.push(Given::Scalar(self.scalars.len(), field.untyped(self.at)?));
+        self.scalars.push(0);
         Ok(())
     }
 }
@@ -144,12 +182,7 @@ macro_rules! value_parameters {
     ($([$($size:ident)*] $value:ty, $element:ty, $bound:path;)*) => {$(
         impl<T: Scalar, $(const $size: usize),*> KernelParameter for $value {
             fn declare() -> Self {
-                recorder(|recorder| {
-                    assemble(|_, ty| {
-                        recorder.scalar_arguments += 1;
-                        recorder.emit(Op::Argument(recorder.scalar_arguments - 1), &[], ty)
-                    })
-                })
+                assemble(|_, ty| declare_scalar(ty))
             }
         }
 

@@ -4,6 +4,7 @@ mod code;
 mod compensation;
 mod faults;
 mod growth;
+mod interruption;
 mod loan;
 mod pool;
 mod profile;
@@ -88,6 +89,7 @@ impl Engine {
 
     /// Queues a launch on the storages as `state` has them, and moves `state` on.
     pub fn run(&mut self, state: &mut State, program: &Program, call: Invocation) -> Result<()> {
+        self.queue.check_interruption()?;
         self.recipients.note_launch();
         let (original, successor) = (program, self.successor(program)?);
         let program = successor.as_deref().unwrap_or(program);

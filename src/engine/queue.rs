@@ -1,18 +1,20 @@
 //! Collects commands into batches. They run in order, so a buffer can be reused as soon as the last
 //! command on its old contents is queued.
 
-use std::ops::Range;
+use std::{ops::Range, time::Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     Invocation,
+    interruption::Interruption,
     pool::{Buffer, Pool},
     slab::Slab,
 };
 use crate::{
     codegen::{Backend, Batch, BatchReport, BufferId, Command, Launch, ProgramId, Repeat},
     error::Result,
+    lower::Processor,
 };
 
 /// A batch is submitted unasked when it holds this many bytes to upload.
@@ -32,6 +34,7 @@ pub struct Queue {
     batch_length: usize,
     upload_bytes: usize,
     timed: Vec<Timed>,
+    interruption: Option<Interruption>,
 }
 
 impl Queue {
@@ -45,7 +48,19 @@ impl Queue {
             batch: Batch::default(),
             upload_bytes: 0,
             timed: Vec::new(),
+            interruption: None,
         }
+    }
+
+    pub fn interrupt_when(&mut self, is_wanted: Box<dyn FnMut() -> bool>) {
+        let is_gpu = matches!(self.backend.machine().processor, Some(Processor::Gpu { .. }));
+        self.interruption = Some(Interruption::new(is_wanted, !is_gpu));
+    }
+
+    /// It belongs between two launches, where an error leaves every version whole.
+    #[inline]
+    pub(super) fn check_interruption(&mut self) -> Result<()> {
+        self.interruption.as_mut().map_or(Ok(()), Interruption::check)
     }
 
     /// The bytes that buffers could still take.
@@ -147,6 +162,7 @@ impl Queue {
             Vec::from_iter(body.buffers.iter().map(|&first| (first, repeat.stride(first))));
         let mut buffers = Vec::new();
         for pass in 0..passes {
+            self.check_interruption()?;
             buffers.clear();
             buffers.extend(moving.iter().map(|&(first, stride)| stride.moved(first, pass)));
             let moved = |first| repeat.stride(first).moved(first, pass);
@@ -179,8 +195,10 @@ impl Queue {
     fn push_as(&mut self, command: Command, timed: Timed) -> Result<()> {
         self.timed.extend(self.batch.is_timed.then_some(timed));
         self.batch.commands.push(command);
-        let is_full =
-            self.batch.commands.len() >= self.batch_length || self.upload_bytes >= MAX_UPLOAD_BYTES;
+        let commands = self.batch.commands.len();
+        let is_full = commands >= self.batch_length
+            || self.upload_bytes >= MAX_UPLOAD_BYTES
+            || self.interruption.as_ref().is_some_and(|user| user.limits(commands));
         if is_full { self.submit() } else { Ok(()) }
     }
 
@@ -188,7 +206,11 @@ impl Queue {
         if self.batch.commands.is_empty() {
             return Ok(());
         }
+        let started = Instant::now();
         let outcome = self.backend.submit(&self.batch);
+        if let Some(interruption) = &mut self.interruption {
+            interruption.note_batch(self.batch.commands.len(), started.elapsed());
+        }
         self.batch.commands.clear();
         self.batch.buffers.clear();
         self.batch.arguments.clear();
@@ -199,6 +221,7 @@ impl Queue {
     /// Runs everything, and says which command each of the report's durations belongs to.
     pub fn finish(&mut self) -> Result<(BatchReport, Vec<Timed>)> {
         self.submit()?;
+        self.interruption.iter_mut().for_each(Interruption::forget_batches);
         Ok((self.backend.wait()?, std::mem::take(&mut self.timed)))
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Export, Graph, replay::Substitution};
 use crate::{
-    dsl::{AnyField, Element, Field, Scalar},
+    dsl::{AnyElement, AnyField, Field, Scalar},
     error::{Error, Result},
     ir::{Constant, Source},
 };
@@ -29,7 +29,7 @@ impl Inputs {
 
     /// Puts `field` in the place of the graph's. It has the same elements and coordinates, and any
     /// layout.
-    pub fn field<E: Element>(mut self, name: &str, field: Field<E>) -> Self {
+    pub fn field<E: AnyElement>(mut self, name: &str, field: Field<E>) -> Self {
         self.fields.push((name.into(), Box::new(field)));
         self
     }

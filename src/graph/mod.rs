@@ -13,7 +13,11 @@ mod saved;
 mod trees;
 
 use crate::{
-    dsl::{AnyField, Element, Field, FieldPart, Scalar, refuse_host_call},
+    dsl::{
+        AnyField, Element, Field, FieldPart, Scalar,
+        dynamic::{DynField, ElementType, ScalarType},
+        refuse_host_call,
+    },
     error::{Error, Result},
     ir::{Source, Type},
     plan::{Operation, Plan},
@@ -77,6 +81,12 @@ impl Graph {
         let named = self.named(name)?;
         named.check_element((E::Scalar::TYPE, E::SHAPE))?;
         Ok(Field::placed(named.field.field))
+    }
+
+    /// As [`field`](Self::field), whatever its elements are.
+    pub fn dyn_field(&self, name: &str) -> Result<DynField> {
+        let Export { field, shape, .. } = self.named(name)?;
+        Ok(DynField::placed(field.field, ElementType::new(ScalarType::from_ir(field.ty), shape)?))
     }
 
     /// Queues its launches.

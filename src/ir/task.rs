@@ -1,6 +1,6 @@
 //! Tasks, their slots, and the blocks and statements that they are made of.
 
-use std::{fmt, panic::Location, sync::Arc};
+use std::{cell::Cell, fmt, panic::Location, sync::Arc};
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -28,11 +28,23 @@ pub struct Source {
     pub line: u32,
 }
 
+thread_local! {
+    static ATTRIBUTED: Cell<Option<Source>> = const { Cell::new(None) };
+}
+
 impl Source {
+    /// Attributes what this thread does from now on to `line`, in place of the Rust line that calls. A binding
+    /// names the lines of its own language in this way. `None` ends that. It gives the setting that held before.
+    #[inline]
+    pub fn attribute_to(line: Option<Self>) -> Option<Self> {
+        ATTRIBUTED.replace(line)
+    }
+
     #[track_caller]
+    #[inline]
     pub(crate) fn caller() -> Self {
         let location = Location::caller();
-        Self { file: location.file(), line: location.line() }
+        ATTRIBUTED.get().unwrap_or(Self { file: location.file(), line: location.line() })
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use rustc_hash::FxHashSet;
 
-use crate::{Source, prelude::*};
+use crate::{Source, dsl::AnyElement, prelude::*};
 
 /// A field of `T`, or of vectors or matrices of `T`, for lists such as `&[&weights, &bias]`. A
 /// `Vec` of such fields stands for all of them.
@@ -13,9 +13,9 @@ pub trait Parameter<T>: AnyField {
     fn components(&self) -> Vec<Field<T>>;
 }
 
-impl<E: Element> Parameter<E::Scalar> for Field<E> {
+impl<E: AnyElement> Parameter<E::Scalar> for Field<E> {
     fn components(&self) -> Vec<Field<E::Scalar>> {
-        (0..E::SHAPE.iter().product()).map(|number| self.component(number)).collect()
+        (0..self.element().1.iter().product()).map(|number| self.component(number)).collect()
     }
 }
 

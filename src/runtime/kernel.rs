@@ -2,8 +2,6 @@
 
 use std::{marker::PhantomData, rc::Rc};
 
-use smallvec::SmallVec;
-
 use super::{Guarded, Purpose, Runtime, session::Session};
 use crate::{
     dsl::{self, Argument, FieldPart, Given, KEY_ARGUMENTS, KernelBody, SlotSource, Supplied},
@@ -44,7 +42,13 @@ impl Runtime {
         name: &str,
         body: Body,
     ) -> Result<Kernel<Body::Parameters>> {
-        let mut draft = dsl::record(name, || body.record())?;
+        self.record_kernel(name, || body.record())
+    }
+
+    /// `body` must declare the parameters that launches will supply.
+    #[track_caller]
+    pub(super) fn record_kernel<P>(&self, name: &str, body: impl FnOnce()) -> Result<Kernel<P>> {
+        let mut draft = dsl::record(name, body)?;
         remove_variables(&mut draft.task);
         let mut session = self.session()?;
         let recorded = Rc::new(Recorded::new(name, draft)?);
@@ -61,11 +65,14 @@ impl<P> Kernel<P> {
     /// Queues a run: `launch(())`, `launch(dt)` or `launch((source, target, dt))`.
     #[track_caller]
     pub fn launch(&self, arguments: impl Argument<P>) -> Result<()> {
-        let scalars = SmallVec::from_buf_and_len(Default::default(), KEY_ARGUMENTS);
-        let mut supplied = Supplied { scalars, fields: SmallVec::new(), at: Source::caller() };
+        let mut supplied = Supplied::new(KEY_ARGUMENTS);
         dsl::refuse_host_call(supplied.at)?;
         arguments.supply(&mut supplied)?;
-        enqueue(&self.recorded, &mut supplied)
+        self.enqueue(&mut supplied)
+    }
+
+    pub(super) fn enqueue(&self, supplied: &mut Supplied) -> Result<()> {
+        enqueue(&self.recorded, supplied)
     }
 }
 

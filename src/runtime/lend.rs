@@ -5,15 +5,58 @@ use std::rc::Rc;
 use super::{
     Runtime,
     located::Located,
+    lock::UserHold,
     memory::{Memory, Size},
     session::Session,
 };
 use crate::{
-    dsl::{Element, Field, Number, refuse_host_call},
+    dsl::{AnyElement, Field, Number, refuse_host_call},
     engine::{Loan, Version},
     error::{Error, Result},
     ir::Source,
 };
+
+/// A loan under way, from [`Runtime::open_loan`].
+#[must_use]
+pub struct OpenLoan {
+    runtime: Runtime,
+    field: Located,
+    /// With the contents that the field had before.
+    loan: Option<(Rc<Loan>, Option<Version>)>,
+    /// `None` once it has ended.
+    hold: Option<UserHold<Session>>,
+}
+
+impl OpenLoan {
+    /// Moves the field into a copy, so that a tape which starts now sees no later change that the owner makes to
+    /// the memory. The end of the loan copies the field back.
+    pub fn move_to_copy(&self) -> Result<()> {
+        let (session, key) = (&mut *self.runtime.session()?, self.field.storage().primal());
+        if let Some(version) = session.state.get(key).cloned() {
+            session.state.set(key, Some(version.duplicate(&mut session.engine.queue)?));
+        }
+        Ok(())
+    }
+
+    /// Runs all that is queued, and gives the memory back, also if that fails.
+    pub fn end(mut self) -> Result<()> {
+        self.give_back()
+    }
+
+    fn give_back(&mut self) -> Result<()> {
+        let Some(_hold) = self.hold.take() else { return Ok(()) };
+        match self.loan.take() {
+            Some((loan, before)) => self.runtime.session()?.end_loan(&self.field, &loan, before),
+            None => self.runtime.synchronise(),
+        }
+    }
+}
+
+impl Drop for OpenLoan {
+    fn drop(&mut self) {
+        let _ = self.give_back();
+    }
+}
 
 impl Runtime {
     /// Runs `work` while `field`, from [`external_field`](Self::external_field), lives in `memory`.
@@ -44,40 +87,48 @@ impl Runtime {
     /// # Ok::<(), costate::Error>(())
     /// ```
     #[track_caller]
-    pub fn lend<'a, E: Element<Scalar: Number>, R>(
+    pub fn lend<'a, E: AnyElement<Scalar: Number>, R>(
         &self,
         field: Field<E>,
         memory: impl Into<Memory<'a, E::Scalar>>,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let (memory, _hold, work) = (memory.into(), self.hold()?, || self.exclusively(work));
-        let field = self.session()?.locate(&field, Source::caller())?;
-        self.session()?.check_loan(&field, &memory.size)?;
-        let bytes = field.layout.bytes();
-        // Memory without bytes has no address that a device could use.
-        if bytes == 0 {
-            return work().and_then(|result| self.synchronise().map(|()| result));
-        }
-        let (loan, before) = {
-            let session = &mut *self.session()?;
-            let queue = &mut session.engine.queue;
-            // SAFETY: `Memory` borrows its scalars for all of this call, they are as many as the
-            // field's, and any bits are a number. The guard, which no caller can forget, ends the loan.
-            let begin = |start| unsafe { queue.begin_loan(start, bytes, memory.is_writable) };
-            let (loan, lent) =
-                memory.start.and_then(begin).map_err(|reason| session.invalid(&field, reason))?;
-            let before = session.state.get(field.storage().primal()).cloned();
-            session.state.set(field.storage().primal(), Some(lent));
-            (loan, before)
-        };
-        scopeguard::defer! {
-            if !loan.has_ended() && let Ok(mut session) = self.session() {
-                let _ = session.end_loan(&field, &loan, before.clone());
-            }
-        }
+        // SAFETY: the loan ends within this call, which no caller can forget to do.
+        let loan = unsafe { self.open_loan(field, memory.into()) }?;
         let outcome = work();
-        let ended = self.session()?.end_loan(&field, &loan, before.clone());
+        let ended = loan.end();
         outcome.and_then(|result| ended.map(|()| result))
+    }
+
+    /// As [`lend`](Self::lend), until the result is ended or dropped.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays valid until then, also if the result is forgotten. That does not happen within a closure
+    /// of [`on_print`](Self::on_print) or [`interrupt_when`](Self::interrupt_when).
+    #[track_caller]
+    pub unsafe fn open_loan<E: AnyElement<Scalar: Number>>(
+        &self,
+        field: Field<E>,
+        memory: Memory<E::Scalar>,
+    ) -> Result<OpenLoan> {
+        let hold = Some(self.lock.hold_for_user()?);
+        let session = &mut *self.session()?;
+        let field = session.locate(&field, Source::caller())?;
+        session.check_loan(&field, &memory.size)?;
+        let (bytes, mut loan) = (field.layout.bytes(), None);
+        // Memory without bytes has no address that a device could use.
+        if bytes > 0 {
+            let queue = &mut session.engine.queue;
+            // SAFETY: the scalars are as many as the field's, any bits are a number, and the caller keeps them
+            // valid until the loan has ended.
+            let begin = |start| unsafe { queue.begin_loan(start, bytes, memory.is_writable) };
+            let (begun, lent) =
+                memory.start.and_then(begin).map_err(|reason| session.invalid(&field, reason))?;
+            loan = Some((begun, session.state.get(field.storage().primal()).cloned()));
+            session.state.set(field.storage().primal(), Some(lent));
+        }
+        Ok(OpenLoan { runtime: self.clone(), field, loan, hold })
     }
 
     /// The Vulkan objects that the runtime uses, if it is on such a device.

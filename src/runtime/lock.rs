@@ -6,6 +6,7 @@
 
 use std::{
     cell::{RefCell, RefMut},
+    marker::PhantomData,
     mem::ManuallyDrop,
     ops::{Deref, DerefMut},
     sync::{
@@ -70,6 +71,13 @@ impl<S> Lock<S> {
         Ok(hold)
     }
 
+    /// Holds the lock as a user's closure does, for as long as the result lives.
+    pub fn hold_for_user(self: &Arc<Self>) -> Result<UserHold<S>> {
+        std::mem::forget(self.hold()?);
+        self.closures.0.fetch_add(1, SeqCst);
+        Ok(UserHold { lock: self.clone(), on_this_thread: PhantomData })
+    }
+
     #[cold]
     fn wait(&self) -> Result<ReentrantMutexGuard<'_, ()>> {
         while self.closures.0.load(SeqCst) == 0 {
@@ -125,6 +133,20 @@ impl<S> Drop for Hold<'_, S> {
         if self.lock.has_deferred.load(SeqCst) && !self.lock.mutex.is_owned_by_current_thread() {
             self.lock.run_deferred();
         }
+    }
+}
+
+pub struct UserHold<S> {
+    lock: Arc<Lock<S>>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl<S> Drop for UserHold<S> {
+    fn drop(&mut self) {
+        self.lock.closures.0.fetch_sub(1, SeqCst);
+        // SAFETY: `hold_for_user` has forgotten a guard of this thread, which this value cannot leave.
+        let guard = unsafe { self.lock.mutex.make_guard_unchecked() };
+        drop(Hold { lock: &self.lock, guard: Some(guard) });
     }
 }
 

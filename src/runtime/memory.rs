@@ -83,12 +83,29 @@ impl<'a, T: Number> From<&'a mut [T]> for Memory<'a, T> {
 #[cfg(feature = "cuda")]
 mod cuda {
     use cudarc::driver::{
-        CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice,
+        CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
+        DeviceSlice,
     };
 
     use super::{Foreign, Memory, Number, Size};
 
     impl<T: Number> Memory<'_, T> {
+        /// The `len` scalars at an address of a CUDA context. Kernels write to them only if `is_writable`.
+        ///
+        /// # Safety
+        ///
+        /// All earlier work on the range has ended. Until the result is dropped, or the loan that takes it has
+        /// ended, the range stays valid, and nothing else writes to it or, if `is_writable`, reads it.
+        pub unsafe fn cuda(
+            context: &CudaContext,
+            address: u64,
+            len: usize,
+            is_writable: bool,
+        ) -> Self {
+            let start = Foreign::Cuda { context: context.cu_ctx(), address };
+            Self::new(Ok(start), Size::Scalars(len), is_writable)
+        }
+
         /// Asking cudarc for the `address` has made `stream` wait for all earlier uses of it.
         fn in_cuda(stream: &CudaStream, address: u64, len: usize, is_writable: bool) -> Self {
             let start = stream.synchronize().map_err(|error| format!("its stream failed: {error}"));

@@ -5,6 +5,7 @@ mod cells;
 mod derivative;
 mod device;
 mod direction_scale;
+mod dynamic;
 mod frames;
 mod free;
 mod implicit;
@@ -36,11 +37,14 @@ use std::sync::Arc;
 
 pub use derivative::Derivative;
 pub use device::{Device, DeviceInfo, DeviceKind};
+pub use dynamic::DynKernel;
 pub use frames::Purpose;
 pub use kernel::Kernel;
+pub use lend::OpenLoan;
 pub use memory::Memory;
 pub use moment::Moment;
 pub use owner::Owner;
+pub use record::{OpenFrame, OpenRecording};
 pub use rule::Changes;
 pub use seed::Seed;
 pub use snode::SNode;
@@ -129,6 +133,13 @@ impl Runtime {
         let printer = Box::new(move |line: &str| printing.run(|| printer(line)));
         // Dropping the old printer runs the user's code too.
         self.lock.defer(move |session| dropping.run(|| session.engine.printer = printer));
+    }
+
+    /// Asks `is_wanted` between launches, about ten times a second or more often, and ends the call that is under
+    /// way with [`Error::Interrupted`](crate::Error) once it says yes. That is as if a launch had failed: a
+    /// recording puts the fields back. A tape whose sweep was interrupted must not be used again.
+    pub fn interrupt_when(&self, is_wanted: impl FnMut() -> bool + Send + 'static) {
+        self.lock.defer(move |session| session.engine.queue.interrupt_when(Box::new(is_wanted)));
     }
 
     /// Runs `work`, and measures the time that each kernel takes on the device.

@@ -8,6 +8,7 @@ use super::{
     later_launches::LaterLaunches,
     leftovers::Leftovers,
     located::Located,
+    lock::UserHold,
     refusals::Outputs,
     session::Session,
     tape_state::{Origin, TapeState},
@@ -20,38 +21,65 @@ use crate::{
     tape::Recording,
 };
 
-impl Runtime {
-    /// Runs `rollout`, and records it so that whatever it computes can be differentiated with
-    /// respect to the values that `parameters` have now.
-    ///
-    /// The rollout may launch kernels, write and copy fields, and overwrite anything, the
-    /// parameters too. Afterwards the fields hold their final values; or, if it fails, those that
-    /// they had before.
-    #[track_caller]
-    pub fn record(
-        &self,
-        parameters: &[&dyn AnyField],
-        rollout: impl FnOnce() -> Result<()>,
-    ) -> Result<Tape> {
-        let (at, _hold) = (Source::caller(), self.hold()?);
-        let (parameters, origin, recording) = self.session()?.start_recording(parameters, at)?;
-        scopeguard::defer!(self.lock.defer(Session::free_discarded));
-        let frame = Frame::Recording(recording.into(), Leftovers::default());
-        let (outcome, Frame::Recording(mut recording, leftovers)) =
-            self.within(frame, || self.lock.closures.run(rollout))?
-        else {
-            unreachable!("frames end in the reverse order")
+/// A scope of the runtime that lasts until this value is dropped. Other threads are refused meanwhile, as they are
+/// during a closure. Scopes must end in the reverse order of their beginnings.
+#[must_use]
+pub struct OpenFrame {
+    runtime: Runtime,
+    /// The number of frames, this one included.
+    depth: usize,
+    /// `None` once it has been closed.
+    hold: Option<UserHold<Session>>,
+}
+
+impl OpenFrame {
+    /// Gives the frame back, if it was still the innermost.
+    fn close(&mut self) -> Option<Frame> {
+        let _hold = self.hold.take()?;
+        let frames = &mut self.runtime.session().ok()?.frames.0;
+        let frame = if frames.len() == self.depth { frames.pop() } else { None };
+        frames.truncate(self.depth - 1);
+        frame
+    }
+}
+
+impl Drop for OpenFrame {
+    fn drop(&mut self) {
+        self.close();
+        self.runtime.lock.defer(Session::free_discarded);
+    }
+}
+
+/// A recording under way, from [`Runtime::open_recording`].
+#[must_use]
+pub struct OpenRecording {
+    frame: OpenFrame,
+    parameters: Vec<Located>,
+    origin: Origin,
+}
+
+impl OpenRecording {
+    /// Runs what has been launched, and gives the tape. If that fails, or `outcome` is an error, the fields are
+    /// put back.
+    pub fn finish(self, outcome: Result<()>) -> Result<Tape> {
+        let Self { mut frame, parameters, origin } = self;
+        let runtime = frame.runtime.clone();
+        let _hold = runtime.hold()?;
+        let Some(Frame::Recording(mut recording, leftovers)) = frame.close() else {
+            let reason = "a recording has ended before a scope that began inside it";
+            return Err(Error::InvalidArgument(reason.into()));
         };
-        let session = &mut *self.session()?;
+        let session = &mut *runtime.session()?;
         // What was queued before an error still runs, for what it prints.
         let outcome = outcome.and(recording.flush(&mut session.engine, &mut session.state, true));
         let rollout = recording.into_rollout();
         outcome.inspect_err(|_| session.return_to(rollout.sweep.initial(), origin.storages))?;
+
         let (end, later_launches) =
             (session.state.clone(), Rc::new(LaterLaunches::of(&rollout).into()));
         session.later_launches = Rc::downgrade(&later_launches);
         let (runtime, number, rollout) =
-            (self.clone(), session.rewinds.end_recording(), rollout.into());
+            (runtime.clone(), session.rewinds.end_recording(), rollout.into());
         let tape = TapeState {
             runtime,
             parameters,
@@ -68,6 +96,34 @@ impl Runtime {
             }
         }
         Ok(Tape::new(tape))
+    }
+}
+
+impl Runtime {
+    /// Runs `rollout`, and records it so that whatever it computes can be differentiated with
+    /// respect to the values that `parameters` have now.
+    ///
+    /// The rollout may launch kernels, write and copy fields, and overwrite anything, the
+    /// parameters too. Afterwards the fields hold their final values; or, if it fails, those that
+    /// they had before.
+    #[track_caller]
+    pub fn record(
+        &self,
+        parameters: &[&dyn AnyField],
+        rollout: impl FnOnce() -> Result<()>,
+    ) -> Result<Tape> {
+        let recording = self.open_recording(parameters)?;
+        recording.finish(rollout())
+    }
+
+    /// As [`record`](Self::record), for a rollout that is no closure: it is all that this thread does with the
+    /// runtime until the result is finished.
+    #[track_caller]
+    pub fn open_recording(&self, parameters: &[&dyn AnyField]) -> Result<OpenRecording> {
+        let (at, _hold) = (Source::caller(), self.hold()?);
+        let (parameters, origin, recording) = self.session()?.start_recording(parameters, at)?;
+        let frame = self.open(Frame::Recording(recording.into(), Leftovers::default()))?;
+        Ok(OpenRecording { frame, parameters, origin })
     }
 
     /// Runs `rollout`, and returns [`Error::NotFinite`] if one of the `outputs` ends with an
@@ -93,7 +149,20 @@ impl Runtime {
     /// `set` has no derivative, and what they `add` to keeps the one it had. It also allows reading
     /// any field in the middle of a recording, to steer the rollout.
     pub fn detached<R>(&self, launches: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.run_detached(|| self.lock.closures.run(launches))
+        let _frame = self.open_detached()?;
+        launches()
+    }
+
+    /// As [`detached`](Self::detached), until the result is dropped.
+    pub fn open_detached(&self) -> Result<OpenFrame> {
+        self.open(Frame::Detached)
+    }
+
+    fn open(&self, frame: Frame) -> Result<OpenFrame> {
+        let hold = Some(self.lock.hold_for_user()?);
+        let frames = &mut self.session()?.frames.0;
+        frames.push(frame);
+        Ok(OpenFrame { runtime: self.clone(), depth: frames.len(), hold })
     }
 
     /// As [`detached`](Self::detached), for a closure of our own, which other threads can wait for.

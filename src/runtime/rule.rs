@@ -9,7 +9,7 @@ use super::{
     tangent::Tangent,
 };
 use crate::{
-    dsl::{AnyField, Element, Field},
+    dsl::{AnyElement, AnyField, Field},
     error::Result,
     ir::Source,
     plan::{Action, Operation},
@@ -105,18 +105,18 @@ pub struct Changes<'a> {
 impl Changes<'_> {
     /// The change of an input, to be read.
     #[track_caller]
-    pub fn of_input<E: Element>(&self, input: Field<E>) -> Result<Field<E>> {
+    pub fn of_input<E: AnyElement>(&self, input: Field<E>) -> Result<Field<E>> {
         self.of(input, self.inputs, Mirror::InputChange, "it is not an input of this rule")
     }
 
     /// The change of an output, to be written.
     #[track_caller]
-    pub fn of_output<E: Element>(&self, output: Field<E>) -> Result<Field<E>> {
+    pub fn of_output<E: AnyElement>(&self, output: Field<E>) -> Result<Field<E>> {
         self.of(output, self.outputs, Mirror::OutputChange, "it is not an output of this rule")
     }
 
     #[track_caller]
-    fn of<E: Element>(
+    fn of<E: AnyElement>(
         &self,
         field: Field<E>,
         among: &[Located],
@@ -124,7 +124,7 @@ impl Changes<'_> {
         complaint: &str,
     ) -> Result<Field<E>> {
         let mut session = self.runtime.session()?;
-        let field = session.locate_among(&field, among, Source::caller(), complaint)?;
-        Ok(Field::placed(session.mirror(&field, mirror).field))
+        let located = session.locate_among(&field, among, Source::caller(), complaint)?;
+        Ok(field.counterpart(session.mirror(&located, mirror).field))
     }
 }

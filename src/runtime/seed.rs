@@ -11,7 +11,7 @@ use super::{
     transfer::row_major,
 };
 use crate::{
-    dsl::{AnyField, Element, Field, Real},
+    dsl::{AnyElement, AnyField, Field, Real},
     engine::{State, Version},
     error::{Error, Result},
     fields::{StorageId, StorageKey},
@@ -52,7 +52,7 @@ type Uploader = Box<dyn Fn(&mut Session, &State, &Located) -> Result<Version> + 
 
 impl Seed {
     /// A seed for one field, from an array of its [`shape`](crate::Runtime::shape).
-    pub fn new<E: Element<Scalar: Real>>(
+    pub fn new<E: AnyElement<Scalar: Real>>(
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
     ) -> Self {
@@ -60,7 +60,7 @@ impl Seed {
     }
 
     /// The seed with one more field.
-    pub fn and<E: Element<Scalar: Real>>(
+    pub fn and<E: AnyElement<Scalar: Real>>(
         mut self,
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
@@ -77,12 +77,12 @@ impl Seed {
 
     /// A seed for one field, from a field with the same coordinates. That is read when the derivative
     /// is taken.
-    pub fn of_field<E: Element<Scalar: Real>>(field: Field<E>, values: Field<E>) -> Self {
+    pub fn of_field<E: AnyElement<Scalar: Real>>(field: Field<E>, values: Field<E>) -> Self {
         Self::default().and_field(field, values)
     }
 
     /// The seed with one more field, whose values are those of another.
-    pub fn and_field<E: Element<Scalar: Real>>(
+    pub fn and_field<E: AnyElement<Scalar: Real>>(
         mut self,
         field: Field<E>,
         values: Field<E>,

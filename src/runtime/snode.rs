@@ -4,7 +4,10 @@ use std::cell::{RefCell, RefMut};
 
 use super::{Runtime, lock::Borrowed, session::Session};
 use crate::{
-    dsl::{AnyField, Element, Field, Number, Scalar},
+    dsl::{
+        AnyField, Element, Field, Number,
+        dynamic::{DynField, ElementType},
+    },
     error::Result,
     fields::{Declaration, FieldRef, Kind, Part, StorageId},
     ir::{Format, Source, Type},
@@ -76,21 +79,19 @@ impl<'a> SNode<'a> {
 
     /// A new field, of zeros, with an element in each cell. Errors call it by `name`.
     pub fn place<E: Element>(self, name: &str) -> Field<E> {
-        self.place_in(name, None)
+        self.dyn_place(name, ElementType::of::<E>(), None).assume_type()
     }
 
     /// As [`place`](Self::place), with each scalar stored in a compact `format`. Kernels and the
     /// host see an `E` all the same, and derivatives keep all their bits.
     pub fn place_as<E: Element>(self, name: &str, format: Format) -> Field<E> {
-        self.place_in(name, Some(format))
+        self.dyn_place(name, ElementType::of::<E>(), Some(format)).assume_type()
     }
 
-    fn place_in<E: Element>(self, name: &str, format: Option<Format>) -> Field<E> {
-        Field::placed(self.place_scalars(
-            name,
-            (E::Scalar::TYPE, E::SHAPE.iter().product()),
-            format,
-        ))
+    /// As [`place`](Self::place) and [`place_as`](Self::place_as), for a type that is a value.
+    pub fn dyn_place(self, name: &str, element: ElementType, format: Option<Format>) -> DynField {
+        let scalars = (element.scalar().ir(), element.count());
+        DynField::placed(self.place_scalars(name, scalars, format), element)
     }
 
     pub(crate) fn place_scalars(
@@ -138,6 +139,11 @@ impl Runtime {
         self.declare_tree(|root| root.dense(shape).place(name))
     }
 
+    /// As [`field`](Self::field), for a type that is a value.
+    pub fn dyn_field(&self, name: &str, shape: &[usize], element: ElementType) -> Result<DynField> {
+        self.declare_tree(|root| root.dense(shape).dyn_place(name, element, None))
+    }
+
     /// A field that you can [`lend`](Self::lend) memory to. Its scalars lie as in its
     /// ndarray, with no padding. Between loans it is a field of zeros that takes no memory until used.
     pub fn external_field<E: Element<Scalar: Number>>(
@@ -145,10 +151,20 @@ impl Runtime {
         name: &str,
         shape: impl AsRef<[usize]>,
     ) -> Result<Field<E>> {
+        Ok(self.dyn_external_field(name, shape.as_ref(), ElementType::of::<E>())?.assume_type())
+    }
+
+    /// As [`external_field`](Self::external_field), for a type that is a value.
+    pub fn dyn_external_field(
+        &self,
+        name: &str,
+        shape: &[usize],
+        element: ElementType,
+    ) -> Result<DynField> {
         self.declare_tree(|root| {
             let node = root.dense(shape);
             node.declaration().is_external = true;
-            node.place(name)
+            node.dyn_place(name, element, None)
         })
     }
 
@@ -156,19 +172,32 @@ impl Runtime {
     /// nodes. If those are sparse, it starts with no cell active.
     #[track_caller]
     pub fn field_like<E: Element>(&self, name: &str, other: &dyn AnyField) -> Result<Field<E>> {
+        Ok(self.dyn_field_like(name, other, ElementType::of::<E>())?.assume_type())
+    }
+
+    /// As [`field_like`](Self::field_like), for a type that is a value.
+    #[track_caller]
+    pub fn dyn_field_like(
+        &self,
+        name: &str,
+        other: &dyn AnyField,
+        element: ElementType,
+    ) -> Result<DynField> {
         let _hold = self.hold()?;
         let other = self.session()?.locate(other, Source::caller())?;
         let (offset, shape): (Vec<_>, Vec<_>) =
             other.layout.axes().iter().map(|axis| (axis.start, axis.len)).unzip();
         let Some(node) = self.session()?.engine.registry.node(other.storage()) else {
-            return self.declare_tree(|root| root.dense(shape).offset(offset).place(name));
+            return self.declare_tree(|root| {
+                root.dense(shape).offset(offset).dyn_place(name, element, None)
+            });
         };
         self.declare_tree(|root| {
             let levels: Vec<_> = node.path().collect();
             let levels = levels.iter().rev().skip(1);
             let leaf = levels.fold(root, |up, at| up.child(at.kind, &at.shape).order(&at.order));
             leaf.declaration().list_len = node.list().and(shape.last().copied());
-            leaf.offset(offset).place(name)
+            leaf.offset(offset).dyn_place(name, element, None)
         })
     }
 

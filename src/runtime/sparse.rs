@@ -5,7 +5,7 @@ use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef2, Dimension};
 use super::{Owner, Runtime, located::Located, session::Session, transfer::scalars_of};
 use crate::{
     codegen::host,
-    dsl::{AnyField, Element, Field, Indices, IntoValue, Scalar, parallel},
+    dsl::{AnyElement, AnyField, Element, Field, Indices, IntoValue, Scalar, parallel},
     error::{Error, Result},
     fields::Part,
     ir::{Source, StructureOp},
@@ -38,7 +38,7 @@ impl Runtime {
     }
 
     #[track_caller]
-    fn change(
+    pub(super) fn change(
         &self,
         field: &dyn AnyField,
         verb: StructureOp,
@@ -103,7 +103,7 @@ impl Runtime {
     /// the first axis of the second array. Unlike [`read`](Self::read), it takes no memory for the
     /// inactive ones.
     #[track_caller]
-    pub fn read_active<E: Element>(
+    pub fn read_active<E: AnyElement>(
         &self,
         field: Field<E>,
     ) -> Result<(Array2<i32>, ArrayD<E::Scalar>)> {
@@ -111,14 +111,15 @@ impl Runtime {
         let field = session.locate(&field, Source::caller())?;
         session.release_to_host(&field)?;
         let (cells, scalars) = session.read_active(&field)?;
-        let elements = ArrayD::from_shape_vec([&[cells.nrows()], E::SHAPE].concat(), scalars);
+        let elements =
+            ArrayD::from_shape_vec([&[cells.nrows()], field.element.1].concat(), scalars);
         Ok((cells, elements.expect("each cell has an element")))
     }
 
     /// Sets the cells at distinct `coordinates` to `elements`, given as
     /// [`read_active`](Self::read_active) gives them. Other cells stay as they are.
     #[track_caller]
-    pub fn write_active<E: Element>(
+    pub fn write_active<E: AnyElement>(
         &self,
         field: Field<E>,
         coordinates: &ArrayRef2<i32>,
@@ -128,7 +129,7 @@ impl Runtime {
         let (count, rank) = (coordinates.nrows(), field.layout.axes().len());
         let shapes = [
             (vec![count, rank], coordinates.shape()),
-            ([&[count], E::SHAPE].concat(), elements.shape()),
+            ([&[count], field.element.1].concat(), elements.shape()),
         ];
         if let Some((expected, found)) =
             shapes.into_iter().find(|(expected, found)| expected != found)

@@ -1,6 +1,6 @@
 //! Moves data between the host and fields, and between fields.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ndarray::{ArrayD, ArrayRef, ArrayViewMut, Dimension};
 use smallvec::SmallVec;
@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     codegen::host,
-    dsl::{AnyField, Element, Expr, Field, Indices, IntoValue, Scalar, Supplied, refuse_host_call},
+    dsl::{
+        AnyElement, AnyField, Element, Expr, Field, Indices, IntoValue, Scalar, Supplied,
+        refuse_host_call,
+    },
     engine::{State, Version},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
@@ -37,10 +40,17 @@ impl Runtime {
         Ok(self.session()?.locate(field, Source::caller())?.shape())
     }
 
+    /// The coordinates of the field along each of its axes.
+    #[track_caller]
+    pub fn ranges(&self, field: &dyn AnyField) -> Result<Vec<Range<i32>>> {
+        let field = self.session()?.locate(field, Source::caller())?;
+        Ok(field.layout.axes().iter().map(|axis| axis.coordinates()).collect())
+    }
+
     /// The contents of a field. Position zero of the array is the field's first coordinate, and
     /// inactive cells give zeros.
     #[track_caller]
-    pub fn read<E: Element>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
+    pub fn read<E: AnyElement>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
         let session = &mut *self.session()?;
         let field = session.locate(&field, Source::caller())?;
         session.release_to_host(&field)?;
@@ -62,7 +72,7 @@ impl Runtime {
     /// Replaces the contents of a field by an array or a view of its [`shape`](Self::shape), with
     /// any strides. As any write does, it activates the cells.
     #[track_caller]
-    pub fn write<E: Element>(
+    pub fn write<E: AnyElement>(
         &self,
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
@@ -81,7 +91,7 @@ impl Runtime {
     }
 
     #[track_caller]
-    fn write_array<E: Element>(
+    fn write_array<E: AnyElement>(
         &self,
         field: Field<E>,
         values: &ArrayRef<E::Scalar, impl Dimension>,
@@ -105,11 +115,20 @@ impl Runtime {
         coordinates: impl Indices,
         value: impl IntoValue<E>,
     ) -> Result<()> {
-        let (coordinates, mut arguments) = (coordinates.indices(), scalars_of(value)?);
+        self.set_bits(&field, &coordinates.indices(), scalars_of(value)?)
+    }
+
+    #[track_caller]
+    pub(super) fn set_bits(
+        &self,
+        field: &dyn AnyField,
+        coordinates: &[Expr<i32>],
+        mut arguments: SmallVec<[u64; 4]>,
+    ) -> Result<()> {
         let session = &mut *self.session()?;
-        let field = session.locate(&field, Source::caller())?;
+        let field = session.locate(field, Source::caller())?;
         let coordinates =
-            session.check_coordinates(&field, field.layout.axes().len(), &coordinates)?;
+            session.check_coordinates(&field, field.layout.axes().len(), coordinates)?;
         arguments.extend(coordinates.iter().map(|index| index.constant().bits));
         session.launch_builtin(Operation::Set, &field, &arguments)
     }
@@ -117,16 +136,20 @@ impl Runtime {
     /// Replaces the element of every active cell by `value`.
     #[track_caller]
     pub fn fill<E: Element>(&self, field: Field<E>, value: impl IntoValue<E>) -> Result<()> {
-        let arguments = scalars_of(value)?;
+        self.fill_bits(&field, &scalars_of(value)?)
+    }
+
+    #[track_caller]
+    pub(super) fn fill_bits(&self, field: &dyn AnyField, element: &[u64]) -> Result<()> {
         let session = &mut *self.session()?;
-        let field = session.locate(&field, Source::caller())?;
-        session.launch_builtin(Operation::Fill, &field, &arguments)
+        let field = session.locate(field, Source::caller())?;
+        session.launch_builtin(Operation::Fill, &field, element)
     }
 
     /// Copies a field to one with the same coordinates. Derivatives flow through the copy. It
     /// activates the cells that are active in `from`, and deactivates none.
     #[track_caller]
-    pub fn copy<E: Element>(&self, from: Field<E>, to: Field<E>) -> Result<()> {
+    pub fn copy<E: AnyElement>(&self, from: Field<E>, to: Field<E>) -> Result<()> {
         self.copy_untyped(&from, &to, Source::caller())
     }
 
@@ -390,8 +413,7 @@ pub(super) fn row_major<T: Scalar>(values: &ArrayRef<T, impl Dimension>) -> Resu
 
 #[track_caller]
 pub(super) fn scalars_of<E: Element>(value: impl IntoValue<E>) -> Result<SmallVec<[u64; 4]>> {
-    let mut supplied =
-        Supplied { scalars: SmallVec::new(), fields: SmallVec::new(), at: Source::caller() };
+    let mut supplied = Supplied::new(0);
     supplied.value(value.into_value())?;
     Ok(supplied.scalars)
 }

@@ -216,6 +216,10 @@ impl DeviceMemory {
         Self { address, bytes, is_foreign: true }
     }
 
+    pub fn is_foreign(&self) -> bool {
+        self.is_foreign
+    }
+
     /// The address of `bytes` bytes at `offset`.
     pub fn span(&self, offset: usize, bytes: usize) -> u64 {
         assert!(offset + bytes <= self.bytes, "commands stay within their buffers");

@@ -176,6 +176,11 @@ impl Backend for Cuda {
 
     fn release(&mut self, buffer: BufferId) {
         self.wait_regardless();
+        // The end of a loan is no sign that memory is short.
+        if self.buffers[buffer.allocation].is_foreign() {
+            self.buffers.remove(buffer.allocation);
+            return;
+        }
         for buffer in self.fusion.take_buffers().chain([buffer]) {
             self.buffers.remove(buffer.allocation);
         }

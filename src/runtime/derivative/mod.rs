@@ -13,7 +13,7 @@ use super::{
     session::{Mirror, Session},
 };
 use crate::{
-    dsl::{AnyField, Element, Field, Scalar},
+    dsl::{AnyElement, AnyField, Field, Scalar},
     engine::State,
     error::Result,
     fields::{Node, Part, StorageId},
@@ -37,7 +37,7 @@ pub struct Derivative {
 impl Derivative {
     /// The array for `field`, in that field's shape. It has zeros for the cells that were inactive.
     #[track_caller]
-    pub fn read<E: Element>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
+    pub fn read<E: AnyElement>(&self, field: Field<E>) -> Result<ArrayD<E::Scalar>> {
         let session = &mut *self.runtime.session()?;
         let (field, result) = self.find(session, &field, Source::caller())?;
         session.synchronise()?;
@@ -50,11 +50,11 @@ impl Derivative {
     /// the memory over, and using this handle is then an [`Error::FreedField`](crate::Error). So give
     /// it to a kernel as an argument, and the kernel serves every derivative.
     #[track_caller]
-    pub fn field<E: Element>(&self, field: Field<E>) -> Result<Field<E>> {
+    pub fn field<E: AnyElement>(&self, field: Field<E>) -> Result<Field<E>> {
         let session = &mut *self.runtime.session()?;
-        let field = session.locate(&field, Source::caller())?;
-        let mirror = self.show(session, &field)?;
-        Ok(Field::placed(session.engine.registry.issue(mirror.field)))
+        let located = session.locate(&field, Source::caller())?;
+        let mirror = self.show(session, &located)?;
+        Ok(field.counterpart(session.engine.registry.issue(mirror.field)))
     }
 
     /// A second handle to the same derivative.

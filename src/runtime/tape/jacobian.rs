@@ -8,7 +8,7 @@ use ndarray::{Array1, Array2, Array3, ArrayD, Axis, Zip, s};
 use super::Tape;
 use crate::{
     codegen::host,
-    dsl::{Element, Field, Real},
+    dsl::{AnyElement, Field, Real},
     error::{Error, Result},
     ir::Source,
     runtime::Seed,
@@ -25,8 +25,8 @@ impl Tape {
     #[track_caller]
     pub fn jacobian<T: Real>(
         &self,
-        output: Field<impl Element<Scalar = T>>,
-        parameter: Field<impl Element<Scalar = T>>,
+        output: Field<impl AnyElement<Scalar = T>>,
+        parameter: Field<impl AnyElement<Scalar = T>>,
     ) -> Result<Array2<T>> {
         let blocks = Blocks::new(self, output, parameter, false)?.compute()?;
         Ok(blocks.index_axis_move(Axis(0), 0))
@@ -38,8 +38,8 @@ impl Tape {
     #[track_caller]
     pub fn batch_jacobian<T: Real>(
         &self,
-        output: Field<impl Element<Scalar = T>>,
-        parameter: Field<impl Element<Scalar = T>>,
+        output: Field<impl AnyElement<Scalar = T>>,
+        parameter: Field<impl AnyElement<Scalar = T>>,
     ) -> Result<Array3<T>> {
         let blocks = Blocks::new(self, output, parameter, true)?;
         let all = blocks.compute()?;
@@ -60,7 +60,7 @@ struct Blocks<'a, O, P> {
     seed_shape: Vec<usize>,
 }
 
-impl<'a, T: Real, O: Element<Scalar = T>, P: Element<Scalar = T>> Blocks<'a, O, P> {
+impl<'a, T: Real, O: AnyElement<Scalar = T>, P: AnyElement<Scalar = T>> Blocks<'a, O, P> {
     #[track_caller]
     fn new(tape: &'a Tape, output: Field<O>, parameter: Field<P>, is_batch: bool) -> Result<Self> {
         let (state, at) = (tape.state.hold()?, Source::caller());

@@ -72,16 +72,22 @@ impl Tape {
     /// The Hessian of `loss` times `direction`, for every parameter.
     #[track_caller]
     pub fn hvp<T: Real>(&self, loss: Field<T>, direction: &Seed) -> Result<Derivative> {
+        self.weighted_hvp(&self.unit_weight(loss)?, direction)
+    }
+
+    /// As [`hvp`](Self::hvp), for the weighted sum that [`vjp`](Self::vjp) differentiates.
+    #[track_caller]
+    pub fn weighted_hvp(&self, weights: &Seed, direction: &Seed) -> Result<Derivative> {
         let tape = self.state.hold()?;
         if let Some(at) = tape.rollout.try_borrow().map_err(|_| Error::RuntimeInUse)?.first_rule {
             let reason =
                 "a custom rule for a group of launches gives first derivatives only".into();
             return Err(Error::NotDifferentiable { kernel: "rule".into(), at, reason });
         }
-        let (weights, results, at) = (self.unit_weight(loss)?, &tape.parameters, Source::caller());
+        let (results, at) = (&tape.parameters, Source::caller());
         self.differentiate(&Request {
             direction: Some(direction),
-            weights: Some(&weights),
+            weights: Some(weights),
             results,
             at,
         })
