@@ -82,6 +82,11 @@ impl<'a, T: Real> Kinematics<'a, T> {
         Pose { position: self.frames[body].origin + pose.position, ..pose }
     }
 
+    /// Takes a position from the origin of the tree of the body `from` to that of the body `to`.
+    pub fn rebased(&self, position: Vector3<T>, from: usize, to: usize) -> Vector3<T> {
+        position + (self.frames[from].origin - self.frames[to].origin)
+    }
+
     /// The centre of mass and the principal axes of a body, from the origin of its tree.
     pub fn inertial_frame(&self, body: usize) -> Pose<T> {
         let position = self.parameters.vector(Parameter::BodyCentreOfMass, body);

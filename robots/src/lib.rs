@@ -2,6 +2,7 @@
 
 mod actuation;
 mod batch;
+mod calibration;
 mod collision;
 mod constraint;
 mod coordinates;
@@ -16,8 +17,10 @@ mod load;
 pub mod model;
 mod motion;
 mod parameters;
+mod sensors;
 mod spatial;
 mod symmetric;
+mod table;
 mod tendon;
 mod transition;
 mod worlds;
@@ -25,5 +28,6 @@ mod worlds;
 pub use error::Error;
 pub use model::Model;
 pub use parameters::Parameter;
+pub use sensors::Sensors;
 pub use transition::Transition;
 pub use worlds::{Settings, Worlds};

@@ -15,6 +15,11 @@ pub fn is_zero<T: Real>(value: Expr<T>) -> bool {
     value.constant() == Some(T::of(0.0))
 }
 
+/// The products of two vectors' entries.
+pub fn scaled<T: Real, const N: usize>(vector: Vector<T, N>, by: Vector<T, N>) -> Vector<T, N> {
+    vector.zip_with(by, |entry, factor| entry * factor)
+}
+
 /// A position and an orientation.
 #[derive(Clone, Copy, Debug)]
 pub struct Pose<T> {

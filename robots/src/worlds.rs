@@ -1,6 +1,6 @@
 //! A batch of worlds, each with its own state.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use costate::{Owner, prelude::*};
 
@@ -45,7 +45,7 @@ pub struct Worlds<T: Real> {
     pub xfrc_applied: Field<Vector<T, 6>>,
     /// The time in seconds: `[worlds]`.
     pub time: Field<T>,
-    pub(crate) forward: Forward<T>,
+    pub(crate) forward: Arc<Forward<T>>,
     stepper: Stepper<T>,
     lineariser: OnceLock<Lineariser<T>>,
     pub(crate) owner: Owner,
@@ -72,8 +72,9 @@ impl<T: Real> Worlds<T> {
             xfrc_applied: owner.adopt(rt.field("xfrc_applied", [worlds, model.bodies.len()])?),
         };
         let batch = Batch { worlds };
-        let equations = Equations::new(&mut owner, model.clone(), settings.clone(), batch, inputs)?;
-        let forward = Forward::new(&mut owner, equations)?;
+        let model = model.calibrated::<T>(rt)?;
+        let equations = Equations::new(&mut owner, model, settings.clone(), batch, inputs)?;
+        let forward = Arc::new(Forward::new(&mut owner, equations)?);
         let (stepper, lineariser) = (Stepper::new(&mut owner, &forward)?, OnceLock::new());
         let Inputs { qpos, qvel, act, ctrl, qfrc_applied, xfrc_applied, time } = inputs;
         let worlds = Self {
@@ -93,7 +94,8 @@ impl<T: Real> Worlds<T> {
         Ok(worlds)
     }
 
-    /// The model that the worlds are copies of.
+    /// The model that the worlds are copies of. Its actuators have the peak forces, length ranges and
+    /// dampers that their file leaves to be derived.
     pub fn model(&self) -> &Model {
         &self.forward.equations.model
     }

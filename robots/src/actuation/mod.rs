@@ -2,7 +2,7 @@
 //! and otherwise its control.
 
 mod muscle;
-mod transmission;
+pub mod transmission;
 
 use std::f64::consts::TAU;
 

@@ -2,7 +2,7 @@
 
 use costate::prelude::*;
 
-use super::{solid::Solid, touch::Touch};
+use super::{segments::Segments, solid::Solid, touch::Touch};
 use crate::spatial::Vector3;
 
 /// Below this sine of their angle, two capsules count as parallel.
@@ -38,19 +38,14 @@ pub fn sphere_capsule<T: Real>(sphere: &Solid<T>, capsule: &Solid<T>) -> Touch<T
 
 /// The contact at the nearest points of the axes. Parallel capsules have one at each end of their overlap.
 pub fn capsules<T: Real>(a: &Solid<T>, b: &Solid<T>) -> [Touch<T>; 2] {
-    let (axis_a, axis_b, half_a, half_b) = (a.axis(), b.axis(), a.size[1], b.size[1]);
     let between = b.pose.position - a.pose.position;
-    let (cosine, across) = (axis_a.dot(axis_b), axis_a.cross(axis_b));
-    let nearest_to = |along_b: Expr<T>| {
-        let projected = between.dot(axis_a) + cosine * along_b;
-        let along_a = projected.clamp(-half_a, half_a);
-        let projected_back = (cosine * along_a - between.dot(axis_b)).clamp(-half_b, half_b);
-        let along_b = select::<T>(projected.abs().gt(half_a), projected_back, along_b);
-        balls((a, axis_a * along_a), (b, axis_b * along_b), across)
+    let axes =
+        Segments { between, directions: [a.axis(), b.axis()], halves: [a.size[1], b.size[1]] };
+    let touch = |along_b| {
+        let [in_a, in_b] = axes.nearest_from(along_b);
+        balls((a, in_a), (b, in_b), axes.across())
     };
-    // One less the square of the cosine would have no digits left in `f32`.
-    let are_parallel = across.norm_squared().lt(PARALLEL * PARALLEL);
-    let sine_squared = select::<T>(are_parallel, 1.0, across.norm_squared());
-    let crossing = (between.cross(axis_a).dot(across) / sine_squared).clamp(-half_b, half_b);
-    [nearest_to(select(are_parallel, -half_b, crossing)), nearest_to(half_b).only_if(are_parallel)]
+    let are_parallel = axes.across().norm_squared().lt(PARALLEL * PARALLEL);
+    let first = select(are_parallel, -b.size[1], axes.crossing(are_parallel));
+    [touch(first), touch(b.size[1]).only_if(are_parallel)]
 }

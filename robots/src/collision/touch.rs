@@ -16,12 +16,15 @@ pub struct Touch<T> {
 }
 
 impl<T: Real> Touch<T> {
-    /// The contact whose point on the second geom is `surface`. Its first tangent leans towards the
-    /// world's y axis, or towards z if the normal is within 60° of y.
-    pub fn on_second(surface: Vector3<T>, normal: Vector3<T>, distance: Expr<T>) -> Self {
+    /// The first tangent leans towards the world's y axis, or towards z if the normal is within 60° of y.
+    pub fn new(point: Vector3<T>, normal: Vector3<T>, distance: Expr<T>) -> Self {
         let towards = select(normal.y().abs().lt(0.5), Vector3::unit(1), Vector3::unit(2));
-        let point = surface - normal * (0.5 * distance);
         Self { distance, point, frame: frame(normal, normal.cross(towards)), exists: true.into() }
+    }
+
+    /// The contact whose point on the second geom is `surface`.
+    pub fn on_second(surface: Vector3<T>, normal: Vector3<T>, distance: Expr<T>) -> Self {
+        Self::new(surface - normal * (0.5 * distance), normal, distance)
     }
 
     pub fn only_if(self, condition: Expr<bool>) -> Self {

@@ -137,9 +137,10 @@ fn most_contacts<T: Real>(rt: &Runtime, group: &Group, hulls: &Hulls<T>) -> Resu
     rt.kernel("count contacts", |any: Expr<T>| {
         let (size, rotation) = (Vector::splat(any), Matrix::from_fn(|_, _| any));
         let pose = Pose { position: size, rotation };
-        let solid = |side: &Side| Solid { shape: side.shape, pose, size, hulls };
+        let solid =
+            |side: &Side| Solid { shape: side.shape, pose, size, mesh: Expr::zero(), hulls };
         let [a, b] = group.sides.each_ref().map(solid);
-        count.set(touches(&a, &b, any).map_or(0, |touches| touches.len()));
+        count.set(touches(&a, &b).map_or(0, |touches| touches.len()));
     })?;
     Ok(count.get())
 }
@@ -155,7 +156,7 @@ impl<'a, T: Real> WorldContacts<'a, T> {
                 let range = self.range(group, pair);
                 when(self.bounds_meet(group, pair, range), || {
                     let [a, b] = group.sides.each_ref().map(|side| self.solid(side, pair));
-                    let Some(touches) = touches(&a, &b, range) else {
+                    let Some(touches) = touches(&a, &b) else {
                         return self.require_apart(group, pair, [&a, &b]);
                     };
                     let is_near = |touch: &Touch<T>| touch.exists & touch.distance.lt(range);
@@ -195,7 +196,7 @@ impl<'a, T: Real> WorldContacts<'a, T> {
                 let entry = k * (1 + most) + (start + 1);
                 let number = touching.at(entry);
                 let [a, b] = group.sides.each_ref().map(|side| self.solid(side, number));
-                let touches = touches(&a, &b, self.range(group, number)).unwrap_or_default();
+                let touches = touches(&a, &b).unwrap_or_default();
                 body(&TouchingPair { world: self, group, number, first_zone: entry + 1, touches });
             });
         }
@@ -241,7 +242,7 @@ impl<'a, T: Real> WorldContacts<'a, T> {
             varying.unwrap_or_else(|| tables.real(side.size[k], pair))
         });
         let pose = Pose { position: Vector::from_fn(|k| rows.at(k)), rotation };
-        Solid { shape: side.shape, pose, size, hulls }
+        Solid { shape: side.shape, pose, size, mesh: tables.integer(side.mesh, pair), hulls }
     }
 
     /// The origin of a link's tree.

@@ -14,6 +14,6 @@ mod rows;
 mod softness;
 
 pub use contacts::{Contacts, WorldContacts};
-pub use implicit::ImplicitDerivative;
+pub use implicit::{ImplicitDerivative, row_forces};
 pub use newton::Solver;
 pub use rows::{Row, joint_space_rows};

@@ -6,13 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use costate::{Owner, ndarray::Array1, prelude::*};
+use costate::{Owner, prelude::*};
 
 use super::softness::Spring;
 use crate::{
     Model,
     collision::bounding_radius,
     model::{FrictionMix, Geom, Pair, PairFriction, Shape, Softness},
+    table::table,
 };
 
 /// A number for each pair. One that all pairs share is a constant of the kernel.
@@ -114,8 +115,9 @@ impl<T: Real> PairTables<T> {
         }
 
         let TableBuilder { geoms, links, integers, reals, .. } = builder;
-        let integers = constant_field(owner, "integers of the pairs", integers.0)?;
-        let reals = constant_field(owner, "reals of the pairs", reals.0.into_iter().map(T::of))?;
+        let integers = table(owner, "integers of the pairs", &integers.0)?;
+        let reals =
+            table(owner, "reals of the pairs", &Vec::from_iter(reals.0.into_iter().map(T::of)))?;
         Ok(Self { geoms, links, groups, classes, integers, reals })
     }
 
@@ -132,17 +134,6 @@ impl<T: Real> PairTables<T> {
             Column::StartsAt(start) => self.reals.at(pair + start),
         }
     }
-}
-
-fn constant_field<V: Scalar>(
-    owner: &mut Owner,
-    name: &str,
-    values: impl IntoIterator<Item = V>,
-) -> Result<Field<V>> {
-    let values = Array1::from_iter(values);
-    let field = owner.adopt(owner.rt.field(name, [values.len()])?);
-    owner.rt.write(field, &values)?;
-    Ok(field)
 }
 
 fn kind_of(geom: &Geom) -> Shape {

@@ -69,7 +69,11 @@ impl<'a> MeshAssets<'a> {
 
     /// The number of a new hull with no vertices, for a geom that is only seen and whose mesh is bad.
     pub fn add_empty(&mut self) -> usize {
-        self.hulls.push(Mesh { vertices: Vec::new(), triangles: Vec::new() });
+        self.hulls.push(Mesh {
+            vertices: Vec::new(),
+            triangles: Vec::new(),
+            axes: [1.0, 0.0, 0.0, 0.0],
+        });
         self.hulls.len() - 1
     }
 
@@ -101,7 +105,7 @@ fn read<'a>(element: &'a Element, of: &Document<'a>, number: usize) -> Result<(M
     let refquat = unit_quaternion(given.array("refquat")?.unwrap_or([1.0, 0.0, 0.0, 0.0]));
     let refquat = refquat.ok_or_else(|| element.invalid("`refquat` is zero"))?;
 
-    let Mesh { vertices, mut triangles } = read_surface(&given, of)?;
+    let Surface { vertices, mut triangles } = read_surface(&given, of)?;
     let place = |vertex| (refquat.inverse() * (single(vertex) - refpos)).component_mul(&scale);
     let vertices = Vec::from_iter(vertices.into_iter().map(|vertex| place(vertex.into())));
     if scale.product() < 0.0 {
@@ -124,7 +128,10 @@ fn read<'a>(element: &'a Element, of: &Document<'a>, number: usize) -> Result<(M
     let bounds =
         [Vec3::inf, Vec3::sup].map(|pick| corners.iter().fold(corners[0], |a, b| pick(&a, b)));
     let asset = MeshAsset { number, unit_mass, is_shell: rule == InertiaRule::Shell, bounds };
-    Ok((asset, Mesh { vertices: corners.into_iter().map(Into::into).collect(), triangles: faces }))
+    let axes = unit_mass.frame.rotation;
+    let (vertices, axes) =
+        (corners.into_iter().map(Into::into).collect(), [axes.w, axes.i, axes.j, axes.k]);
+    Ok((asset, Mesh { vertices, triangles: faces, axes }))
 }
 
 /// MuJoCo keeps vertices in single precision, and a stiff contact shows the difference.
@@ -132,7 +139,13 @@ fn single(vertex: Vec3) -> Vec3 {
     vertex.map(|coordinate| f64::from(coordinate as f32))
 }
 
-fn read_surface(given: &Attributes, document: &Document) -> Result<Mesh> {
+/// A mesh as its file or its element gives it.
+struct Surface {
+    vertices: Vec<[f64; 3]>,
+    triangles: Vec<[usize; 3]>,
+}
+
+fn read_surface(given: &Attributes, document: &Document) -> Result<Surface> {
     let element = given.element;
     if element.peek("builtin").is_some() || !element.children.is_empty() {
         return Err(element.unsupported("a mesh that is built in, or that a plugin makes,"));
@@ -144,7 +157,7 @@ fn read_surface(given: &Attributes, document: &Document) -> Result<Mesh> {
         let mesh =
             costate_meshes::Mesh::read(path).map_err(|error| element.invalid(error))?.triangles();
         let triangles = mesh.cells().map(|cell| [cell[0], cell[1], cell[2]]).collect();
-        return Ok(Mesh { vertices: mesh.vertices().to_vec(), triangles });
+        return Ok(Surface { vertices: mesh.vertices().to_vec(), triangles });
     }
     let (coordinates, corners) = (given.list("vertex")?, given.list("face")?);
     let ((vertices, []), (triangles, [])) = (coordinates.as_chunks(), corners.as_chunks()) else {
@@ -153,7 +166,7 @@ fn read_surface(given: &Attributes, document: &Document) -> Result<Mesh> {
     let is_vertex = |&it: &f64| it.fract() == 0.0 && (0.0..vertices.len() as f64).contains(&it);
     element.ensure(corners.iter().all(is_vertex), "`face` names a vertex that is not there")?;
     let triangles = triangles.iter().map(|triangle| triangle.map(|corner| corner as usize));
-    Ok(Mesh { vertices: vertices.to_vec(), triangles: triangles.collect() })
+    Ok(Surface { vertices: vertices.to_vec(), triangles: triangles.collect() })
 }
 
 /// Its vertices, in the order of the mesh, and its faces.

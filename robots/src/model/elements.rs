@@ -155,6 +155,8 @@ pub struct Mesh {
     pub vertices: Vec<[f64; 3]>,
     /// Anticlockwise, seen from outside.
     pub triangles: Vec<[usize; 3]>,
+    /// The orientation of this frame in that of the mesh's file, as `w, x, y, z`.
+    pub(crate) axes: [f64; 4],
 }
 
 #[derive(Clone, Debug)]

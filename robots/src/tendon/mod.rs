@@ -5,9 +5,10 @@ mod wrap;
 
 use costate::prelude::*;
 
-pub use self::path::lengths;
+pub use self::path::{add_body_forces, lengths};
 use crate::{
     Parameter,
+    coordinates::constants,
     kinematics::Kinematics,
     model::TendonPath,
     motion::{Forces, Motion},
@@ -16,13 +17,14 @@ use crate::{
     symmetric::add_scaled,
 };
 
-/// Adds the forces of the tendons' springs and dampers.
-pub fn add_forces<T: Real>(motion: &Motion<T>, forces: &mut Forces<T>) {
+/// Adds the forces of the tendons' springs and dampers, and gives the tension of each tendon from them.
+pub fn add_forces<T: Real>(motion: &Motion<T>, forces: &mut Forces<T>) -> Vec<Expr<T>> {
     let model = motion.model;
     let at_rest = std::cell::LazyCell::new(|| {
-        let qpos = Vec::from_iter(model.qpos_spring.iter().map(|&value| Expr::<f64>::from(value)));
+        let qpos = constants::<f64>(&model.qpos_spring);
         lengths(&Kinematics::new(Parameters::nominal(model), &qpos), &qpos)
     });
+    let mut tensions = vec![Expr::zero(); model.tendons.len()];
     for (number, (tendon, length)) in model.tendons.iter().zip(&motion.tendons).enumerate() {
         let stiffness = motion.parameters.scalar(Parameter::TendonStiffness, number);
         let damping = motion.parameters.scalar(Parameter::TendonDamping, number);
@@ -44,7 +46,9 @@ pub fn add_forces<T: Real>(motion: &Motion<T>, forces: &mut Forces<T>) {
             if is_cable { cable_tension(spring, damper) } else { (spring + damper, 1.0.into()) };
         add_scaled(&mut forces.on_dofs, -tension, &length.jacobian);
         forces.add_damping(model, damping * by_damper, &length.jacobian);
+        tensions[number] = tension;
     }
+    tensions
 }
 
 /// The tension of a cable, which never pushes, and its derivative by the damper's force.
