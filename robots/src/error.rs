@@ -20,7 +20,7 @@ pub enum Error {
     #[error("{location}: <{element}>: {reason}")]
     Invalid { location: Location, element: String, reason: String },
 
-    #[error("{location}: <{element}>: {feature} is not supported")]
+    #[error("{location}: <{element}>: not supported: {feature}")]
     Unsupported { location: Location, element: String, feature: String },
 
     #[error("{location}: the model is past the limit of {limit} {unit}")]

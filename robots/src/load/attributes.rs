@@ -130,7 +130,7 @@ impl<'a> Attributes<'a> {
         let choice = choices.iter().find(|(known, _)| *known == word.trim());
         choice.map(|&(_, value)| value).ok_or_else(|| {
             let known = Vec::from_iter(choices.iter().map(|&(known, _)| known)).join(", ");
-            layer.unsupported(format!("{name}=\"{word:.40}\" (the choices are: {known})"))
+            layer.unsupported(format!("{name}=\"{word:.40}\" (choose from: {known})"))
         })
     }
 
@@ -145,7 +145,12 @@ impl<'a> Attributes<'a> {
 
     /// Accepts a feature only while this keyword switches it off.
     pub fn refuse_unless(&self, name: &str, off: &str) -> Result<()> {
-        self.keyword(name, &[(off, ())], ())
+        match self.text(name) {
+            Some(word) if word != off => {
+                Err(self.source_of(name).unsupported(format!("{name}=\"{word:.40}\"")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Accepts features only while zeros switch them off.

@@ -1,14 +1,12 @@
 //! The bodies as the file has them, each with its joints, geoms, sites and inertia.
 
-use nalgebra::Matrix3;
-
 use super::{
     attributes::Attributes,
     defaults::MAIN_CLASS,
     document::Document,
     geoms::{GeomDraft, GeomReader, read_site},
     joints::JointDraft,
-    mass::{MassProperties, NEGLIGIBLE},
+    mass::{MassProperties, NEGLIGIBLE, symmetric},
     orientation::{ORIENTATIONS, Transform, Vec3, read_transform, transform_of},
     settings::Compiler,
     xml::Element,
@@ -193,15 +191,15 @@ fn read_inertial(element: &Element, compiler: &Compiler) -> Result<MassPropertie
     let given = Attributes::of(element);
     given.required_text("pos")?;
     let (mass, frame) = (given.required_number("mass")?, read_transform(&given, compiler)?);
-    let Some([xx, yy, zz, xy, xz, yz]) = given.array("fullinertia")? else {
+    let Some(entries) = given.array("fullinertia")? else {
         let moments = given.array::<3>("diaginertia")?.unwrap_or_default().into();
         return Ok(MassProperties { mass, moments, frame });
     };
     for other in ORIENTATIONS.iter().chain(&["diaginertia"]) {
         element.ensure(given.text(other).is_none(), format!("`fullinertia` excludes `{other}`"))?;
     }
-    let tensor = Matrix3::new(xx, xy, xz, xy, yy, yz, xz, yz, zz);
-    Ok(MassProperties::from_tensor(mass, frame.translation.vector, tensor))
+
+    Ok(MassProperties::from_tensor(mass, frame.translation.vector, symmetric(entries)))
 }
 
 fn adjust_mass(body: &mut BodyDraft, compiler: &Compiler) -> Result<()> {
@@ -213,7 +211,7 @@ fn adjust_mass(body: &mut BodyDraft, compiler: &Compiler) -> Result<()> {
         || (moments.min() < -NEGLIGIBLE * moments.max() && compiler.boundinertia == 0.0);
     body.element.ensure(!is_negative, "its mass or a moment of its inertia is negative")?;
     let mut bounded = moments.map(|moment| moment.max(compiler.boundinertia));
-    if 2.0 * bounded.max() > bounded.sum() * (1.0 + NEGLIGIBLE) {
+    if 2.0 * bounded.max() > bounded.sum() * (1.0 + 1e-12) {
         let reason = "one moment of its inertia exceeds the sum of the other two; \
             correct it, or set `balanceinertia` in <compiler>";
         body.element.ensure(compiler.balanceinertia, reason)?;

@@ -109,7 +109,10 @@ impl<'a, 'b> GeomReader<'a, 'b> {
         let (fitscale, is_shell) =
             (given.positive("fitscale", 1.0)?, given.boolean("shellinertia", false)?);
         let mut mesh_mass = None;
-        if given.text("mesh").is_some() || shape == Shape::Mesh(0) {
+        let is_needed = !is_visual || (has_mass && mass_matters);
+        if given.text("mesh").is_some() && !is_needed && !has_mass && compiler.discardvisual {
+            shape = Shape::Mesh(0);
+        } else if given.text("mesh").is_some() || shape == Shape::Mesh(0) {
             match self.meshes.get(given.required_text("mesh")?, element, self.document) {
                 Ok(asset) if shape == Shape::Mesh(0) => {
                     shape = Shape::Mesh(asset.number);
@@ -122,7 +125,7 @@ impl<'a, 'b> GeomReader<'a, 'b> {
                     let (fitted, frame) = fit(shape, &asset, compiler.fitaabb, element)?;
                     (size, transform) = ((fitted * fitscale).into(), transform * frame);
                 }
-                Err(_) if is_visual && !(has_mass && mass_matters) => {
+                Err(_) if !is_needed => {
                     shape = Shape::Mesh(self.meshes.add_empty());
                 }
                 Err(error) => return Err(error),

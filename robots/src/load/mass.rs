@@ -22,7 +22,12 @@ pub struct MassProperties {
 impl MassProperties {
     /// From the inertia tensor about the centre of mass.
     pub fn from_tensor(mass: f64, centre: Vec3, tensor: Matrix3<f64>) -> Self {
-        let (moments, axes) = principal_axes(tensor);
+        Self::from_rough_tensor(mass, centre, tensor, 1e-15)
+    }
+
+    /// The same, where products of inertia count as zero below `noise` times the largest moment.
+    pub fn from_rough_tensor(mass: f64, centre: Vec3, tensor: Matrix3<f64>, noise: f64) -> Self {
+        let (moments, axes) = principal_axes(tensor, noise);
         Self { mass, moments, frame: Transform::from_parts(centre.into(), axes) }
     }
 
@@ -66,6 +71,11 @@ impl MassProperties {
         };
         Some(Self::from_tensor(mass, centre, parts.iter().map(about_centre).sum()))
     }
+}
+
+/// The tensor with the entries xx, yy, zz, xy, xz and yz.
+pub fn symmetric([xx, yy, zz, xy, xz, yz]: [f64; 6]) -> Matrix3<f64> {
+    Matrix3::new(xx, xy, xz, xy, yy, yz, xz, yz, zz)
 }
 
 /// A mass, and the means of x², y² and z² over it.
@@ -117,7 +127,7 @@ fn shell(shape: Shape, size: Vec3) -> Vec<Piece> {
 ///
 /// Sensors show the directions of these axes, which a library's eigenvectors leave to chance. Jacobi's
 /// rotations, followed by quarter turns that sort the moments, give the same directions as MuJoCo.
-fn principal_axes(tensor: Matrix3<f64>) -> (Vec3, Rotation) {
+fn principal_axes(tensor: Matrix3<f64>, noise: f64) -> (Vec3, Rotation) {
     let turn = |axis, angle| Rotation::from_axis_angle(&Vec3::ith_axis(axis), angle);
     let seen_from = |axes: Rotation| {
         let matrix = axes.to_rotation_matrix().into_inner();
@@ -128,7 +138,7 @@ fn principal_axes(tensor: Matrix3<f64>) -> (Vec3, Rotation) {
         let seen = seen_from(axes);
         let product_about = |axis: usize| seen[((axis + 1) % 3, (axis + 2) % 3)];
         let axis = Vec3::from_fn(|axis, _| product_about(axis)).iamax();
-        if product_about(axis).abs() <= 1e-15 * scale {
+        if product_about(axis).abs() <= noise * scale {
             break;
         }
         let difference = seen.diagonal()[(axis + 1) % 3] - seen.diagonal()[(axis + 2) % 3];
@@ -141,7 +151,7 @@ fn principal_axes(tensor: Matrix3<f64>) -> (Vec3, Rotation) {
     }
     let mut moments = seen_from(axes).diagonal();
     for first in [0, 1, 0] {
-        if moments[first] < moments[first + 1] - 1e-12 * scale {
+        if moments[first] < moments[first + 1] - noise.max(1e-12) * scale {
             moments.swap_rows(first, first + 1);
             axes *= turn((first + 2) % 3, FRAC_PI_2);
         }

@@ -3,12 +3,12 @@
 use std::{collections::HashMap, path::Path};
 
 use nalgebra::Matrix3;
-use quickhull::ConvexTriangleMesh;
 
 use super::{
     attributes::Attributes,
     defaults::MAIN_CLASS,
     document::Document,
+    hull::convex_hull,
     includes::locate,
     mass::{MassProperties, NEGLIGIBLE},
     orientation::{Vec3, unit_quaternion},
@@ -111,7 +111,7 @@ fn read<'a>(element: &'a Element, of: &Document<'a>, number: usize) -> Result<(M
     if scale.product() < 0.0 {
         triangles.iter_mut().for_each(|triangle| triangle.swap(1, 2));
     }
-    let (corners, faces) = convex_hull(&vertices, element)?;
+    let (corners, faces) = compact_hull(&vertices, element)?;
     if (0..corners.len() as i64).contains(&most_corners) {
         return Err(element.unsupported("a `maxhullvert` below the hull's number of vertices"));
     }
@@ -148,11 +148,14 @@ struct Surface {
 fn read_surface(given: &Attributes, document: &Document) -> Result<Surface> {
     let element = given.element;
     if element.peek("builtin").is_some() || !element.children.is_empty() {
-        return Err(element.unsupported("a mesh that is built in, or that a plugin makes,"));
+        return Err(element.unsupported("a mesh that is built in, or that a plugin makes"));
     }
     if let Some(file) = given.text("file") {
         let compiler = &document.compiler;
         let file = if compiler.strippath { file_name(file) } else { file };
+        if file.to_lowercase().ends_with(".msh") {
+            return Err(element.unsupported("MuJoCo's MSH files; convert this one to OBJ or STL"));
+        }
         let path = locate(file, &document.folder.join(compiler.meshdir), element);
         let mesh =
             costate_meshes::Mesh::read(path).map_err(|error| element.invalid(error))?.triangles();
@@ -169,24 +172,18 @@ fn read_surface(given: &Attributes, document: &Document) -> Result<Surface> {
     Ok(Surface { vertices: vertices.to_vec(), triangles: triangles.collect() })
 }
 
-/// Its vertices, in the order of the mesh, and its faces.
-fn convex_hull(vertices: &[Vec3], element: &Element) -> Result<(Vec<Vec3>, Vec<[usize; 3]>)> {
-    let rounded = Vec::from_iter(vertices.iter().map(|vertex| <[f32; 3]>::from(vertex.cast())));
-    let is_finite = rounded.as_flattened().iter().all(|coordinate| coordinate.is_finite());
+/// The vertices of the convex hull, in the order of the mesh, and its faces.
+fn compact_hull(vertices: &[Vec3], element: &Element) -> Result<(Vec<Vec3>, Vec<[usize; 3]>)> {
+    let is_finite = vertices.iter().all(|&it| single(it).iter().all(|entry| entry.is_finite()));
     element.ensure(is_finite, "a vertex is not finite")?;
-    let points = Vec::from_iter(rounded.iter().map(|&point| point.into()));
-    let hull = ConvexTriangleMesh::try_from_points(&points, None)
-        .map_err(|error| element.invalid(format!("the mesh has no convex hull: {error}")))?;
-    element.ensure(hull.indices().len() >= 4, "the mesh is flat, or has under four vertices")?;
-    let key = |point: [f32; 3]| point.map(f32::to_bits);
-    let numbers: HashMap<_, _> =
-        rounded.iter().enumerate().rev().map(|(k, &it)| (key(it), k)).collect();
-    let sources = Vec::from_iter(hull.vertices().iter().map(|it| numbers[&key(it.to_array())]));
-    let mut sorted = sources.clone();
-    sorted.sort_unstable();
-    let renumber = |corner: u32| sorted.partition_point(|&it| it < sources[corner as usize]);
-    let faces = hull.indices().iter().map(|face| face.map(renumber)).collect();
-    Ok((sorted.iter().map(|&source| vertices[source]).collect(), faces))
+    let faces = convex_hull(vertices);
+    element.ensure(!faces.is_empty(), "the mesh is flat, or has under four vertices")?;
+    let mut used = faces.as_flattened().to_vec();
+    used.sort_unstable();
+    used.dedup();
+    let renumber = |corner| used.partition_point(|&it| it < corner);
+    let faces = faces.iter().map(|face| face.map(renumber)).collect();
+    Ok((used.iter().map(|&corner| vertices[corner]).collect(), faces))
 }
 
 /// Sums over the pyramids that join each face to a point inside, or over the faces of a shell.
@@ -212,5 +209,6 @@ fn mass_properties(vertices: &[Vec3], faces: &[[usize; 3]], rule: InertiaRule) -
     };
     let second: Matrix3<f64> = from(centre).map(second_moment).sum();
     let tensor = Matrix3::identity() * second.trace() - second;
-    MassProperties::from_tensor(from(centre).map(mass).sum(), centre, tensor)
+    // The vertices have single precision, and their rounding is not to turn the axes of a cube.
+    MassProperties::from_rough_tensor(from(centre).map(mass).sum(), centre, tensor, 1e-7)
 }

@@ -12,6 +12,7 @@ mod document;
 mod equalities;
 mod force_law;
 mod geoms;
+mod hull;
 mod includes;
 mod joints;
 mod keyframes;
@@ -26,6 +27,7 @@ mod sensors;
 mod settings;
 mod tendons;
 mod tree;
+mod urdf;
 mod xml;
 
 use std::path::Path;
@@ -52,6 +54,7 @@ fn read(text: &str, path: &Path) -> Result<Model> {
     let folder = path.parent().unwrap_or(path);
     match root.tag.as_str() {
         "mujoco" => includes::expand(&mut root, path, folder)?,
+        "robot" => root = urdf::translate(root, folder)?,
         _ => return Err(root.invalid("the outermost element must be <mujoco> or <robot>")),
     }
     mjcf::read(&root, folder)

@@ -47,6 +47,10 @@ impl Element {
         self
     }
 
+    pub fn with_numbers(self, name: &str, numbers: &[f64]) -> Self {
+        self.with(name, Vec::from_iter(numbers.iter().map(f64::to_string)).join(" "))
+    }
+
     /// The value of an attribute, which this leaves unread.
     pub fn peek(&self, name: &str) -> Option<&str> {
         self.attribute(name).map(|attribute| attribute.value.as_str())
@@ -126,7 +130,7 @@ impl Element {
     }
 
     pub fn unknown(&self) -> Error {
-        self.unsupported("this element, in this place,")
+        self.unsupported("this element in this place")
     }
 }
 

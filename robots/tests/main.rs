@@ -1,0 +1,3 @@
+//! The tests of robots, in one binary.
+
+mod loading;
