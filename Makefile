@@ -6,12 +6,15 @@ ALL := --workspace --features direct $(if $(WITH_MPI),--features mpi)
 CARGO := $(TOOLCHAIN) cargo
 PYTHON := scripts/with-toolchain --no-llvm --python python3
 LINTERS := target/linters
-LINT_PYTHON = cd benches/peers && ../../$(LINTERS)/bin/$1 . ../../scripts
+LINT_PYTHON = (cd benches/peers && ../../$(LINTERS)/bin/$1 . ../../scripts) && \
+	cd robots/reference && ../../$(LINTERS)/bin/$1 .
+MUJOCO := target/mujoco
+ROBOTS := gymnasium/hopper dm_control/finger mujoco_mjx/arm26 --random 4
 NVIDIA := target/nvidia
 PTXAS := $(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas
 FEATURES := cpu cuda vulkan dynamic-llvm llvm-19 mpi direct
 
-.PHONY: demo test test-cuda test-ptx test-llvm-19 test-aarch64 test-install check-features lint compare
+.PHONY: demo test test-cuda test-ptx test-robots test-llvm-19 test-aarch64 test-install check-features lint compare
 
 # Trains the soft walker, into a new folder under runs/.
 demo:
@@ -29,6 +32,11 @@ test-cuda:
 # Assembles the PTX of every kernel of the suite, which needs no GPU.
 test-ptx: $(NVIDIA)/installed
 	PTXAS=$(PTXAS) $(CARGO) test $(ALL) --test suite -- --ignored ::ptx
+
+# Compares steps of robots and their gradients with C MuJoCo. ARGS=--help lists the choices.
+test-robots: $(MUJOCO)/installed
+	$(CARGO) build $(ALL) --example step
+	$(MUJOCO)/bin/python robots/reference/against_mujoco.py target/debug/examples/step $(or $(ARGS),$(ROBOTS))
 
 test-llvm-19: $(NVIDIA)/installed
 	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 cargo test --package costate \
@@ -68,6 +76,11 @@ compare:
 $(LINTERS)/installed: scripts/linters.txt scripts/conda-client.txt
 	$(PYTHON) -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet $(addprefix --requirement ,$^)
+	touch $@
+
+$(MUJOCO)/installed: robots/reference/requirements.txt
+	$(PYTHON) -m venv $(MUJOCO)
+	$(MUJOCO)/bin/pip install --quiet --no-deps --requirement $<
 	touch $@
 
 $(NVIDIA)/installed:
