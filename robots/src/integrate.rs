@@ -221,7 +221,10 @@ pub fn advanced<T: Real>(
 fn finish_step<T: Real>(forward: &Forward<T>, world: World, from: &State<T>, rates: &[Expr<T>]) {
     let Equations { model, inputs, .. } = &forward.equations;
     let mut state = advanced(model, from, rates, model.options.timestep.into());
-    state.act = actuation::next_activations(model, &from.act, &rates[2 * model.dofs.len()..]);
+    if !from.act.is_empty() {
+        let motion = Motion::new(forward.equations.parameters_of(world), from.clone());
+        state.act = actuation::next_activations(&motion, &rates[2 * model.dofs.len()..]);
+    }
     write_state(forward, world, &state);
     inputs.time.add(world.number, model.options.timestep);
 }

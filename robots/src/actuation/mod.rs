@@ -13,6 +13,7 @@ use crate::{
     Model, Parameter,
     model::{Activation, Actuator, Bias, Dynamics, Gain, JointKind, Transmission},
     motion::{Forces, Length, Motion},
+    parameters::Parameters,
     symmetric::add_scaled,
 };
 
@@ -39,6 +40,9 @@ pub fn add_forces<T: Real>(motion: &Motion<T>, forces: &mut Forces<T>) -> Actuat
         let mut input = limited(state.ctrl[number], actuator.ctrlrange);
         if let Some(activation) = &actuator.activation {
             let present = state.act[activation.index];
+            if activation.dyntype != Dynamics::Integrator {
+                input = nearest_setpoint(motion.parameters, number, input, present);
+            }
             let rate = activation_rate(activation, input, present);
             act_dot[activation.index] = rate;
             input = match activation.actearly {
@@ -93,28 +97,34 @@ fn output<T: Real>(motion: &Motion<T>, number: usize, input: Expr<T>) -> Actuato
         Bias::Affine => affine(Parameter::ActuatorBias),
         Bias::Muscle => (muscle(Parameter::ActuatorBias).bias(), Expr::zero()),
     };
-    let input = if is_servo_on_circle(motion.model, actuator) {
-        let period = TAU * motion.parameters.vector(Parameter::ActuatorGear, number).norm();
-        input - period * ((input - length.value) / period).round()
-    } else {
-        input
-    };
+    let input = nearest_setpoint(motion.parameters, number, input, length.value);
     let (force, damping) = (gain * input + bias, -(gain_slope * input + bias_slope));
     let damping = select(saturates(force, actuator.forcerange), 0.0, damping);
     ActuatorOutput { length, force: limited(force, actuator.forcerange), damping }
 }
 
-/// Whether this is a position servo on a ball joint, which takes the shorter way to its target.
-fn is_servo_on_circle(model: &Model, actuator: &Actuator) -> bool {
-    let (Transmission::Joint(joint) | Transmission::JointInParent(joint)) = actuator.transmission
-    else {
-        return false;
-    };
-    model.joints[joint].kind == JointKind::Ball
-        && (actuator.gaintype, actuator.biastype) == (Gain::Fixed, Bias::Affine)
+/// A position servo on a ball joint takes the shorter way: its setpoint is moved by whole turns, to lie
+/// nearest to `length`. That of any other actuator stays as it is.
+fn nearest_setpoint<T: Real>(
+    parameters: Parameters<T>,
+    number: usize,
+    setpoint: Expr<T>,
+    length: Expr<T>,
+) -> Expr<T> {
+    let (model, actuator) = (parameters.model, &parameters.model.actuators[number]);
+    let is_on_ball = matches!(
+        actuator.transmission,
+        Transmission::Joint(joint) | Transmission::JointInParent(joint)
+            if model.joints[joint].kind == JointKind::Ball
+    );
+    let is_servo = (actuator.gaintype, actuator.biastype) == (Gain::Fixed, Bias::Affine)
         && actuator.gainprm[0] == -actuator.biasprm[1]
-        && actuator.gear[..3] != [0.0; 3]
-        && actuator.activation.as_ref().is_none_or(|it| it.dyntype == Dynamics::Integrator)
+        && actuator.activation.as_ref().is_none_or(|it| it.dyntype != Dynamics::Muscle);
+    if !(is_on_ball && is_servo) {
+        return setpoint;
+    }
+    let turn = positive(TAU * parameters.vector(Parameter::ActuatorGear, number).norm());
+    setpoint - turn * ((setpoint - length) / turn).round()
 }
 
 fn limited<T: Real>(value: Expr<T>, range: Option<[f64; 2]>) -> Expr<T> {
@@ -149,12 +159,18 @@ fn next_activation<T: Real>(
     limited(act + rate * duration.cast::<T>(), activation.actrange)
 }
 
-/// The activations one time step later.
-pub fn next_activations<T: Real>(
-    model: &Model,
-    act: &[Expr<T>],
-    act_dot: &[Expr<T>],
-) -> Vec<Expr<T>> {
-    let activations = model.actuators.iter().filter_map(|actuator| actuator.activation.as_ref());
-    activations.map(|it| next_activation(model, it, act[it.index], act_dot[it.index])).collect()
+/// The activations one time step after the state of `from`.
+pub fn next_activations<T: Real>(from: &Motion<T>, act_dot: &[Expr<T>]) -> Vec<Expr<T>> {
+    let next = |(number, actuator): (usize, &Actuator)| {
+        let activation = actuator.activation.as_ref()?;
+        let (act, rate) = (from.state.act[activation.index], act_dot[activation.index]);
+        let act = next_activation(from.model, activation, act, rate);
+        Some(nearest_setpoint(
+            from.parameters,
+            number,
+            act,
+            transmission::length(from, number).value,
+        ))
+    };
+    from.model.actuators.iter().enumerate().filter_map(next).collect()
 }

@@ -135,13 +135,32 @@ impl<T: Real> AxisByBox<T> {
             let is_beyond = slope_at(heading * self.size[k]).lt(0.0);
             select(is_before, -heading, select::<T>(is_beyond, heading, 0.0))
         });
+        let on_line = self.nearest_to(sides);
+        let along = on_line.clamp(-self.half, self.half);
+        (along, select(on_line.abs().lt(self.half), sides, self.sides_of_end(along)))
+    }
+
+    /// Where the whole line is nearest to the corner, or to the line of the edge, that has these sides.
+    fn nearest_to(&self, sides: Vector3<T>) -> Expr<T> {
         let outside = scaled(self.direction, sides.map(Expr::abs));
         let square = outside.norm_squared().clamp(NEGLIGIBLE * NEGLIGIBLE, f64::INFINITY);
-        let on_line = outside.dot(scaled(sides, self.size) - self.middle) / square;
+        outside.dot(scaled(sides, self.size) - self.middle) / square
+    }
 
-        let along = on_line.clamp(-self.half, self.half);
-        let sides_of_end = (self.at(along) - clamped(self.at(along), self.size)).map(Expr::sign);
-        (along, select(on_line.abs().lt(self.half), sides, sides_of_end))
+    /// As in MuJoCo, an end by an edge counts as by a corner if the line passes the edge beyond that.
+    fn sides_of_end(&self, end: Expr<T>) -> Vector3<T> {
+        let sides_at =
+            |along| (self.at(along) - clamped(self.at(along), self.size)).map(Expr::sign);
+        let sides = sides_at(end);
+        let passing = sides_at(self.nearest_to(sides));
+        let is_kept = self.lies_along(sides);
+        Vector::from_fn(|k| select(is_kept | sides[k].ne(0.0), sides[k], passing[k]))
+    }
+
+    /// Whether the sides are those of a face, or of an edge that is parallel to the axis.
+    fn lies_along(&self, sides: Vector3<T>) -> Expr<bool> {
+        let rising = scaled(self.direction, sides).norm_squared();
+        sides.norm_squared().lt(1.5) | rising.lt((8.0 * T::epsilon().as_f64()).powi(2))
     }
 
     /// Where the axis, followed from its nearest place along a face or an edge, ends or has crossed the
@@ -150,13 +169,14 @@ impl<T: Real> AxisByBox<T> {
         let rising = scaled(self.direction, sides);
         let lean = rising.dot(rising.map(Expr::abs));
         let is_inner = nearest.abs().lt(self.half);
-        let lies_along = sides.norm_squared().lt(1.5)
-            | rising.norm_squared().lt(T::epsilon().powi(2) * T::of(64.0));
+        let lies_along = self.lies_along(sides);
         let way = -side(select::<T>(lies_along, nearest, lean));
 
-        let (start, heading) = (clamped(self.at(nearest), self.size), self.divisors() * way);
+        let start =
+            |k: usize| select::<T>(sides[k].eq(0.0), self.at(nearest)[k], sides[k] * self.size[k]);
+        let heading = self.divisors() * way;
         let travel = (0..3).fold(self.half - way * nearest, |travel, k| {
-            let exit = (side(heading[k]) * self.size[k] - start[k]) / heading[k];
+            let exit = (side(heading[k]) * self.size[k] - start(k)) / heading[k];
             select(exit.lt(travel) & (heading[k] * sides[k]).le(0.0), exit, travel)
         });
         let has =
