@@ -8,7 +8,7 @@ use std::{error::Error, fs::File, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use costate::{Device, Runtime, Seed, ndarray::Array2};
-use costate_robots::{Model, Worlds};
+use costate_robots::{Model, Sensors, Worlds};
 use ndarray_npy::{NpzReader, NpzWriter};
 
 /// Takes one step of a model from many states, and differentiates it.
@@ -19,6 +19,9 @@ struct Options {
     output: PathBuf,
     #[arg(long, default_value = "cpu")]
     device: Device,
+    /// Also writes `sensordata`, as it is before the step.
+    #[arg(long)]
+    sensors: bool,
 }
 
 fn run(options: Options) -> Result<(), Box<dyn Error>> {
@@ -33,10 +36,15 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
         let values: Array2<f64> = input.by_name(name)?;
         rt.write(field, &values)?;
     }
+    let mut output = NpzWriter::new(File::create(&options.output)?);
+    if options.sensors && !model.sensors().is_empty() {
+        let sensors = Sensors::new(&worlds)?;
+        sensors.update()?;
+        output.add_array("sensordata", &rt.read(sensors.sensordata)?)?;
+    }
     let tape = rt.record(&[&qpos, &qvel, &ctrl], || worlds.step())?;
     let gradient = tape.vjp(&Seed::new(qvel, &weights))?;
 
-    let mut output = NpzWriter::new(File::create(&options.output)?);
     for (name, field) in [("qpos", qpos), ("qvel", qvel), ("act", act)] {
         output.add_array(name, &rt.read(field)?)?;
     }

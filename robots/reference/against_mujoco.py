@@ -122,7 +122,7 @@ def compare(command: list[str], path: Path, count: int) -> Verdict:
     with tempfile.TemporaryDirectory() as folder:
         given, made = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(given, allow_pickle=False, **states)
-        done = subprocess.run([*command, path, given, made], capture_output=True, text=True)
+        done = subprocess.run([*command, "--sensors", path, given, made], capture_output=True, text=True)
         if done.returncode:
             return Verdict(False, f"refused: {' '.join(done.stderr.split())}")
         ours = dict(np.load(made))
@@ -137,7 +137,7 @@ def compare(command: list[str], path: Path, count: int) -> Verdict:
     slopes = np.mean(errors(slope, (value(1e-7) - value(-1e-7)) / 2e-7) <= SLOPE_TOLERANCE)
     agrees, words = bool(slopes >= SLOPES_NEEDED), [f"slopes {slopes:.0%}"]
     for name, theirs in step(model, states).items():
-        if name in ours and theirs.size:
+        if theirs.size:
             error = errors(ours[name], theirs)
             share = np.mean(error <= STEP_TOLERANCE)
             agrees &= bool(share >= STEPS_NEEDED)

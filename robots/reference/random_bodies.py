@@ -16,6 +16,7 @@ class Bodies:
         self.draws, self.radian = draws, radian
         self.bodies: list[str] = []
         self.moving: list[str] = []
+        self.roots: list[str] = []
         self.joints: dict[str, Attributes] = {}
         self.geoms: dict[str, str] = {}
         self.sites: list[str] = []
@@ -56,6 +57,7 @@ class Bodies:
         body = add(self.framed(parent), "body", name=name, pos=pos, **self.orientation(), **extras)
         self.bodies.append(name)
         self.moving.append(name)
+        self.roots += [name] * is_root
         if is_root and draws.random() < 0.6:
             kinds = ["free"]
         elif not is_root and draws.sometimes("static_body"):
@@ -97,7 +99,10 @@ class Bodies:
         joint |= {"axis": draws.choice([[0, 1, 0], draws.vector(1)]), **draws.softness("friction")}
         if body.find("joint") is not None:
             joint["axis"] = draws.vector(1)
-        if draws.sometimes("joint_offset", 0.6):
+        # On a body that only turns about its centre of mass, MuJoCo's constraints are perfectly
+        # rigid, and its forces are rounding noise.
+        is_pivot = kind != "slide" and body.get("name") in self.roots
+        if is_pivot or draws.sometimes("joint_offset", 0.6):
             joint["pos"] = draws.vector(0.05)
         if kind != "free" and draws.sometimes("joint_limit", 0.7):
             low, high = draws.interval(0.5 * unit)

@@ -27,7 +27,7 @@ const GREY: [f64; 4] = [0.5, 0.5, 0.5, 1.0];
 
 /// What a geom brings to its contacts, beside its friction.
 #[derive(Clone, Copy)]
-pub struct Surface {
+pub struct ContactSettings {
     pub contype: u32,
     pub conaffinity: u32,
     pub condim: usize,
@@ -40,7 +40,7 @@ pub struct GeomDraft<'a> {
     pub element: &'a Element,
     /// Its `body` is not yet known.
     pub geom: Geom,
-    pub surface: Surface,
+    pub contact: ContactSettings,
     /// What it adds to its body, in the body's frame.
     pub mass: MassProperties,
     /// Whether it never collides, and no other element names it.
@@ -86,7 +86,7 @@ impl<'a, 'b> GeomReader<'a, 'b> {
         given.ignore(&["user", "castshadow", "solmix", "fluidcoef", "gap"]);
         given.refuse_nonzero(&["adhesion", "surfacevel"])?;
         given.refuse_unless("fluidshape", "none")?;
-        let surface = Surface {
+        let contact = ContactSettings {
             contype: given.integer("contype", 1)? as u32,
             conaffinity: given.integer("conaffinity", 1)? as u32,
             condim: given.condim()?,
@@ -96,7 +96,7 @@ impl<'a, 'b> GeomReader<'a, 'b> {
         };
         let name = given.name();
         let is_visual =
-            surface.contype | surface.conaffinity == 0 && !self.referenced.contains(name.as_str());
+            contact.contype | contact.conaffinity == 0 && !self.referenced.contains(name.as_str());
         let [first, last] = compiler.inertiagrouprange;
         let is_counted = (first..=last).contains(&(given.integer("group", 0)? as f64));
         let (mass, density) = (given.optional_number("mass")?, given.number("density", 1000.0)?);
@@ -151,7 +151,7 @@ impl<'a, 'b> GeomReader<'a, 'b> {
             rgba: material.filter(|_| rgba == GREY).unwrap_or(&rgba).map(|channel| channel as f32),
         };
         let mass = unit.scaled(density).moved(frame * transform);
-        Ok(GeomDraft { element, geom, surface, mass, is_visual })
+        Ok(GeomDraft { element, geom, contact, mass, is_visual })
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     bodies::BodyDraft,
     defaults::MAIN_CLASS,
     document::Document,
-    geoms::Surface,
+    geoms::ContactSettings,
     limits,
     names::Names,
     settings::{ContactOverride, DEFAULT_PAIR_FRICTION, Physics, SoftnessMix},
@@ -47,15 +47,15 @@ pub fn read(
     }
 
     let explicit: HashSet<[usize; 2]> = pairs.iter().map(|pair| pair.geoms).collect();
-    let surfaces = Vec::from_iter(bodies.iter().flat_map(|it| &it.geoms).map(|it| it.surface));
+    let settings = Vec::from_iter(bodies.iter().flat_map(|it| &it.geoms).map(|it| it.contact));
     let last_dofs = Vec::from_iter(model.geoms.iter().map(|it| model.bodies[it.body].last_dof));
     let can_approach = |[a, b]: [usize; 2]| last_dofs[a] != last_dofs[b];
     pairs.retain(|pair| can_approach(pair.geoms));
     let welds = weld_roots(bodies);
     let is_parent =
         |a: usize, b: usize| welds[a] != 0 && welds[a] == welds[bodies[welds[b]].parent];
-    for (a, first) in surfaces.iter().enumerate() {
-        for (b, second) in surfaces.iter().enumerate().skip(a + 1) {
+    for (a, first) in settings.iter().enumerate() {
+        for (b, second) in settings.iter().enumerate().skip(a + 1) {
             let bits = (first.contype & second.conaffinity) | (second.contype & first.conaffinity);
             if bits == 0 || !can_approach([a, b]) {
                 continue;
@@ -65,7 +65,7 @@ pub fn read(
             let is_filtered =
                 (are_related && physics.flags.filterparent) || excluded.contains(&owners);
             if !is_filtered && !explicit.contains(&geoms) {
-                pairs.push(mixed_pair(geoms, &surfaces, physics));
+                pairs.push(mixed_pair(geoms, &settings, physics));
                 limits::PAIRS.check(pairs.len(), &model.geoms[b].location)?;
             }
         }
@@ -110,10 +110,10 @@ fn read_pair(given: &Attributes, model: &Model, names: &Names) -> Result<Pair> {
     })
 }
 
-fn mixed_pair(geoms: [usize; 2], surfaces: &[Surface], physics: &Physics) -> Pair {
-    let priorities = geoms.map(|geom| surfaces[geom].priority);
+fn mixed_pair(geoms: [usize; 2], settings: &[ContactSettings], physics: &Physics) -> Pair {
+    let priorities = geoms.map(|geom| settings[geom].priority);
     let sources = from_fn(|k| geoms[if priorities[k] < priorities[1 - k] { 1 - k } else { k }]);
-    let [a, b] = sources.map(|geom| surfaces[geom]);
+    let [a, b] = sources.map(|geom| settings[geom]);
     let softness = match physics.solmix {
         _ if a.softness == b.softness => a.softness,
         SoftnessMix::Average => average(a.softness, b.softness),
@@ -123,7 +123,7 @@ fn mixed_pair(geoms: [usize; 2], surfaces: &[Surface], physics: &Physics) -> Pai
         geoms,
         condim: a.condim.max(b.condim),
         friction: PairFriction::Mixed(sources, physics.fricmix),
-        margin: geoms.iter().map(|&geom| surfaces[geom].margin).sum(),
+        margin: geoms.iter().map(|&geom| settings[geom].margin).sum(),
         softness,
         solreffriction: softness.solref,
     }

@@ -14,6 +14,9 @@ pub fn add_to(model: &mut Model, names: &mut Names, root: &Element) -> Result<()
         given.ignore(&["user", "noise", "nsample", "interp"]);
         given.refuse_nonzero(&["delay", "interval"])?;
         let (kind, width) = read_kind(&given, model, names)?;
+        let cutoff = Some(given.non_negative("cutoff", 0.0)?).filter(|&cutoff| cutoff > 0.0);
+        let is_unit = element.tag.ends_with("quat") || element.tag.ends_with("axis");
+        element.ensure(!is_unit || cutoff.is_none(), "a unit vector can have no `cutoff`")?;
         let first = model.sensors.last().map_or(0, |sensor| sensor.entries.end);
         names.add("sensor", element, model.sensors.len())?;
         model.sensors.push(Sensor {
@@ -21,7 +24,7 @@ pub fn add_to(model: &mut Model, names: &mut Names, root: &Element) -> Result<()
             location: element.location.clone(),
             kind,
             entries: first..first + width,
-            cutoff: Some(given.non_negative("cutoff", 0.0)?).filter(|&cutoff| cutoff > 0.0),
+            cutoff,
         });
     }
     Ok(())

@@ -182,9 +182,8 @@ impl Physics {
         for name in ["sleep", "diagexact", "ipc", "speculative"] {
             flags.refuse_unless(name, "disable")?;
         }
-        for name in ["nativeccd", "multiccd"] {
-            flags.refuse_unless(name, "enable")?;
-        }
+        // These only change the collider for general convex shapes, which is never used here.
+        flags.ignore(&["nativeccd", "multiccd"]);
         let flag =
             |name, default| flags.keyword(name, &[("enable", true), ("disable", false)], default);
         let constraint = flag("constraint", true)?;
