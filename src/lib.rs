@@ -38,7 +38,7 @@ pub mod solve;
 mod structure;
 mod tape;
 
-pub use dsl::{Aggregate, Argument, Domain, Indices, IntoValue, KernelBody, Span};
+pub use dsl::{Aggregate, Argument, Domain, Indices, IntoValue, KernelBody, Span, precondition};
 pub use engine::{Listing, Phase, Profile, ProfileRow, SerialLoop};
 pub use error::Culprit;
 pub use graph::{Graph, Inputs, Interface};

@@ -11,7 +11,8 @@
 //! A logged load of a float keeps its address, as `Op::Logged`, so its adjoint still reaches that element.
 //!
 //! The results of a long sum are logged too, as `Op::LoggedResult`. That spares the adjoint the loop, and lets
-//! a device add the terms in any order. So is a load from a shared array that may change afterwards.
+//! a device add the terms in any order. So is a load from a shared array that may change afterwards, and the
+//! index that a long search ends with, as that of the closest triangle.
 //!
 //! The log is an ordinary slot, with a row for each logged value and a column for each iteration. If its
 //! size depends on the data, the task reports the size that it needed. If that was more than it had, the tape
@@ -32,6 +33,8 @@ use crate::{
 
 /// The entries that a log starts with if its loops give no small bound.
 const FIRST_CAPACITY: usize = 16;
+/// A search whose pass has fewer statements is repeated, and not logged.
+const LONG_SEARCH: usize = 100;
 
 pub struct Logged {
     /// Does what the task did, and fills the log.
@@ -74,6 +77,7 @@ pub fn log_values(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
     let writer = with_cursor(&base, &logged, demand, |builder, stmt, places| {
         let results = builder.push(stmt);
         for (&value, place) in results.iter().zip(places) {
+            let Some(place) = place else { continue };
             let (store, mut fits) = (Op::Store(column(builder, value)), builder.bool(true));
             for (&index, &len) in place.iter().zip(&shape).filter(|_| demand.is_some()) {
                 let inside = builder.binary_with(Binary::Lt, index, len as f64);
@@ -87,7 +91,8 @@ pub fn log_values(task: &Task, capacity: Option<&[usize]>) -> Option<Logged> {
         if stmt.op.access().is_none() {
             builder.push(stmt.clone());
         }
-        let recall = |(&result, place): (&Value, &Vec<Value>)| {
+        let recall = |(&result, place): (&Value, &Option<Vec<Value>>)| {
+            let Some(place) = place else { return result };
             let ty = builder.ty(result);
             let value = builder.load(column(builder, result), place, ty);
             match stmt.op {
@@ -127,7 +132,46 @@ pub(super) fn logged_values(task: &Task) -> FxHashSet<Value> {
     if let Some(nests) = Nests::of(task) {
         values.extend(nests.reduction_nests().flat_map(|nest| &nest.outermost.stmt.results));
     }
+    if task.known_iterations().is_some() {
+        values.extend(search_results(task));
+    }
     values
+}
+
+/// The results in use of each loop that ends on a condition, writes nothing, and gives only integers and booleans.
+/// A search inside another loop is left out, since its log could be long.
+fn search_results(task: &Task) -> Vec<Value> {
+    fn outermost_loops<'a>(block: &'a Block, loops: &mut Vec<&'a Stmt>) {
+        for stmt in &block.stmts {
+            match stmt.op {
+                Op::Loop => loops.push(stmt),
+                Op::If => stmt.blocks.iter().for_each(|arm| outermost_loops(arm, loops)),
+                _ => {}
+            }
+        }
+    }
+    let mut searches = Vec::new();
+    outermost_loops(&task.body, &mut searches);
+    searches.retain(|search| {
+        let pass = &search.blocks[0];
+        let decides =
+            |stmt: &Stmt| stmt.results.contains(&pass.yields[0]) && stmt.inputs().next().is_some();
+        pass.stmts.iter().any(decides)
+            && pass.size() >= LONG_SEARCH
+            && !pass.any(|stmt| stmt.op.written().is_some() || stmt.op.array_access().is_some())
+    });
+    if searches.is_empty() {
+        return Vec::new();
+    }
+
+    let mut used = FxHashSet::<Value>::default();
+    task.body.walk(&mut |stmt| {
+        used.extend(stmt.operands.iter().chain(stmt.blocks.iter().flat_map(|block| &block.yields)));
+    });
+    let in_use =
+        |search: &Stmt| Vec::from_iter(search.results.iter().copied().filter(|k| used.contains(k)));
+    let are_discrete = |results: &Vec<Value>| !results.iter().any(|&k| task.ty(k).is_float());
+    searches.into_iter().map(in_use).filter(are_discrete).flatten().collect()
 }
 
 /// The shared arrays that may be written after they have been read. An adjoint fills any other array again, in
@@ -213,7 +257,7 @@ fn with_cursor(
     base: &Task,
     logged: &FxHashSet<Value>,
     demand: Option<usize>,
-    replace: impl Fn(&mut Builder, Stmt, &[Vec<Value>]) -> Values,
+    replace: impl Fn(&mut Builder, Stmt, &[Option<Vec<Value>>]) -> Values,
 ) -> Task {
     let mut task = base.clone();
     let cursor = Variable(task.types.len() as u32);
@@ -230,13 +274,15 @@ fn with_cursor(
         if !stmt.results.iter().any(|result| logged.contains(result)) {
             return builder.push(stmt);
         }
-        let take_place = |_| {
+        let mut take_place = || {
             let place = place(builder);
             let next = builder.binary_with(Binary::Add, place[0], 1);
             builder.set(cursor, next);
             place
         };
-        let places = Vec::from_iter(stmt.results.iter().map(take_place));
+        let places = Vec::from_iter(
+            stmt.results.iter().map(|result| logged.contains(result).then(&mut take_place)),
+        );
         replace(builder, stmt, &places)
     });
     prepend(&mut task, |builder| {

@@ -10,9 +10,12 @@ use super::{
 };
 use crate::ir::Stmt;
 
-/// Records `check` around the outermost unfinished statement, once for each `subject`, and `verdict`
-/// here, so that nothing fails unless this point is reached. `check` leaves what it finds in a field for
-/// `verdict`. They may use no value from outside themselves, and draw no random number.
+/// In a kernel: a check of whole fields that a statement relies on, such as that a search structure is up to date.
+///
+/// It records `check`, which may hold parallel loops, around the outermost unfinished statement, once for
+/// each `subject`. It records `verdict` here, so that nothing fails unless this point is reached. `check`
+/// leaves what it finds in a field for `verdict`. They may use no value from outside themselves, and draw no
+/// random number.
 pub fn precondition<E: Element>(subject: Field<E>, check: impl Fn(), verdict: impl Fn()) {
     let (outermost, is_new) = recorder(|recorder| {
         let slot = subject.component_in(recorder, 0).slot;
