@@ -4,6 +4,7 @@
 //! vertices, and a [`Relation`] says which cells of one touch which cells of another.
 
 mod basis;
+mod bvh;
 mod cell;
 mod error;
 mod files;
@@ -13,6 +14,7 @@ mod relation;
 mod tables;
 mod topology;
 
+pub use bvh::{Bvh, SurfacePoint};
 pub use cell::CellKind;
 pub use error::MeshError;
 pub use mesh::Mesh;

@@ -1,5 +1,6 @@
 //! The tests of the package, in one binary.
 
+mod bvh;
 mod files;
 mod gmsh;
 mod support;
