@@ -9,7 +9,8 @@ LINTERS := target/linters
 LINT_PYTHON = (cd benches/peers && ../../$(LINTERS)/bin/$1 . ../../scripts) && \
 	cd robots/reference && ../../$(LINTERS)/bin/$1 .
 MUJOCO := target/mujoco
-ROBOTS := gymnasium/hopper dm_control/finger mujoco_mjx/arm26 --random 4
+AGAINST_MUJOCO := $(MUJOCO)/bin/python robots/reference/against_mujoco.py target/debug/examples/step
+ROBOTS := gymnasium/ant gymnasium/hopper gymnasium/swimmer dm_control/finger mujoco_mjx/arm26
 NVIDIA := target/nvidia
 PTXAS := $(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas
 FEATURES := cpu cuda vulkan dynamic-llvm llvm-19 mpi direct
@@ -36,7 +37,8 @@ test-ptx: $(NVIDIA)/installed
 # Compares steps of robots and their gradients with C MuJoCo. ARGS=--help lists the choices.
 test-robots: $(MUJOCO)/installed
 	$(CARGO) build $(ALL) --example step
-	$(MUJOCO)/bin/python robots/reference/against_mujoco.py target/debug/examples/step $(or $(ARGS),$(ROBOTS))
+	$(AGAINST_MUJOCO) $(or $(ARGS),$(ROBOTS) --random 4)
+	$(if $(ARGS),,$(AGAINST_MUJOCO) --random 60 --seed 4 --states 20 --device interpreter)
 
 test-llvm-19: $(NVIDIA)/installed
 	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 cargo test --package costate \

@@ -7,7 +7,6 @@ constraints to convergence, and its slopes are central differences along a rando
 import argparse
 import importlib.metadata
 import os
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -122,7 +121,9 @@ def compare(command: list[str], path: Path, count: int) -> Verdict:
     with tempfile.TemporaryDirectory() as folder:
         given, made = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(given, allow_pickle=False, **states)
-        done = subprocess.run([*command, "--sensors", path, given, made], capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, "--sensors", path, given, made], capture_output=True, text=True
+        )
         if done.returncode:
             return Verdict(False, f"refused: {' '.join(done.stderr.split())}")
         ours = dict(np.load(made))
@@ -147,7 +148,7 @@ def compare(command: list[str], path: Path, count: int) -> Verdict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", help="the example `step`, with any options")
+    parser.add_argument("step", help="the binary of the example `step`")
     parser.add_argument(
         "models", nargs="*", help="files, names such as gymnasium/ant, or `published`"
     )
@@ -158,6 +159,7 @@ def main() -> None:
         "--folder", type=Path, default="target/random-robots", help="for their files"
     )
     parser.add_argument("--states", type=int, default=200, help="the number for each model")
+    parser.add_argument("--device", default="cpu", help="`interpreter` is quickest for few states")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="models at a time")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".*settotalmass")
@@ -170,7 +172,7 @@ def main() -> None:
         options.folder.mkdir(parents=True, exist_ok=True)
         paths.append(write_random_model(seed, options.without, options.folder))
 
-    command, agreeing = shlex.split(options.command), 0
+    command, agreeing = [options.step, "--device", options.device], 0
     with ThreadPoolExecutor(options.jobs) as pool:
         verdicts = pool.map(lambda path: compare(command, path, options.states), paths)
         for path, verdict in zip(paths, verdicts, strict=True):

@@ -17,9 +17,9 @@ const OTHER_TAGS: [&str; 12] = [
 ];
 
 /// The elements of the main class, and then those of each class on the way down to this one.
-pub type Class<'a> = Vec<Vec<&'a Element>>;
+pub type DefaultClass<'a> = Vec<Vec<&'a Element>>;
 
-pub struct Defaults<'a>(HashMap<&'a str, Class<'a>>);
+pub struct Defaults<'a>(HashMap<&'a str, DefaultClass<'a>>);
 
 impl<'a> Defaults<'a> {
     pub fn read(root: &'a Element) -> Result<Self> {
@@ -40,7 +40,7 @@ impl<'a> Defaults<'a> {
                 limits::DEFAULTS.check(class.iter().map(Vec::len).sum(), &element.location)?;
                 for child in element.all("default") {
                     let name = Attributes::of(child).required_text("class")?;
-                    let is_new = classes.insert(name, Class::new()).is_none();
+                    let is_new = classes.insert(name, DefaultClass::new()).is_none();
                     child.ensure(is_new, format!("there are two classes called `{name}`"))?;
                     pending.push((child, name, [class.as_slice(), &[Vec::new()]].concat()));
                 }
@@ -57,7 +57,7 @@ impl<'a> Defaults<'a> {
         Ok(name)
     }
 
-    pub fn class(&self, element: &'a Element, inherited: &'a str) -> Result<&Class<'a>> {
+    pub fn class(&self, element: &'a Element, inherited: &'a str) -> Result<&DefaultClass<'a>> {
         Ok(&self.0[self.name(element, "class", inherited)?])
     }
 

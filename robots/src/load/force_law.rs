@@ -8,7 +8,7 @@ use std::f64::consts::FRAC_PI_4;
 
 use super::{
     attributes::Attributes,
-    defaults::{Class, is_actuator},
+    defaults::{DefaultClass, is_actuator},
     xml::Element,
 };
 use crate::{
@@ -48,7 +48,7 @@ const MUSCLE: ForceLaw = ForceLaw {
 };
 
 impl<'a> ForceLaw<'a> {
-    pub fn read(element: &'a Element, class: &Class<'a>) -> Result<Self> {
+    pub fn read(element: &'a Element, class: &DefaultClass<'a>) -> Result<Self> {
         let mut inherited = Vec::new();
         for level in class {
             let outer = inherited.len();

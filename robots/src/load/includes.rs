@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 pub fn expand(root: &mut Element, path: &Path, folder: &Path) -> Result<()> {
     let included = path.canonicalize().into_iter().collect();
-    Expansion { folder, included, elements: 0 }.expand(root, 1)
+    Includer { folder, included, elements: 0 }.expand(root, 1)
 }
 
 /// Looks for a file from `folder`, and then from the folder of the file that holds `element`.
@@ -24,14 +24,14 @@ pub fn locate(file: &str, folder: &Path, element: &Element) -> PathBuf {
     beside.filter(|beside| !usual.exists() && beside.exists()).unwrap_or(usual)
 }
 
-struct Expansion<'a> {
+struct Includer<'a> {
     /// That of the main file.
     folder: &'a Path,
     included: HashSet<PathBuf>,
     elements: usize,
 }
 
-impl Expansion<'_> {
+impl Includer<'_> {
     fn expand(&mut self, parent: &mut Element, depth: usize) -> Result<()> {
         let mut pending = std::mem::take(&mut parent.children);
         pending.reverse();

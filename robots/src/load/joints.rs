@@ -1,5 +1,7 @@
 //! Joints, with their coordinates and degrees of freedom.
 
+use costate::prelude::Expr;
+
 use super::{
     attributes::Attributes,
     limits,
@@ -9,10 +11,13 @@ use super::{
 };
 use crate::{
     Model,
+    coordinates::constants,
     error::Result,
-    inertia::InverseWeights,
+    inertia::{InverseWeights, inertia_matrix},
+    kinematics::Kinematics,
     model::{Dof, Joint, JointKind},
     parameters::Parameters,
+    symmetric::Factors,
 };
 
 pub struct JointDraft<'a> {
@@ -122,15 +127,34 @@ impl<'a> JointDraft<'a> {
     }
 }
 
+/// Refuses joints that between them allow a motion which moves no mass, such as two hinges on one axis.
+pub fn check_independent(model: &Model, drafts: &[&JointDraft]) -> Result<()> {
+    let kinematics = Kinematics::new(Parameters::<f64>::nominal(model), &constants(&model.qpos0));
+    let matrix = inertia_matrix(&kinematics, &kinematics.inertias());
+    let Factors(factors) = matrix.factor();
+    for (number, dof) in model.dofs.iter().enumerate().rev() {
+        let diagonal_over_pivot = known(matrix.at(number, number) * factors.at(number, number));
+        drafts[dof.joint].element.ensure(
+            diagonal_over_pivot < 1e14,
+            "the inertia matrix is singular, since the joints after it can undo its motion; \
+            remove one, or give it `armature`",
+        )?;
+    }
+    Ok(())
+}
+
+fn known(value: Expr<f64>) -> f64 {
+    value.constant().expect("the model's own values are constants")
+}
+
 /// Sets the springs and dampers that `springdamper` asks for, from the inertias at `qpos0`.
-pub fn tune_springs<'a>(model: &mut Model, drafts: impl Iterator<Item = &'a JointDraft<'a>>) {
+pub fn tune_springs(model: &mut Model, drafts: &[&JointDraft]) {
     let springs =
-        Vec::from_iter(drafts.enumerate().filter_map(|(k, it)| Some((k, it.springdamper?))));
+        Vec::from_iter(drafts.iter().enumerate().filter_map(|(k, it)| Some((k, it.springdamper?))));
     if springs.is_empty() {
         return;
     }
-    let weights = InverseWeights::new(Parameters::<f64>::nominal(model))
-        .map(|weight| weight.constant().expect("the model's own values are constants"));
+    let weights = InverseWeights::new(Parameters::<f64>::nominal(model)).map(known);
     for (number, [time, ratio]) in springs {
         let joint = &mut model.joints[number];
         let inertia =

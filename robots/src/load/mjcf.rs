@@ -57,7 +57,9 @@ pub fn read(root: &Element, folder: &Path) -> Result<Model> {
     document.defaults.ignore_unused();
     root.refuse_unread()?;
 
-    joints::tune_springs(&mut model, bodies.iter().flat_map(|body| &body.joints));
+    let drafts = Vec::from_iter(bodies.iter().flat_map(|body| &body.joints));
+    joints::check_independent(&model, &drafts)?;
+    joints::tune_springs(&mut model, &drafts);
     document.physics.flags.apply(&mut model);
     Ok(model)
 }

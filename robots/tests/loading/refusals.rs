@@ -78,6 +78,10 @@ fn values_that_make_no_sense_are_refused() {
     }
     for (text, words) in [
         (r#"<option timestep="0"/>"#, "positive"),
+        (
+            r#"<worldbody><body><joint/><joint axis="0 0 2"/><geom size="1"/></body></worldbody>"#,
+            "singular",
+        ),
         (r#"<actuator><motor joint="k"/></actuator>"#, "no joint called `k`"),
         (r#"<tendon><spatial><site site="s"/></spatial></tendon>"#, "each branch"),
         (r#"<equality><weld body1="b" body2="b"/></equality>"#, "itself"),
