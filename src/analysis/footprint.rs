@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::ir::{AccessKind, Axis, Bound, ComponentSet, Constant, Op, Stmt, Task, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ir::{AccessKind, Axis, Bound, ComponentSet, Op, Stmt, Task, Value};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {
@@ -35,30 +37,68 @@ pub fn footprints(task: &Task) -> Vec<Footprint> {
 
 /// Whether a write at the top of the task's body reaches every cell of `slot`, once.
 pub fn covers(task: &Task, stmt: &Stmt, slot: usize) -> bool {
-    let zero = Op::Const(Constant::from_i64(Type::I32, 0));
-    let is_zero =
-        |index: Value| task.body.stmts.iter().any(|stmt| stmt.op == zero && stmt.result() == index);
-    let mut free: Vec<_> = task.body.params.iter().zip(&task.domain).collect();
-    let all_axes = stmt.indices().iter().zip(task.layout(slot).axes()).all(|(index, extent)| {
-        let Range { start, end } = extent.coordinates();
-        let whole = Axis { start: Bound::Const(start), end: Bound::Const(end) };
-        let found = free.iter().position(|&axis| axis == (index, &whole));
-        found.map(|at| free.remove(at)).is_some() || (start..end) == (0..1) && is_zero(*index)
-    });
-    all_axes && free.is_empty()
+    let constant = |index: Value| constants(task).find(|&(value, _)| value == index).map(|c| c.1);
+    slice_of(task, stmt, slot, constant).is_some_and(|slice| slices_like(task, slot, &slice) == 1)
 }
 
-/// Whether stores are the only writes to the slot, and are sure to reach all of it.
+/// For each axis of a slot, a fixed coordinate, or `None` for all of them.
+type Slice = Vec<Option<i32>>;
+
+fn constants(task: &Task) -> impl Iterator<Item = (Value, i64)> {
+    task.body.stmts.iter().filter_map(|stmt| match stmt.op {
+        Op::Const(constant) if constant.ty.is_integer() => Some((stmt.result(), constant.to_i64())),
+        _ => None,
+    })
+}
+
+/// The slice of which a write at the top of the task's body reaches every cell once, if there is one.
+fn slice_of(
+    task: &Task,
+    stmt: &Stmt,
+    slot: usize,
+    constant: impl Fn(Value) -> Option<i64>,
+) -> Option<Slice> {
+    let mut free: Vec<_> = task.body.params.iter().zip(&task.domain).collect();
+    let axes = stmt.indices().iter().zip(task.layout(slot).axes()).map(|(index, extent)| {
+        let Range { start, end } = extent.coordinates();
+        let whole = Axis { start: Bound::Const(start), end: Bound::Const(end) };
+        if let Some(at) = free.iter().position(|&axis| axis == (index, &whole)) {
+            free.remove(at);
+            return Some(None);
+        }
+        let fixed = i32::try_from(constant(*index)?).ok()?;
+        (start..end).contains(&fixed).then_some(Some(fixed))
+    });
+    axes.collect::<Option<Slice>>().filter(|_| free.is_empty())
+}
+
+/// How many slices with the same fixed axes make up the slot.
+fn slices_like(task: &Task, slot: usize, slice: &Slice) -> usize {
+    let fixed = task.layout(slot).axes().iter().zip(slice).filter(|(_, at)| at.is_some());
+    fixed.map(|(extent, _)| extent.len).product()
+}
+
+/// Whether stores are the only writes to the slot, and are sure to reach all of it. They may take a slice
+/// each, as those of an unrolled loop do.
 fn stores_everything(task: &Task, slot: usize) -> bool {
-    let (layout, covers) = (task.layout(slot), |stmt| covers(task, stmt, slot));
-    let covered: ComponentSet = (task.body.stmts.iter())
-        .filter_map(|stmt| match stmt.op {
-            Op::Store(component) if component.slot == slot && covers(stmt) => Some(component.index),
-            _ => None,
-        })
-        .collect();
+    let constants = FxHashMap::from_iter(constants(task));
+    let mut stored = FxHashMap::<_, FxHashSet<Slice>>::default();
+    let mut covered = ComponentSet::EMPTY;
+    for stmt in &task.body.stmts {
+        if let Op::Store(component) = stmt.op
+            && component.slot == slot
+            && let Some(slice) = slice_of(task, stmt, slot, |index| constants.get(&index).copied())
+        {
+            let (wanted, fixed) =
+                (slices_like(task, slot, &slice), slice.iter().map(Option::is_some));
+            let slices = stored.entry((component.index, Vec::from_iter(fixed))).or_default();
+            if slices.insert(slice) && slices.len() == wanted {
+                covered.insert(component.index);
+            }
+        }
+    }
     let accumulates = |stmt: &Stmt| {
         stmt.op.written().is_some_and(|c| c.slot == slot) && !matches!(stmt.op, Op::Store(_))
     };
-    covered == (0..layout.types().len()).collect() && !task.body.any(accumulates)
+    covered == (0..task.layout(slot).types().len()).collect() && !task.body.any(accumulates)
 }

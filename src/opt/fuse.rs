@@ -17,8 +17,8 @@ use smallvec::SmallVec;
 use crate::{
     analysis::{Nests, Ranges, covers},
     ir::{
-        Axis, Binary, Component, Op, Reduction, Stmt, Task, Unary, ValueMap, Values, append,
-        rewrite,
+        Axis, Binary, Component, Constant, Op, Reduction, Stmt, Task, Unary, ValueMap, Values,
+        append, rewrite,
     },
 };
 
@@ -31,6 +31,9 @@ pub struct FusionSummary<Storage> {
 
 struct ComponentUse {
     writes: bool,
+    /// It is accessed in a serial loop. What a fused task wrote to it would stay in memory, so its adjoint would
+    /// need a log of every pass.
+    is_in_loop: bool,
     /// For each axis of the domain, the index that is that axis in every access. Iterations then keep to elements
     /// of their own.
     own_indices: Option<SmallVec<[usize; 4]>>,
@@ -49,7 +52,16 @@ impl<Storage: Copy + Eq + Hash> FusionSummary<Storage> {
         // A long nest gains nothing, and might no longer be tiled.
         let has_long_nest =
             Nests::of(task).is_some_and(|nests| nests.reduction_nests().next().is_some());
+        // The adjoint of a fused task would have to repeat a search, where that of its own may only need the result.
+        let mut truths = FxHashSet::default();
+        task.body.walk(&mut |stmt| {
+            let is_true = stmt.op == Op::Const(Constant::bool(true));
+            truths.extend(is_true.then(|| stmt.result()));
+        });
+        let can_end_early =
+            |stmt: &Stmt| stmt.op == Op::Loop && !truths.contains(&stmt.blocks[0].yields[0]);
         if task.known_iterations().is_none()
+            || task.body.any(can_end_early)
             || task.serial_cause.is_some()
             || has_long_nest
             || task.body.any(|stmt| !is_ordinary(stmt))
@@ -64,10 +76,24 @@ impl<Storage: Copy + Eq + Hash> FusionSummary<Storage> {
             let is_extremum = matches!(stmt.op, Op::Accumulate(_, how) if how != Reduction::Add);
             let own_indices =
                 task.body.params.iter().map(place).collect::<Option<_>>().filter(|_| !is_extremum);
-            let first = || ComponentUse { writes: false, own_indices: own_indices.clone() };
+            let first = || ComponentUse {
+                writes: false,
+                is_in_loop: false,
+                own_indices: own_indices.clone(),
+            };
             let known = uses.entry((storages[of.slot], of.index)).or_insert_with(first);
             known.writes |= stmt.op.written().is_some();
             known.own_indices.take_if(|known| Some(&*known) != own_indices.as_ref());
+        });
+        task.body.walk(&mut |stmt| {
+            for body in stmt.blocks.iter().filter(|_| stmt.op == Op::Loop) {
+                body.walk(&mut |inner| {
+                    let key = inner.op.access().map(|(of, _)| (storages[of.slot], of.index));
+                    if let Some(known) = key.and_then(|key| uses.get_mut(&key)) {
+                        known.is_in_loop = true;
+                    }
+                });
+            }
         });
         Some(Self { domain: task.domain.clone(), uses })
     }
@@ -76,7 +102,10 @@ impl<Storage: Copy + Eq + Hash> FusionSummary<Storage> {
         let is_sound = |(component, this): (_, &ComponentUse)| {
             other.uses.get(component).is_none_or(|that| {
                 !this.writes && !that.writes
-                    || this.own_indices.is_some() && this.own_indices == that.own_indices
+                    || this.own_indices.is_some()
+                        && this.own_indices == that.own_indices
+                        && !this.is_in_loop
+                        && !that.is_in_loop
             })
         };
         self.domain == other.domain && self.uses.iter().all(is_sound)

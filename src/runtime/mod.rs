@@ -110,6 +110,13 @@ impl Runtime {
         self.device
     }
 
+    /// Whether launches that are made now may be differentiated: inside [`record`](Self::record), or while a graph or
+    /// an operator is captured. Elsewhere, a building block can leave out launches that only serve derivatives.
+    pub fn is_recording(&self) -> Result<bool> {
+        let frames = &self.session()?.frames;
+        Ok(frames.is_differentiable() && !frames.is_detached())
+    }
+
     /// Runs all that is queued, waits for it, and returns the first error.
     pub fn synchronise(&self) -> Result<()> {
         self.session()?.synchronise()
