@@ -48,7 +48,7 @@ fn time(options: &Options, model: &Model, count: usize) -> Result<()> {
         parallel_over(worlds.qvel, |cell| loss.add((), worlds.qvel.at(cell).squared()));
     })?;
     worlds.advance(options.fall)?;
-    let start = rt.save(&[&worlds.qpos, &worlds.qvel, &worlds.act])?;
+    let start = rt.save(&[&worlds.qpos, &worlds.qvel, &worlds.act, &worlds.qacc_warmstart])?;
 
     let rollout = || {
         for step in 0..STEPS {

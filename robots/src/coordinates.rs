@@ -63,6 +63,29 @@ impl Model {
         }
         displacement
     }
+
+    /// The rate at which the [`difference`](Self::difference) of two positions changes, if `to` moves at `qvel`.
+    /// Munthe-Kaas's Runge-Kutta methods sum these rates, and not the angular velocities.
+    pub(crate) fn rate_of_difference<T: Real>(
+        &self,
+        [from, to]: [&[Expr<T>]; 2],
+        qvel: &[Expr<T>],
+    ) -> Vec<Expr<T>> {
+        let (displacement, mut rate) = (self.difference(from, to), qvel.to_vec());
+        for joint in self.joints.iter().filter(|joint| joint.dofs.len() > 1) {
+            let first = joint.dofs.end - 3;
+            let [turn, spin] =
+                [&displacement[..], qvel].map(|of| Vector::<T, 3>::from_fn(|k| of[first + k]));
+            // The series of `(1 - (θ / 2) cot(θ / 2)) / θ²`, for the angle of at most one step.
+            let series =
+                [1.0 / 47_900_160.0, 1.0 / 1_209_600.0, 1.0 / 30_240.0, 1.0 / 720.0, 1.0 / 12.0];
+            let factor =
+                series.iter().fold(Expr::zero(), |sum, &term| sum * turn.norm_squared() + term);
+            let corrected = spin + 0.5 * turn.cross(spin) + factor * turn.cross(turn.cross(spin));
+            rate[first..first + 3].copy_from_slice(&corrected.entries());
+        }
+        rate
+    }
 }
 
 pub(crate) fn constants<T: Real>(values: &[f64]) -> Vec<Expr<T>> {

@@ -23,6 +23,7 @@ pub struct Inputs<T> {
     pub qfrc_applied: Field<T>,
     pub xfrc_applied: Field<Vector<T, 6>>,
     pub time: Field<T>,
+    pub qacc_warmstart: Field<T>,
 }
 
 impl<T: Real> Inputs<T> {

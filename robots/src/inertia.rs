@@ -7,7 +7,7 @@ use crate::{
     batch::map_all,
     coordinates::constants,
     kinematics::{Kinematics, sum_below_dofs},
-    model::JointKind,
+    model::{Joint, JointKind},
     parameters::{Parameter, Parameters},
     spatial::Inertia,
     symmetric::Symmetric,
@@ -93,18 +93,30 @@ pub fn unit<T: Real>(model: &Model, dof: usize) -> Vec<Expr<T>> {
     (0..model.dofs.len()).map(|k| i32::from(k == dof).into()).collect()
 }
 
-/// Whether a lone, centred body only slides along its own axes. MuJoCo gives such a body the weight
-/// of a point mass, however few its directions and whatever its armature.
-fn only_slides(model: &Model, number: usize) -> bool {
+/// Whether MuJoCo calls a body *simple*: it is alone in its tree and centred, and its joints lie on its own axes, with
+/// a rotation only as the last. Its inertia matrix is then diagonal.
+pub fn is_simple(model: &Model, number: usize) -> bool {
     let (body, is_nil) = (&model.bodies[number], |x: &f64| x.abs() < 1e-6);
     let (parent, joints) = (&model.bodies[body.parent], &model.joints[body.joints.clone()]);
     let is_centred = body.inertial.pos.iter().chain(&body.inertial.quat[1..]).all(is_nil);
     let is_alone = parent.parent == 0
         && parent.last_dof.is_none()
         && model.bodies.iter().all(|other| other.parent != number);
-    let slides = joints.iter().all(|joint| {
-        let is_aligned = joint.axis.iter().filter(|entry| entry.abs() > 1e-14).count() == 1;
-        joint.kind == JointKind::Slide && is_aligned && joint.pos == [0.0; 3]
-    });
-    !joints.is_empty() && slides && is_centred && is_alone
+    let is_aligned = |joint: &Joint| {
+        let has_axis = matches!(joint.kind, JointKind::Slide | JointKind::Hinge);
+        let directions = joint.axis.iter().filter(|entry| entry.abs() > 1e-14).count();
+        joint.pos == [0.0; 3] && (!has_axis || directions == 1)
+    };
+    let slides_first = joints.split_last().is_some_and(|(_, before)| before.iter().all(is_slide));
+    is_centred && is_alone && slides_first && joints.iter().all(is_aligned)
+}
+
+fn is_slide(joint: &Joint) -> bool {
+    joint.kind == JointKind::Slide
+}
+
+/// MuJoCo gives a simple body that only slides the weight of a point mass, however few its directions and
+/// whatever its armature.
+fn only_slides(model: &Model, body: usize) -> bool {
+    is_simple(model, body) && model.joints[model.bodies[body].joints.clone()].iter().all(is_slide)
 }

@@ -6,6 +6,7 @@ use crate::{
     Model, actuation,
     batch::World,
     forward::{Equations, Forward},
+    inertia::is_simple,
     kinematics::sum_below_dofs,
     model::{Integrator, JointKind},
     motion::{Motion, State},
@@ -45,7 +46,10 @@ impl<T: Real> ImplicitTerms<Expr<T>> {
             }
             Integrator::ImplicitFast => {
                 for dof in 0..dofs {
-                    for above in model.dofs_from(Some(dof)) {
+                    // MuJoCo keeps the entries that it stores of the inertia matrix.
+                    let joint = &model.joints[model.dofs[dof].joint];
+                    let is_diagonal = joint.kind != JointKind::Free && is_simple(model, joint.body);
+                    for above in model.dofs_from(Some(dof)).filter(|&k| k == dof || !is_diagonal) {
                         *terms.damping.at_mut(dof, above) = all.at(dof, above);
                     }
                 }
@@ -153,7 +157,9 @@ impl<T: Real> Stepper<T> {
         // The present rates of change, and the sum with them in it.
         let add_rates = |world: World, weight: Expr<T>| {
             let act_dot = forward.equations.dynamics_of(world).act_dot;
-            let rates = [world.read(inputs.qvel, nv), world.rows(forward.qacc).read(nv), act_dot];
+            let State { qpos, qvel, .. } = inputs.state(model, world);
+            let speeds = model.rate_of_difference([&start_of(world).qpos, &qpos], &qvel);
+            let rates = [speeds, world.rows(forward.qacc).read(nv), act_dot];
             let (rates, mut total) = (rates.concat(), world.rows(sum).read(2 * nv + na));
             add_scaled(&mut total, weight, &rates);
             (rates, total)

@@ -62,11 +62,6 @@ impl<'a, T: Real> Kinematics<'a, T> {
         kinematics
     }
 
-    /// The kinematics at constant positions, such as `qpos0`.
-    pub fn at(parameters: Parameters<'a, T>, qpos: &[f64]) -> Self {
-        Self::new(parameters, &Vec::from_iter(qpos.iter().map(|&value| value.into())))
-    }
-
     pub fn model(&self) -> &'a Model {
         self.parameters.model
     }

@@ -31,3 +31,7 @@ pub use parameters::Parameter;
 pub use sensors::Sensors;
 pub use transition::Transition;
 pub use worlds::{Settings, Worlds};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/robots.md")]
+struct Manual;

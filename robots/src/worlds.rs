@@ -45,6 +45,8 @@ pub struct Worlds<T: Real> {
     pub xfrc_applied: Field<Vector<T, 6>>,
     /// The time in seconds: `[worlds]`.
     pub time: Field<T>,
+    /// The last accelerations, from which the solver starts: `[worlds, dofs]`. They affect only the last digits.
+    pub qacc_warmstart: Field<T>,
     pub(crate) forward: Arc<Forward<T>>,
     stepper: Stepper<T>,
     lineariser: OnceLock<Lineariser<T>>,
@@ -69,6 +71,7 @@ impl<T: Real> Worlds<T> {
             ctrl: field("ctrl", &[worlds, model.actuators.len()])?,
             qfrc_applied: field("qfrc_applied", &[worlds, model.dofs.len()])?,
             time: field("time", &[worlds])?,
+            qacc_warmstart: field("qacc_warmstart", &[worlds, model.dofs.len()])?,
             xfrc_applied: owner.adopt(rt.field("xfrc_applied", [worlds, model.bodies.len()])?),
         };
         let batch = Batch { worlds };
@@ -76,7 +79,8 @@ impl<T: Real> Worlds<T> {
         let equations = Equations::new(&mut owner, model, settings.clone(), batch, inputs)?;
         let forward = Arc::new(Forward::new(&mut owner, equations)?);
         let (stepper, lineariser) = (Stepper::new(&mut owner, &forward)?, OnceLock::new());
-        let Inputs { qpos, qvel, act, ctrl, qfrc_applied, xfrc_applied, time } = inputs;
+        let Inputs { qpos, qvel, act, ctrl, qfrc_applied, xfrc_applied, time, qacc_warmstart } =
+            inputs;
         let worlds = Self {
             qpos,
             qvel,
@@ -85,6 +89,7 @@ impl<T: Real> Worlds<T> {
             qfrc_applied,
             xfrc_applied,
             time,
+            qacc_warmstart,
             forward,
             stepper,
             lineariser,
@@ -130,6 +135,9 @@ impl<T: Real> Worlds<T> {
 
     /// Puts all worlds into a keyframe, or without one at rest in the positions of the file.
     pub fn reset(&self, keyframe: Option<usize>) -> Result<()> {
+        if let Some(number) = keyframe.filter(|&number| number >= self.model().keyframes.len()) {
+            return Err(Error::InvalidArgument(format!("the model has no keyframe {number}")));
+        }
         let reset = || parallel(self.count(), |world| self.reset_world(world, keyframe));
         self.owner.rt.kernel("robot: reset", reset)?.launch(())
     }
@@ -150,6 +158,7 @@ impl<T: Real> Worlds<T> {
         set(self.act, model.activations(), key.map(|key| &key.act));
         set(self.ctrl, model.actuators.len(), key.map(|key| &key.ctrl));
         set(self.qfrc_applied, model.dofs.len(), None);
+        set(self.qacc_warmstart, model.dofs.len(), None);
         (0..model.bodies.len()).for_each(|body| self.xfrc_applied.set((world, body), [0.0; 6]));
         self.time.set(world, key.map_or(0.0, |key| key.time));
     }

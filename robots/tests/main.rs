@@ -1,3 +1,4 @@
 //! The tests of robots, in one binary.
 
 mod loading;
+mod stepping;

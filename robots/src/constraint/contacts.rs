@@ -106,8 +106,11 @@ impl<T: Real> Contacts<T> {
         for geom in self.tables.geoms.iter().map(|&geom| &model.geoms[geom]) {
             let pose = kinematics.pose(geom.body, &geom.placement);
             rows.write(&pose.position.entries());
-            for axis in used_axes(geom.shape) {
-                rows.skip(3 + 3 * axis).write(&pose.rotation.column(axis).entries());
+            // A tape need not copy a field that is written throughout, so unused axes get zeros.
+            for axis in 0..3 {
+                let is_used = used_axes(geom.shape).contains(&axis);
+                let column = if is_used { pose.rotation.column(axis) } else { Vector::zero() };
+                rows.skip(3 + 3 * axis).write(&column.entries());
             }
             rows.set(GEOM_ROWS - 1, weights.bodies[geom.body][0]);
             rows = rows.skip(GEOM_ROWS);
@@ -192,7 +195,8 @@ impl<'a, T: Real> WorldContacts<'a, T> {
         let groups = self.contacts.tables.groups.iter().zip(&self.contacts.lists);
         for (group, &(start, most)) in groups.filter(|(_, list)| list.1 > 0) {
             let touching = self.world.rows(self.contacts.touching);
-            repeat(touching.at(start), |k| {
+            // The bound tells the compiler that the sums in this loop are short.
+            repeat(touching.at(start).min(group.pairs), |k| {
                 let entry = k * (1 + most) + (start + 1);
                 let number = touching.at(entry);
                 let [a, b] = group.sides.each_ref().map(|side| self.solid(side, number));

@@ -12,7 +12,7 @@ use super::{
     records::{Record, Records},
 };
 use crate::{
-    batch::{Output, OutputBuilder, Rows, Stored, World},
+    batch::{Output, OutputBuilder, Stored, World},
     dynamics::Dynamics,
     forward::Equations,
     spatial::is_zero,
@@ -32,7 +32,7 @@ pub struct Linearisation<V> {
 
 pub struct Solver<T> {
     find_contacts: Kernel<Expr<T>>,
-    minimise: Kernel<(Field<T>, Field<T>)>,
+    minimise: Kernel<([Field<T>; 2], Expr<bool>)>,
     pub linearisation: Output<T, Linearisation<Stored<T>>>,
 }
 
@@ -47,32 +47,42 @@ impl<T: Real> Solver<T> {
             });
         })?;
         let output = OutputBuilder::new(0);
-        let minimise = owner.rt.kernel("robot: solve", |qacc: Field<T>, stored: Field<T>| {
-            batch.for_each(|world| {
-                let problem = Problem {
-                    equations,
-                    records: &records,
-                    contacts: equations.contacts_of(world, Expr::zero()),
-                    dynamics: equations.dynamics_of(world),
-                    world,
-                };
-                problem.minimise(world.rows(qacc), |at| {
-                    output.write(world.rows(stored), |writer| Linearisation {
-                        factors: Factors(at.factors.0.map(|entry| writer.store(entry))),
-                        zones: at.zones.iter().map(|&zone| writer.store(zone)).collect(),
-                    });
+        let minimise = owner.rt.kernel(
+            "robot: solve",
+            |[qacc, stored]: [Field<T>; 2], is_exact: Expr<bool>| {
+                batch.for_each(|world| {
+                    let problem = Problem {
+                        equations,
+                        records: &records,
+                        contacts: equations.contacts_of(world, Expr::zero()),
+                        dynamics: equations.dynamics_of(world),
+                        world,
+                    };
+                    let warmstart = equations.inputs.qacc_warmstart;
+                    let solution = problem.minimise(
+                        &world.read(warmstart, equations.model.dofs.len()),
+                        |at| {
+                            output.write(world.rows(stored), |writer| Linearisation {
+                                factors: Factors(at.factors.0.map(|entry| writer.store(entry))),
+                                zones: at.zones.iter().map(|&zone| writer.store(zone)).collect(),
+                            });
+                        },
+                    );
+                    world.rows(qacc).write(&solution);
+                    when(is_exact, || world.write(warmstart, &solution));
                 });
-            });
-        })?;
+            },
+        )?;
         let linearisation = output.finish(owner, batch, "factors of the Hessian")?;
         Ok(Self { find_contacts, minimise, linearisation })
     }
 
-    /// Replaces the guess in `qacc` by the solution. Contacts act from `reach` beyond their margin.
+    /// Sets `qacc` to the solution for contacts that act from `reach` beyond their margin. If that is zero, the
+    /// next solve starts from it.
     pub fn solve(&self, rt: &Runtime, qacc: Field<T>, reach: f64) -> Result<()> {
         rt.detached(|| {
             self.find_contacts.launch(reach)?;
-            self.minimise.launch((qacc, self.linearisation.field))
+            self.minimise.launch(([qacc, self.linearisation.field], reach == 0.0))
         })
     }
 }
@@ -130,9 +140,9 @@ impl<T: Real> Probe<T> {
 }
 
 impl<T: Real> Problem<'_, T> {
-    fn minimise(&self, solution: Rows<T>, keep: impl Fn(Linearisation<Expr<T>>)) {
+    fn minimise(&self, guess: &[Expr<T>], keep: impl Fn(Linearisation<Expr<T>>)) -> Vec<Expr<T>> {
         // A world that has blown up and been reset must not start from its old solution.
-        let guess = solution.read(self.dynamics.force.len()).into_iter();
+        let guess = guess.iter().copied();
         let iterate = Vec::from_iter(guess.map(|x| var::<T>(select::<T>(x.abs().lt(1e8), x, 0.0))));
         let (was_close, has_converged) = (var::<bool>(false), var::<bool>(false));
         repeat(MAX_ITERATIONS, |_| {
@@ -155,7 +165,7 @@ impl<T: Real> Problem<'_, T> {
         let message =
             "the constraints of world {} did not converge; make them softer, or use `f64`";
         assert(has_converged.get(), message, self.world.number);
-        solution.write(&Vec::from_iter(iterate.iter().map(|entry| entry.get())));
+        iterate.iter().map(|entry| entry.get()).collect()
     }
 
     fn classes(&self) -> impl Iterator<Item = (usize, &Class)> {
