@@ -194,7 +194,7 @@ impl Opener<'_> {
                 let fields = self.all(fields)?;
                 let settings = Rc::new(settings.restore(self.rt, &fields, &mut self.solves, at)?);
                 let (mut functions, own) =
-                    (Box::new([None, None, None]), settings.parameters()[0][0]);
+                    (Box::new([const { None }; _]), settings.parameters()[0][0]);
                 for (saved, function) in saved.iter().zip(&mut *functions) {
                     *function =
                         saved.as_ref().map(|saved| self.closure(saved, own, at)).transpose()?;

@@ -83,7 +83,7 @@ fn make_call(
         Callee::Solve { settings, functions } => {
             let settings =
                 settings.clone().downcast::<Settings>().expect("a solver has made the call");
-            let mut captured = [None, None, None];
+            let mut captured = [const { None }; _];
             for ((function, parameters), captured) in
                 functions.iter().zip(settings.parameters()).zip(&mut captured)
             {

@@ -52,7 +52,7 @@ pub enum SavedCallee {
     Copy(usize, usize),
     Clear(usize),
     /// With its fields and its functions. Format 1 has none.
-    Solve(SavedSettings, Vec<usize>, Box<[Option<SavedClosure>; 3]>),
+    Solve(SavedSettings, Vec<usize>, Box<[Option<SavedClosure>; 6]>),
 }
 
 /// The parameters, and the calls.

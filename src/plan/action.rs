@@ -65,8 +65,8 @@ pub enum Callee {
     /// The target.
     Clear,
     /// The guess, the right-hand side if there is one, and the fields that the `settings` refer to. Those are a
-    /// `solve::Settings`. The functions are the operator, its preconditioner, and its magnitudes.
-    Solve { settings: Rc<dyn Any>, functions: Box<[Option<Closure>; 3]> },
+    /// `solve::Settings`, which says what the functions are.
+    Solve { settings: Rc<dyn Any>, functions: Box<[Option<Closure>; 6]> },
 }
 
 /// A plan that computes its second parameter from its first. A graph runs it on other fields in their place.

@@ -9,7 +9,7 @@ use super::{
     linear::Linear,
     scales::{Floating, ROUNDOFFS_IN_A_SUM},
     space::{Map, VectorSpace},
-    system::{Corrector, System},
+    system::System,
 };
 use crate::{
     error::Result,
@@ -33,7 +33,7 @@ impl Floating {
         let ones = space.fill(work, 1.0)?;
         let sums = operator.apply(work, ones.clone())?;
         let balanced = space.map(work, Map::IsBelow, [&sums, rows], &[rounding])?;
-        if !matches!(system.corrector, Corrector::Krylov(_)) || space.rms(work, &balanced)? == 0.0 {
+        if !system.is_iterative() || space.rms(work, &balanced)? == 0.0 {
             return Ok(Self::default());
         }
         let not_linked_to = |work: &mut Work, reached: Contents| match is_connected {

@@ -26,6 +26,8 @@ pub enum Outcome {
     /// The run cannot go on, but its correction is of use.
     BrokeDown,
     Diverged,
+    /// Conjugate gradients have met a direction whose curvature has the wrong sign.
+    Indefinite,
     OutOfIterations,
 }
 
@@ -42,6 +44,8 @@ pub trait KrylovProblem {
     fn row_weights(&self) -> Contents;
     fn operator(&self) -> Linear<'_>;
     fn preconditioner(&self) -> Preconditioner<'_>;
+    /// The sign that the operator must have along every direction, or zero.
+    fn curvature_sign(&self) -> f64;
     /// Whether `project` does anything.
     fn is_singular(&self) -> bool;
     /// Takes out of a residual the part that no correction can remove.
@@ -115,6 +119,7 @@ impl Krylov {
         let mut status = [0.0; ENTRIES];
         status[Entry::Squares as usize] = space.size;
         status[Entry::Goal as usize] = space.size * goal * goal;
+        status[Entry::CurvatureSign as usize] = problem.curvature_sign();
         if let Preconditioner::Diagonal(_, Some(scale)) = problem.preconditioner()
             && let Some(scaled) = &method.scaled
         {
@@ -145,6 +150,7 @@ impl Krylov {
             let status = method.status.read(work.engine, &work.get(method.status.storage))?;
             let entry = |entry: Entry| status[entry as usize];
             let outcome = match entry(Entry::Squares) {
+                _ if entry(Entry::IsBroken) < 0.0 => Outcome::Indefinite,
                 _ if entry(Entry::IsBroken) != 0.0 => Outcome::BrokeDown,
                 squares if squares.is_nan() => Outcome::Diverged,
                 squares if squares <= entry(Entry::Goal) => Outcome::Reached,

@@ -1,7 +1,7 @@
 //! The linear maps of a problem: its operator or a Jacobian of that, and its preconditioner.
 
 use super::{
-    multigrid::Cycle,
+    multigrid::{AlgebraicCycle, Cycle},
     space::{Map, VectorSpace},
 };
 use crate::{
@@ -16,6 +16,10 @@ pub enum Linear<'a> {
     Tangent(&'a Jacobian),
     Adjoint(&'a Jacobian),
     Multigrid(&'a Cycle),
+    /// The product with multigrid's own copy of a matrix.
+    Sliced(&'a AlgebraicCycle),
+    /// A map with a vector added to its diagonal.
+    Shifted(&'a Linear<'a>, &'a VectorSpace, &'a Contents),
 }
 
 impl Linear<'_> {
@@ -25,6 +29,12 @@ impl Linear<'_> {
             Self::Tangent(jacobian) => jacobian.apply(work.engine, vector),
             Self::Adjoint(jacobian) => jacobian.apply_transposed(work.engine, vector),
             Self::Multigrid(cycle) => cycle.apply(work, vector),
+            Self::Sliced(cycle) => cycle.multiply(work, vector),
+            Self::Shifted(map, space, diagonal) => {
+                let shift = space.multiply(work, diagonal, &vector)?;
+                let image = map.apply(work, vector)?;
+                space.add(work, &image, 1.0, &shift)
+            }
         }
     }
 

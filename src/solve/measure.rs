@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     linear::{Linear, Maps},
+    multigrid::{Cycle, Multigrid},
     reductions::Reduction,
     report::NOT_FINITE,
     scales::{CachedScales, Floating, Scales, ScalesCache},
@@ -41,6 +42,16 @@ impl Scales {
         name: &'static str,
         maps: Maps,
     ) -> Result<Rc<Self>> {
+        Self::measure_with(work, system, name, maps, system.multigrid.as_ref())
+    }
+
+    pub fn measure_with(
+        work: &mut Work,
+        system: &System,
+        name: &'static str,
+        maps: Maps,
+        multigrid: Option<&Multigrid>,
+    ) -> Result<Rc<Self>> {
         let (space, ones) = (&system.space, system.space.fill(work, 1.0)?);
         let rows = maps.terms(work, space, &ones, SAMPLES)?;
         let typical = space.geometric_mean(work, &rows)?;
@@ -59,18 +70,18 @@ impl Scales {
             && space.ratio(work, &ones, &diagonal)?.largest * typical <= STRAYS[1];
         let row_weights = space.reciprocal(work, 1.0, &diagonal)?;
         let mut equilibration = row_weights.clone();
-        if maps.preconditioner.is_none() && system.is_nonsymmetric_iteration() {
+        if maps.preconditioner.is_none() && system.is_iterative() && !system.is_symmetric() {
             let columns = column_sizes(work, space, maps.exact, &row_weights)?;
             let both = space.multiply(work, &diagonal, &columns)?;
             equilibration = space.reciprocal(work, 1.0, &both)?;
         }
-        let multigrid = match (&system.multigrid, maps.quick, maps.preconditioner) {
-            (Some(multigrid), Linear::Plain(operator), None) => {
+        let multigrid = match (multigrid, maps.quick) {
+            (Some(multigrid), Linear::Plain(operator)) => {
                 multigrid.cycle_for(work, space, operator, &sizes)?
             }
             _ => None,
         };
-        let is_connected = multigrid.as_ref().is_some_and(|cycle| cycle.is_connected);
+        let is_connected = multigrid.as_ref().is_some_and(Cycle::is_connected);
         Ok(Rc::new(Self {
             multigrid,
             spread,
@@ -98,7 +109,7 @@ fn column_sizes(
     let transposed = match operator {
         Linear::Tangent(jacobian) => Linear::Adjoint(jacobian),
         Linear::Adjoint(jacobian) => Linear::Tangent(jacobian),
-        Linear::Multigrid(_) => operator,
+        Linear::Multigrid(_) | Linear::Sliced(_) | Linear::Shifted(..) => operator,
         Linear::Plain(function) => {
             jacobian = function.jacobian(work, None)?;
             Linear::Adjoint(&jacobian)

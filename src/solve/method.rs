@@ -1,11 +1,15 @@
 //! Turns the value and the derivatives of an equation into linear problems.
 
+use std::rc::Rc;
+
 use super::{
     linear::{Linear, Maps},
+    multigrid::Cycle,
     problem::Problem,
     reductions::Reduction,
     refine::Guess,
     report::{NOT_FINITE, Report},
+    scales::Scales,
     system::System,
 };
 use crate::{
@@ -53,21 +57,26 @@ impl Method for System {
             return Ok(None);
         }
         self.reporter.start();
-        let jacobian = self.operator.jacobian(work, root)?;
+        let jacobian = self.linearise(work, root)?;
         if !is_transposed {
             let maps = self.maps(Linear::Tangent(&jacobian));
             return self.solve_linear(work, "tangent solve", maps, &vector, guess);
         }
         let mut maps = self.maps(Linear::Adjoint(&jacobian));
-        let transpose = |function: &Option<Function>| {
-            let function = function.as_ref().filter(|_| !self.is_symmetric());
+        let transpose = |function: Option<&Function>| {
+            let function = function.filter(|_| !self.is_symmetric());
             function.map(|function| function.jacobian(work, None)).transpose()
         };
-        let transposes = [transpose(&self.preconditioner)?, transpose(&self.magnitudes)?];
+        let transposes = [
+            transpose(self.assembled.as_ref().map(|assembled| &assembled.product))?,
+            transpose(self.preconditioner.as_ref())?,
+            transpose(self.magnitudes.as_ref())?,
+        ];
         if !self.is_symmetric() {
-            let [preconditioner, magnitudes] =
+            let [product, preconditioner, magnitudes] =
                 transposes.each_ref().map(|jacobian| jacobian.as_ref().map(Linear::Adjoint));
-            maps = Maps { quick: maps.exact, preconditioner, magnitudes, is_transposed, ..maps };
+            let quick = product.unwrap_or(maps.exact);
+            maps = Maps { quick, preconditioner, magnitudes, is_transposed, ..maps };
         }
         self.solve_linear(work, "adjoint solve", maps, &vector, guess)
     }
@@ -101,8 +110,7 @@ impl System {
     ) -> Result<Contents> {
         self.space.request(work, right_side, &[Reduction::Norm])?;
         let scales = self.cache.scales(work, self, name, maps)?;
-        let mut problem = Problem::new(self, name, maps, scales.clone());
-        problem.request_sizes(work, right_side)?;
+        Problem::new(self, name, maps, scales.clone()).request_sizes(work, right_side)?;
         let size = self.space.rms(work, right_side)?;
         if size.is_nan() {
             return Err(self.reporter.failure(name, NOT_FINITE));
@@ -111,31 +119,41 @@ impl System {
             *self.reporter.last.lock() = Report::default();
             return Ok(None);
         }
-        if let Some(cycle) = &scales.multigrid {
-            let maps = Maps { preconditioner: Some(Linear::Multigrid(cycle)), ..maps };
-            let mut problem = Problem::new(self, name, maps, scales.clone());
-            problem.max_iterations = problem.max_iterations.map(|most| most.min(MOST_CYCLES));
-            match self.solve_problem(work, &mut problem, right_side, guess.clone()) {
-                // The cycle suits most operators on a grid, and the plain iteration may still serve the others.
-                Err(Error::NotConverged { .. }) => self.reporter.start(),
-                outcome => return outcome,
+        self.with_problem(work, name, maps, scales, |work, problem| {
+            problem.find_condition(work)?;
+            let x = problem.solve(work, right_side, guess.clone())?;
+            if name == VALUE_SOLVE && !work.is_replay {
+                self.slopes_may_cancel.set(problem.slopes_may_cancel(work, &x)?);
             }
-        }
-        self.solve_problem(work, &mut problem, right_side, guess)
+            Ok(x)
+        })
     }
 
-    fn solve_problem(
+    /// Gives `solve` the problem with multigrid if there is a cycle, and without if that does not converge. The
+    /// cycle suits most operators that it is made for, and the plain iteration may still serve the others.
+    pub fn with_problem<R>(
         &self,
         work: &mut Work,
-        problem: &mut Problem,
-        right_side: &Contents,
-        guess: Guess,
-    ) -> Result<Contents> {
-        problem.find_condition(work)?;
-        let x = problem.solve(work, right_side, guess)?;
-        if problem.name == VALUE_SOLVE && !work.is_replay {
-            self.slopes_may_cancel.set(problem.slopes_may_cancel(work, &x)?);
+        name: &'static str,
+        maps: Maps,
+        scales: Rc<Scales>,
+        mut solve: impl FnMut(&mut Work, &mut Problem) -> Result<R>,
+    ) -> Result<R> {
+        let Some(cycle) = &scales.multigrid else {
+            return solve(work, &mut Problem::new(self, name, maps, scales));
+        };
+        let quick = match cycle {
+            Cycle::Algebraic(cycle) => Linear::Sliced(cycle),
+            Cycle::Grid(_) => maps.quick,
+        };
+        let with_cycle = Maps { quick, preconditioner: Some(Linear::Multigrid(cycle)), ..maps };
+        let mut problem = Problem::new(self, name, with_cycle, scales.clone());
+        problem.max_iterations = problem.max_iterations.map(|most| most.min(MOST_CYCLES));
+        match solve(work, &mut problem) {
+            Err(Error::NotConverged { .. }) => self.reporter.start(),
+            outcome => return outcome,
         }
-        Ok(x)
+        let scales = Scales::measure_with(work, self, name, maps, None)?;
+        solve(work, &mut Problem::new(self, name, maps, scales))
     }
 }

@@ -1,17 +1,18 @@
-//! Newton's method, with the Jacobian by forward mode and a line search on the residual.
+//! Newton's method, with a line search on the residual, or else with steps that lead [downhill](super::descent).
 //!
 //! A small step proves nothing: steps are small beside a large offset, near a pole, and at a kink or
 //! a jump that misses zero. So a point is a root only if the steps and the residual shrink together,
 //! or if what is left of the residual is shown to be rounding.
 
 use super::{
+    descent::{Iterate, MAX_HALVINGS, SUFFICIENT},
     krylov::KrylovProblem,
     linear::Linear,
     problem::Problem,
     report::NOT_FINITE,
     rounding::LIMIT,
     scales::{ROUNDOFFS_IN_A_SUM, Scales},
-    system::System,
+    system::{Goal, System},
 };
 use crate::{
     error::{Error, Result},
@@ -19,27 +20,31 @@ use crate::{
 };
 
 const NAME: &str = "Newton solve";
-const MAX_STEPS: usize = 100;
-const MAX_HALVINGS: i32 = 40;
+/// With a search on the residual, and with steps downhill.
+const MAX_STEPS: [usize; 2] = [100, 200];
+/// The steps that may pass without halving the residual, before steps downhill are tried.
+const PATIENCE: usize = 8;
 const NO_ROOT: &str = "check that there is a root, and start closer to it; if the residual is all \
                        rounding, use `f64`";
-
-struct Iterate {
-    x: Contents,
-    residual: Contents,
-    /// The root mean square of the residual.
-    size: f64,
-}
+const NO_MINIMUM: &str = "check that the energy is bounded below and has a continuous slope; if its slope \
+                          is all rounding, use `f64`";
 
 /// What is known of the steps so far.
+#[derive(Clone)]
 struct History {
     start: Contents,
+    /// The root mean squares of the start, and of its residual.
     start_size: f64,
+    first_residual: f64,
     /// The terms of the last step, and its root mean square.
     last_step: Option<(Contents, f64)>,
     /// Whether the last step was not much shorter than the one before.
     is_slow: bool,
     was_rounding: bool,
+    /// The shift of the last step that needed one.
+    shift: Option<f64>,
+    /// It costs a solve, so it is found only once a point looks like a root.
+    condition: Option<f64>,
 }
 
 enum Verdict {
@@ -49,54 +54,129 @@ enum Verdict {
 }
 
 impl System {
+    /// The length of the residual can have minima that are no roots. If the search stalls, the residual is taken
+    /// for the gradient of an energy, which is then lowered from the start. If that fails too, the first search
+    /// gets all its steps.
     pub fn find_root(&self, work: &mut Work, start: Contents) -> Result<Contents> {
+        let patiently = |work: &mut Work, sign: f64| {
+            self.newton(work, start.clone(), sign, usize::MAX)?.ok_or_else(|| self.no_root())
+        };
+        if self.goal == Goal::Minimum || !self.is_iterative() {
+            return patiently(work, f64::from(self.goal == Goal::Minimum));
+        }
+        let failure = match self.newton(work, start.clone(), 0.0, PATIENCE) {
+            Ok(Some(root)) => return Ok(root),
+            Ok(None) => None,
+            Err(failure @ Error::NotConverged { .. }) => Some(failure),
+            Err(other) => return Err(other),
+        };
+        // A residual of forces is minus the gradient.
+        let (space, ones) = (&self.space, self.space.fill(work, 1.0)?);
+        let noise = space.noise(work, &ones, -1.0, 0)?;
+        let image =
+            self.operator.jacobian(work, start.clone())?.apply(work.engine, noise.clone())?;
+        let sign = if space.dot(work, &noise, &image)? < 0.0 { -1.0 } else { 1.0 };
+        match patiently(work, sign) {
+            Err(Error::NotConverged { .. }) => failure.map_or_else(|| patiently(work, 0.0), Err),
+            outcome => outcome,
+        }
+    }
+
+    fn no_root(&self) -> Error {
+        self.reporter.failure(NAME, if self.goal == Goal::Minimum { NO_MINIMUM } else { NO_ROOT })
+    }
+
+    /// Unless `sign` is zero, the residual times that is the gradient of an energy, which the steps lower.
+    /// It gives `None` once its steps run out, or so many in a row as its `patience` have not halved the residual.
+    fn newton(
+        &self,
+        work: &mut Work,
+        start: Contents,
+        sign: f64,
+        patience: usize,
+    ) -> Result<Option<Contents>> {
         let mut here = self.evaluate(work, start.clone())?;
         if !here.size.is_finite() {
             return Err(self.reporter.failure(NAME, NOT_FINITE));
         }
-        let (first, start_size) = (here.size.max(f64::MIN_POSITIVE), self.space.rms(work, &start)?);
-        let mut history =
-            History { start, start_size, last_step: None, is_slow: false, was_rounding: false };
-        // The condition number costs a solve, so it is found only once a point looks like a root.
-        let mut condition = None;
+        let mut history = History {
+            start_size: self.space.rms(work, &start)?,
+            start,
+            first_residual: here.size.max(f64::MIN_POSITIVE),
+            last_step: None,
+            is_slow: false,
+            was_rounding: false,
+            shift: None,
+            condition: None,
+        };
         self.conditions.iter().flatten().for_each(|known| known.set(None));
-        for number in 1..=MAX_STEPS {
-            let jacobian = self.operator.jacobian(work, here.x.clone())?;
-            let maps = self.maps(Linear::Tangent(&jacobian));
-            if self.needs_check(work) {
+        let most = MAX_STEPS[usize::from(sign != 0.0)];
+        let (mut halved_size, mut halved_at) = (here.size, 0);
+        for number in 1..=most {
+            let jacobian = self.linearise(work, here.x.clone())?;
+            let maps =
+                self.maps(self.plain_jacobian().map_or(Linear::Tangent(&jacobian), Linear::Plain));
+            // A Hessian is symmetric, and checking an assembled Jacobian costs as much as many iterations.
+            let is_in_doubt = self.assembled.is_none()
+                || number == 1 && (self.goal == Goal::Root || !self.null_space.is_empty());
+            if self.needs_check(work) && is_in_doubt {
                 self.check(work, maps.exact, &jacobian)?;
             }
             let scales = Scales::measure(work, self, NAME, maps)?;
-            let mut problem = Problem::new(self, "Newton step", maps, scales);
-            problem.condition = condition.unwrap_or(1.0);
-            let is_last = number == MAX_STEPS;
-            let mut verdict = self.step(work, &mut problem, &here, &history, (first, is_last))?;
-            if condition.is_none() && matches!(verdict.0, Verdict::Root(..)) {
-                match problem.find_condition(work) {
-                    // A multiple root has no condition number, and no derivative, but it is a root.
-                    Err(Error::NotConverged { .. }) if here.size == 0.0 => return Ok(here.x),
-                    outcome => outcome?,
-                }
-                condition = Some(problem.condition);
-                // The step may have missed a soft mode, which its tolerance did not cover.
-                if problem.condition * self.tolerance.sqrt() > 0.1 {
-                    verdict = self.step(work, &mut problem, &here, &history, (first, is_last))?;
-                }
-            }
-            match verdict {
-                (Verdict::Root(root, error), _) => {
-                    self.reporter.update(|report| report.residual = root.size / first);
-                    self.refuse_drift(work, &problem, &root, (&history.start, first))?;
-                    problem.judge(work, &root.x, error, 1.0)?;
-                    if !work.is_replay {
-                        self.slopes_may_cancel.set(problem.slopes_may_cancel(work, &root.x)?);
-                    }
-                    return Ok(root.x);
-                }
+            let advance = |work: &mut Work, problem: &mut Problem| {
+                self.advance(work, problem, &here, &history, (sign, number == most))
+            };
+            match self.with_problem(work, NAME, maps, scales, advance)? {
+                (Verdict::Root(root, _), _) => return Ok(Some(root.x)),
                 (Verdict::Continue(next), later) => (here, history) = (next, later),
             }
+            if here.size <= 0.5 * halved_size || history.was_rounding {
+                (halved_size, halved_at) = (here.size, number);
+            } else if number - halved_at >= patience {
+                break;
+            }
         }
-        Err(self.reporter.failure(NAME, NO_ROOT))
+        Ok(None)
+    }
+
+    /// Takes a step, and judges the error of any root that it leads to.
+    fn advance(
+        &self,
+        work: &mut Work,
+        problem: &mut Problem,
+        here: &Iterate,
+        history: &History,
+        (sign, is_last): (f64, bool),
+    ) -> Result<(Verdict, History)> {
+        let step = |work: &mut Work, problem: &mut Problem| {
+            problem.curvature_sign = sign;
+            let outcome = self.step(work, problem, here, history, is_last);
+            problem.curvature_sign = 0.0;
+            outcome
+        };
+        problem.condition = history.condition.unwrap_or(1.0);
+        let (mut verdict, mut later) = step(work, problem)?;
+        if history.condition.is_none() && matches!(verdict, Verdict::Root(..)) {
+            match problem.find_condition(work) {
+                // A multiple root has no condition number, and no derivative, but it is a root.
+                Err(Error::NotConverged { .. }) if here.size == 0.0 => return Ok((verdict, later)),
+                outcome => outcome?,
+            }
+            // The step may have missed a soft mode, which its tolerance did not cover.
+            if problem.condition * self.tolerance.sqrt() > 0.1 {
+                (verdict, later) = step(work, problem)?;
+            }
+            later.condition = Some(problem.condition);
+        }
+        if let Verdict::Root(root, error) = &verdict {
+            self.reporter.update(|report| report.residual = root.size / history.first_residual);
+            self.refuse_drift(work, problem, root, history)?;
+            problem.judge(work, &root.x, *error, 1.0)?;
+            if !work.is_replay {
+                self.slopes_may_cancel.set(problem.slopes_may_cancel(work, &root.x)?);
+            }
+        }
+        Ok((verdict, later))
     }
 
     /// Where the Jacobian takes constants to zero, no step sees the mean of the residual. If that does
@@ -106,7 +186,7 @@ impl System {
         work: &mut Work,
         problem: &Problem,
         root: &Iterate,
-        (start, first): (&Contents, f64),
+        History { start, first_residual: first, .. }: &History,
     ) -> Result<()> {
         if problem.scales.floating.single.is_none() {
             return Ok(());
@@ -117,28 +197,43 @@ impl System {
         let rounding = ROUNDOFFS_IN_A_SUM * space.roundoff * space.rms(work, &terms)?;
         match space.rms(work, &mean)? <= rounding.max(problem.slack() * self.tolerance * first) {
             true => Ok(()),
-            false => Err(self.reporter.failure(NAME, NO_ROOT)),
+            false => Err(self.no_root()),
         }
     }
 
-    /// Finds Newton's step from `here`, and says where it leads. `first` is the size of the first
-    /// residual.
+    /// Finds Newton's step from `here`, and says where it leads.
     fn step(
         &self,
         work: &mut Work,
         problem: &mut Problem,
         here: &Iterate,
         history: &History,
-        (first, is_last): (f64, bool),
+        is_last: bool,
     ) -> Result<(Verdict, History)> {
         let (space, tolerance) = (&self.space, self.tolerance);
-        let rounding = ROUNDOFFS_IN_A_SUM * space.roundoff;
+        let (rounding, first) = (ROUNDOFFS_IN_A_SUM * space.roundoff, history.first_residual);
+        let sign = problem.curvature_sign;
         (problem.name, problem.tolerance) = ("Newton step", tolerance.sqrt());
         let step = match here.size > 0.0 {
-            true => problem.solve_unjudged(work, &here.residual)?,
-            false => None,
+            true => problem.solve_unjudged(work, &here.residual),
+            false => Ok(None),
         };
         (problem.name, problem.tolerance) = (NAME, tolerance);
+        let shifted = |work: &mut Work| {
+            let lower = self.shifted_step(work, problem, here, history.shift)?;
+            let (lower, shift) = lower.ok_or_else(|| self.no_root())?;
+            let later = History {
+                shift: Some(shift),
+                last_step: None,
+                was_rounding: false,
+                ..history.clone()
+            };
+            Ok((Verdict::Continue(lower), later))
+        };
+        let step = match step {
+            Err(Error::NotConverged { .. }) if sign != 0.0 => return shifted(work),
+            step => step?,
+        };
         let full = space.add(work, &here.x, -1.0, &step)?;
         let scale = problem.allowance_from(work, &full, &history.start, rounding)?;
         let own_scale = problem.own_scale(work, &full)?;
@@ -167,10 +262,14 @@ impl System {
         }
 
         let next = self.evaluate(work, full)?;
-        let stay = || Iterate { x: here.x.clone(), residual: here.residual.clone(), ..*here };
+        let stay = || here.clone();
+        let search = |work: &mut Work| match sign {
+            0.0 => self.search(work, here, &step, &scale),
+            _ => self.search_downhill(work, (here, sign), &step),
+        };
         let reach = LIMIT * size.rms.max(tolerance * history.start_size);
         if here.size < space.tiny && history.is_slow && self.is_flat(work, here, reach)? {
-            return Err(self.reporter.failure(NAME, NO_ROOT));
+            return Err(self.no_root());
         } else if here.size == 0.0 {
             return Ok((Verdict::Root(stay(), 0.0), later));
         }
@@ -184,6 +283,12 @@ impl System {
             && history.was_rounding
             && moved <= 1.5 * last_moved
             && (is_small || moved >= 0.5 * last_moved);
+        // A search downhill cannot tell a slope from rounding, so it would never end. An energy that falls can.
+        let may_be_noise = self.goal == Goal::Minimum
+            && !has_halved
+            && later.is_slow
+            && error <= LIMIT
+            && self.measured_fall(work, here, &next)?.is_none_or(|fall| fall < 0.0);
         let verdict = if is_rounding && !next.size.is_finite() {
             // The root lies at the very edge of the residual's domain.
             Verdict::Root(stay(), error)
@@ -191,14 +296,18 @@ impl System {
             Verdict::Root(next, error)
         } else if has_halved || is_rounding {
             Verdict::Continue(next)
-        } else if is_small && self.is_noise(work, problem, here, &step, &scale)? {
+        } else if (is_small || may_be_noise) && self.is_noise(work, problem, here, &step, &scale)? {
             Verdict::Root(stay(), error)
-        } else if let Some(lower) = self.search(work, here, &step, &scale)? {
+        } else if let Some(lower) = search(work)? {
             Verdict::Continue(lower)
-        } else if self.is_noise(work, problem, here, &step, &scale)? {
+        } else if (sign == 0.0 || self.goal == Goal::Minimum)
+            && self.is_noise(work, problem, here, &step, &scale)?
+        {
             Verdict::Root(stay(), error)
+        } else if sign != 0.0 {
+            return shifted(work);
         } else {
-            return Err(self.reporter.failure(NAME, NO_ROOT));
+            return Err(self.no_root());
         };
         Ok((verdict, later))
     }
@@ -217,7 +326,7 @@ impl System {
         for fraction in (0..MAX_HALVINGS).map(|halvings| 0.5f64.powi(halvings)) {
             let trial = space.add(work, &from.x, -fraction, step)?;
             let trial = self.evaluate(work, trial)?;
-            let ceiling = 1.0 - 1e-4 * fraction;
+            let ceiling = 1.0 - SUFFICIENT * fraction;
             if trial.size < ceiling * from.size {
                 return Ok(Some(trial));
             }
@@ -277,11 +386,5 @@ impl System {
             }
         }
         Ok(false)
-    }
-
-    fn evaluate(&self, work: &mut Work, x: Contents) -> Result<Iterate> {
-        let residual = self.operator.apply(work, x.clone())?;
-        let residual = self.project(work, residual)?;
-        Ok(Iterate { size: self.space.rms(work, &residual)?, x, residual })
     }
 }

@@ -1,20 +1,43 @@
 //! What a solver is given.
 
-use super::SparseMatrix;
+use super::{Assembly, SparseMatrix};
 use crate::prelude::*;
 
 /// The element of a field that is solved for: `f32`, `f64`, or a [`Vector`] of one of those.
 pub trait Unknown: Element<Scalar: Real> {
     /// An entry of a [`SparseMatrix`] that acts on such fields: a scalar, or a square [`Matrix`].
     type Block: Element<Scalar = Self::Scalar>;
+
+    #[doc(hidden)]
+    fn scalar(value: Self::Value, number: usize) -> Expr<Self::Scalar>;
+
+    #[doc(hidden)]
+    fn block(entry: impl Fn(usize, usize) -> Expr<Self::Scalar>)
+    -> <Self::Block as Element>::Value;
 }
 
 impl<T: Real> Unknown for T {
     type Block = T;
+
+    fn scalar(value: Expr<T>, _: usize) -> Expr<T> {
+        value
+    }
+
+    fn block(entry: impl Fn(usize, usize) -> Expr<T>) -> Expr<T> {
+        entry(0, 0)
+    }
 }
 
 impl<T: Real, const N: usize> Unknown for Vector<T, N> {
     type Block = Matrix<T, N, N>;
+
+    fn scalar(value: Self, number: usize) -> Expr<T> {
+        value[number]
+    }
+
+    fn block(entry: impl Fn(usize, usize) -> Expr<T>) -> Matrix<T, N, N> {
+        Matrix::from_fn(entry)
+    }
 }
 
 /// A function from one field to another with the same coordinates: a [`SparseMatrix`], a kernel
@@ -33,6 +56,11 @@ pub trait Operator<E: Unknown> {
 
     #[doc(hidden)]
     fn matrix(&self) -> Option<&SparseMatrix<E>> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn assembly(&self) -> Option<&Assembly<E>> {
         None
     }
 }
@@ -65,5 +93,9 @@ impl<E: Unknown> Operator<E> for Preconditioned<'_, E> {
 
     fn matrix(&self) -> Option<&SparseMatrix<E>> {
         self.0.matrix()
+    }
+
+    fn assembly(&self) -> Option<&Assembly<E>> {
+        self.0.assembly()
     }
 }

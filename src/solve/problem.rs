@@ -1,10 +1,14 @@
 //! One linear system `A x = b`: its maps, the measure of its errors, and runs of a method on it.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use super::{
-    krylov::{KrylovProblem, Outcome, Preconditioner},
+    krylov::{Krylov, KrylovProblem, Outcome, Preconditioner},
     linear::{Linear, Maps},
+    minimal_residual::MinimalResidual,
     reductions::Reduction,
     report::NOT_FINITE,
     scales::Scales,
@@ -40,16 +44,26 @@ pub struct Problem<'a> {
     /// How much larger an error can be than the residual over the sizes of the rows. It is one
     /// until it has been found.
     pub condition: f64,
+    /// Unless it is zero, a run ends at a direction along which the operator has the other sign.
+    pub curvature_sign: f64,
 }
 
 /// A correction that a method is working out.
 pub struct Run {
     /// The method sees the residual times this, so that its sums stay far from overflow and underflow.
     factor: f64,
-    /// What the direct method has found.
-    solved: Contents,
+    state: RunState,
     /// The residual that it starts from, until it has advanced. The norms of that may be known.
     initial: Cell<Contents>,
+}
+
+enum RunState {
+    /// The method keeps it in its fields.
+    Krylov(Rc<Krylov>),
+    MinimalResidual(RefCell<MinimalResidual>),
+    /// What the direct method has found.
+    #[cfg(feature = "direct")]
+    Solved(Contents),
 }
 
 impl KrylovProblem for Problem<'_> {
@@ -69,6 +83,10 @@ impl KrylovProblem for Problem<'_> {
         let Scales { equilibration, typical, are_rows_alike, .. } = &*self.scales;
         let own = Preconditioner::Diagonal(equilibration, are_rows_alike.then(|| typical.recip()));
         self.maps.preconditioner.map_or(own, Preconditioner::Given)
+    }
+
+    fn curvature_sign(&self) -> f64 {
+        self.curvature_sign
     }
 
     fn is_singular(&self) -> bool {
@@ -93,6 +111,7 @@ impl<'a> Problem<'a> {
             max_iterations,
             tolerance: system.tolerance,
             condition: 1.0,
+            curvature_sign: 0.0,
         }
     }
 
@@ -250,20 +269,28 @@ impl<'a> Problem<'a> {
     pub fn start(&self, work: &mut Work, residual: &Contents, attempt: u64) -> Result<Run> {
         let (factor, initial) = (self.balance(work, residual)?, residual.clone().into());
         let residual = self.space().scale(work, factor, residual)?;
-        let solved = match &self.system.corrector {
-            Corrector::Krylov(krylov) => krylov.start(work, self, residual, attempt).map(|()| None),
+        let state = match &self.system.corrector {
+            Corrector::Krylov(krylov) => {
+                krylov.start(work, self, residual, attempt)?;
+                RunState::Krylov(krylov.clone())
+            }
+            Corrector::Minres => {
+                RunState::MinimalResidual(MinimalResidual::minres(work, self, residual)?.into())
+            }
+            Corrector::Gmres => RunState::MinimalResidual(MinimalResidual::gmres(residual).into()),
             #[cfg(feature = "direct")]
             Corrector::Direct(direct) => {
                 let System { reporter, space, null_space, .. } = self.system;
-                direct.correct(
+                let context = (reporter, &**space, &null_space[..]);
+                RunState::Solved(direct.correct(
                     work,
-                    (reporter, &space.result, null_space),
+                    context,
                     residual,
                     self.maps.is_transposed,
-                )
+                )?)
             }
-        }?;
-        Ok(Run { factor, solved, initial })
+        };
+        Ok(Run { factor, state, initial })
     }
 
     /// Goes on until what is [`left`](Self::left) is at most `goal`, and counts the iterations off
@@ -275,8 +302,8 @@ impl<'a> Problem<'a> {
         (scale, goal): (&Contents, f64),
         budget: &mut usize,
     ) -> Result<Outcome> {
-        match &self.system.corrector {
-            Corrector::Krylov(krylov) => {
+        match &run.state {
+            RunState::Krylov(krylov) => {
                 let space = self.space();
                 let left = match run.initial.take() {
                     None => self.left(work, run, scale)?,
@@ -289,8 +316,11 @@ impl<'a> Problem<'a> {
                 let reduction = (goal / left).max(space.roundoff.powi(2));
                 krylov.advance(work, self, (weights, reduction), budget)
             }
+            RunState::MinimalResidual(method) => {
+                method.borrow_mut().advance(work, self, (scale, goal * run.factor), budget)
+            }
             #[cfg(feature = "direct")]
-            Corrector::Direct(_) => {
+            RunState::Solved(_) => {
                 *budget = budget.saturating_sub(1);
                 Ok(Outcome::Reached)
             }
@@ -299,18 +329,21 @@ impl<'a> Problem<'a> {
 
     /// The root mean square of the residual over `scale`, by the method's own account.
     pub fn left(&self, work: &mut Work, run: &Run, scale: &Contents) -> Result<f64> {
-        let residual = match &self.system.corrector {
-            Corrector::Krylov(krylov) => krylov.residual(work),
+        let residual = match &run.state {
+            RunState::Krylov(krylov) => krylov.residual(work),
+            RunState::MinimalResidual(method) => method.borrow().residual.clone(),
             #[cfg(feature = "direct")]
-            Corrector::Direct(_) => None,
+            RunState::Solved(_) => None,
         };
         Ok(self.space().ratio(work, &residual, scale)?.rms / run.factor)
     }
 
     pub fn correction(&self, work: &mut Work, run: &Run) -> Result<Contents> {
-        let correction = match &self.system.corrector {
-            Corrector::Krylov(krylov) if run.solved.is_none() => krylov.correction(work),
-            _ => run.solved.clone(),
+        let correction = match &run.state {
+            RunState::Krylov(krylov) => krylov.correction(work),
+            RunState::MinimalResidual(method) => method.borrow().correction.clone(),
+            #[cfg(feature = "direct")]
+            RunState::Solved(correction) => correction.clone(),
         };
         let correction = self.system.project(work, correction)?;
         self.space().scale(work, run.factor.recip(), &correction)

@@ -22,15 +22,17 @@ pub enum Entry {
     /// The squared length of the weighted residual, and that at which to stop.
     Squares,
     Goal,
-    /// One after a breakdown.
+    /// One after a breakdown, and minus one after a curvature of the wrong sign.
     IsBroken,
     /// The correction still lacks this multiple of the operator's argument.
     Pending,
     /// What the preconditioner multiplies by, if that is all it does.
     Scale,
+    /// The sign that conjugate gradients expect of each curvature, or zero.
+    CurvatureSign,
 }
 
-pub const ENTRIES: usize = 6;
+pub const ENTRIES: usize = 7;
 
 /// A part of an iteration.
 pub enum IterationPart {
@@ -226,6 +228,8 @@ impl Recurrence {
                 when(is_run(), || {
                     last_rz.set((), this_rz.at(()));
                     status.count_iteration([this_rz, pq]);
+                    let is_indefinite = (status.at(Entry::CurvatureSign) * pq.at(())).lt(0.0);
+                    when(is_indefinite, || status.entry(Entry::IsBroken).set((), -1.0));
                 });
             });
         };

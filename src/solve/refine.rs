@@ -22,6 +22,7 @@ const TOO_SLOW: &str = "declare the operator's null space if it is singular, pre
                         `max_iterations`, or use `f64`";
 const DIVERGES: &str = "the iteration diverges; declare the operator's null space if it is singular, \
                         precondition it, try another method, or use `f64`";
+const INDEFINITE: &str = "the operator is not definite";
 const INCONSISTENT: &str = "the operator takes a constant to zero, and the right-hand side does not \
                             sum to zero; declare the null space, or use `f64` if it has none";
 
@@ -123,6 +124,9 @@ impl Problem<'_> {
                 let before = budget;
                 let outcome = self.advance(work, &run, (&target.0, target.1), &mut budget)?;
                 self.system.reporter.update(|report| report.iterations += before - budget);
+                if outcome == Outcome::Indefinite {
+                    return Err(self.failure(INDEFINITE));
+                }
                 let step = self.correction(work, &run)?;
                 let next = space.add(work, &base, 1.0, &step)?;
                 let next_residual = self.residual(work, b, &next)?;

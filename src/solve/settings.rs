@@ -2,34 +2,54 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
+    multigrid::{MatrixStorages, Multigrid},
+    pattern::Pattern,
     report::Reporter,
-    system::{Corrector, System},
-    workings::Workings,
+    system::{AssembledJacobian, Corrector, Goal, System},
+    workings::{Algorithm, Workings},
     workspace::Workspace,
 };
 use crate::{
     dsl::FieldPart,
     error::{Error, Result},
-    ir::{ComponentSet, Source},
+    fields::StorageId,
+    ir::{ComponentSet, Extent, Source},
     plan::{Action, Callee, Closure, Components, Equation, Plan},
     runtime::Purpose,
     tape::Function,
 };
 
+/// The operator, its preconditioner, and for a matrix its magnitudes. Then, for an `Assembly`: the product with its
+/// Jacobian, what assembles that, and its energies.
+pub type Functions = [Option<Closure>; 6];
+
+/// What a call asks for. Saved graphs hold these names.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SolveRequest {
+    pub goal: Goal,
+    pub tolerance: f64,
+    pub max_iterations: usize,
+    /// The numbers of vectors in the null space, and in the near-null space.
+    pub nullity: usize,
+    pub modes: usize,
+    pub has_fixed: bool,
+    /// The user has given a preconditioner, which no multigrid replaces.
+    pub is_preconditioned: bool,
+}
+
 /// All that a solve depends on, beside its fields and its operator.
 pub struct Settings {
     pub workings: Rc<Workings>,
-    pub tolerance: f64,
-    pub max_iterations: usize,
-    /// Otherwise a root is sought, and there is no right-hand side.
-    pub is_linear: bool,
-    /// The number of vectors in the null space.
-    pub nullity: usize,
-    /// Keeps those vectors alive for a graph that outlives the solver.
-    pub _null_space: Option<Arc<Workspace>>,
+    pub request: SolveRequest,
+    /// Keeps the solver's copies of fields alive, for a graph that outlives it.
+    pub _owners: Vec<Arc<Workspace>>,
+    /// These are of the matrix, if there is one.
+    pub pattern: Option<Arc<Pattern>>,
     #[cfg(feature = "direct")]
-    pub factors: Option<Arc<super::direct::LuFactors>>,
+    pub factors: Option<Arc<super::direct::SparseFactors>>,
 }
 
 /// The fields of a solve. A call lists them in this order.
@@ -38,29 +58,35 @@ pub struct SolveFields<'a> {
     pub right_side: Option<FieldPart>,
     /// Orthonormal.
     pub null_space: &'a [FieldPart],
-    /// For the direct method: the values of the matrix, the starts of its rows, and its columns.
-    #[cfg_attr(not(feature = "direct"), expect(dead_code, reason = "no other method needs them"))]
+    pub modes: &'a [FieldPart],
+    /// Zero for each fixed unknown.
+    pub free: Option<FieldPart>,
+    /// If there is a matrix: its values, the starts of its rows, and its columns.
     pub matrix: &'a [FieldPart],
 }
 
 impl Settings {
-    pub fn parameters(&self) -> [[FieldPart; 2]; 3] {
+    pub fn parameters(&self) -> [[FieldPart; 2]; 6] {
         self.workings.parameters()
     }
 
     /// `None` if there are too few.
     pub fn name_fields<'a>(&self, all: &'a [FieldPart]) -> Option<SolveFields<'a>> {
+        let SolveRequest { goal, nullity, modes, has_fixed, .. } = self.request;
         let (&x, rest) = all.split_first()?;
-        let (right_side, rest) = rest.split_at_checked(self.is_linear.into())?;
-        let (null_space, matrix) = rest.split_at_checked(self.nullity)?;
-        Some(SolveFields { x, right_side: right_side.first().copied(), null_space, matrix })
+        let (right_side, rest) = rest.split_at_checked((goal == Goal::Solution).into())?;
+        let (null_space, rest) = rest.split_at_checked(nullity)?;
+        let (modes, rest) = rest.split_at_checked(modes)?;
+        let (free, matrix) = rest.split_at_checked(has_fixed.into())?;
+        let [right_side, free] = [right_side, free].map(|list| list.first().copied());
+        Some(SolveFields { x, right_side, null_space, modes, free, matrix })
     }
 
     /// Makes the call. `functions` work on the [`parameters`](Workings::parameters), and the first is present.
     pub fn solve(
         self: &Rc<Self>,
         fields: Vec<FieldPart>,
-        functions: [Option<Closure>; 3],
+        functions: Functions,
         at: Source,
     ) -> Result<()> {
         let rt = &self.workings.workspace.rt;
@@ -73,12 +99,7 @@ impl Settings {
         rt.session()?.add_call(at, (callee, fields), body)
     }
 
-    fn perform(
-        &self,
-        fields: &SolveFields,
-        functions: &[Option<Closure>; 3],
-        at: Source,
-    ) -> Result<()> {
+    fn perform(&self, fields: &SolveFields, functions: &Functions, at: Source) -> Result<()> {
         let Workings { workspace, subtract, right_side, ends: [root, residual, ..], .. } =
             &*self.workings;
         let rt = &workspace.rt;
@@ -100,6 +121,9 @@ impl Settings {
                 }
             }
         }
+        if let Some(Multigrid::Algebraic(_, matrix)) = &system.multigrid {
+            inputs.extend(matrix.modes.iter().map(|&mode| (mode, system.operator.components)));
+        }
         let coefficients: Vec<_> = inputs.keys().copied().collect();
         system.coefficients.clone_from(&coefficients);
         inputs.extend(system.right_side.map(|b| (b, system.operator.components)));
@@ -117,25 +141,15 @@ impl Settings {
         rt.copy_untyped(root, &fields.x, at)
     }
 
-    fn system(
-        &self,
-        fields: &SolveFields,
-        functions: &[Option<Closure>; 3],
-        at: Source,
-    ) -> Result<System> {
+    fn system(&self, fields: &SolveFields, functions: &Functions, at: Source) -> Result<System> {
         let Workings { workspace, space, result, .. } = &*self.workings;
         let invalid = |rule: &str| Error::InvalidArgument(format!("{at}: {rule}"));
-        if !(self.tolerance > 0.0 && self.tolerance < 1.0) || self.max_iterations == 0 {
+        let SolveRequest { goal, tolerance, max_iterations, .. } = self.request;
+        if !(tolerance > 0.0 && tolerance < 1.0) || max_iterations == 0 {
             return Err(invalid(
                 "a solver's tolerance must be between 0 and 1, and its `max_iterations` positive",
             ));
         }
-        let corrector = match &self.workings.krylov {
-            Some(krylov) => Corrector::Krylov(krylov.clone()),
-            None => self.direct(fields, at)?.ok_or_else(|| {
-                invalid("a direct solver takes a `SparseMatrix`, with values in a field of their own, and a right-hand side")
-            })?,
-        };
         let function = |plan: Plan, [from, to]: [FieldPart; 2]| {
             let components = from.components().collect::<ComponentSet>();
             Function { plan, input: from.field.storage, output: to.field.storage, components }
@@ -153,25 +167,42 @@ impl Settings {
             }
             Ok(function)
         };
-        let [operator, preconditioner, magnitudes] =
+        let [operator, preconditioner, magnitudes, product, assemble, energies] =
             functions.each_ref().map(|closure| closure.as_ref().map(checked).transpose());
-        let storage_of_vector = |unit: &FieldPart| match workspace.array(unit)? {
-            array if array.layout == space.result.layout => Ok(array.storage),
-            _ => Err(invalid("a vector of the null space is not laid out as the solver's own are")),
+        let assembled = product?
+            .zip(assemble?)
+            .map(|(product, assemble)| AssembledJacobian { product, assemble });
+        // Otherwise the Jacobian of the operator is no matrix.
+        let matrix =
+            fields.matrix.first().filter(|_| goal == Goal::Solution || assembled.is_some());
+        let corrector = match (&self.workings.krylov, self.workings.algorithm) {
+            (Some(krylov), _) => Corrector::Krylov(krylov.clone()),
+            (None, Algorithm::Minres) => Corrector::Minres,
+            (None, Algorithm::Gmres) => Corrector::Gmres,
+            _ => self.direct(matrix, fields, at)?.ok_or_else(|| {
+                invalid("a direct solver takes a `SparseMatrix`, with values in a field of their own, and a right-hand side; or an `Assembly`")
+            })?,
         };
+        if goal == Goal::Minimum && self.workings.algorithm != Algorithm::ConjugateGradients {
+            return Err(invalid("`minimise` needs a solver by conjugate gradients"));
+        }
+        let multigrid = self.multigrid(matrix, fields, at)?;
         let is_in_operator = workspace.rt.session()?.frames.captures(Purpose::Operator);
         Ok(System {
-            tolerance: self.tolerance,
-            max_iterations: self.max_iterations,
+            goal,
+            tolerance,
+            max_iterations,
             space: space.clone(),
             corrector,
-            multigrid: self.workings.multigrid.clone(),
+            multigrid: multigrid,
             operator: operator?.ok_or_else(|| invalid("a solve needs an operator"))?,
             preconditioner: preconditioner?,
             magnitudes: magnitudes?,
+            assembled,
+            energies: energies?,
             coefficients: Vec::new(),
             right_side: fields.right_side.map(|_| self.workings.right_side.field.storage),
-            null_space: fields.null_space.iter().map(storage_of_vector).collect::<Result<_>>()?,
+            null_space: self.storages(fields.null_space, at)?,
             projection: function(
                 workspace.capture(|| self.project(*result, fields))?,
                 [*result; 2],
@@ -187,14 +218,59 @@ impl Settings {
         })
     }
 
-    #[cfg(feature = "direct")]
-    fn direct(&self, fields: &SolveFields, at: Source) -> Result<Option<Corrector>> {
-        let (Some(factors), [values, ..], true) =
-            (self.factors.clone(), fields.matrix, self.is_linear)
-        else {
-            return Ok(None);
+    /// Those of vectors that the solver has copied.
+    fn storages(&self, vectors: &[FieldPart], at: Source) -> Result<Vec<StorageId>> {
+        let Workings { workspace, space, .. } = &*self.workings;
+        let storage = |vector: &FieldPart| match workspace.array(vector)? {
+            array if array.layout == space.result.layout => Ok(array.storage),
+            _ => Err(Error::InvalidArgument(format!(
+                "{at}: a vector that the solver has copied is not laid out as its own are"
+            ))),
         };
+        vectors.iter().map(storage).collect()
+    }
+
+    /// `values` are those of the matrix.
+    fn multigrid(
+        &self,
+        values: Option<&FieldPart>,
+        fields: &SolveFields,
+        at: Source,
+    ) -> Result<Option<Multigrid>> {
+        let Workings { workspace, space, algorithm, result, .. } = &*self.workings;
+        if *algorithm != Algorithm::ConjugateGradients || self.request.is_preconditioned {
+            return Ok(None);
+        }
+        let Some((values, pattern)) = values.zip(self.pattern.as_ref()) else {
+            let grids =
+                if self.request.goal == Goal::Solution { self.workings.grids()? } else { None };
+            return Ok(grids.map(Multigrid::Grid));
+        };
+        if space.result.layout.axes() != [Extent { start: 0, len: pattern.rows() }] {
+            return Ok(None);
+        }
+        let modes = if fields.modes.is_empty() { result.count } else { fields.modes.len() };
+        let values = workspace.array(values)?;
+        let matrix = MatrixStorages {
+            values: values.storage,
+            modes: self.storages(fields.modes, at)?,
+            free: self.storages(fields.free.as_slice(), at)?.pop(),
+        };
+        let hierarchy = self.workings.hierarchy(pattern, modes)?;
+        let fitting = hierarchy.filter(|hierarchy| hierarchy.values.layout == values.layout);
+        Ok(fitting.map(|hierarchy| Multigrid::Algebraic(hierarchy, matrix)))
+    }
+
+    #[cfg(feature = "direct")]
+    fn direct(
+        &self,
+        values: Option<&FieldPart>,
+        fields: &SolveFields,
+        at: Source,
+    ) -> Result<Option<Corrector>> {
+        let Some((values, factors)) = values.zip(self.factors.clone()) else { return Ok(None) };
         let Workings { workspace, space, result, .. } = &*self.workings;
+        let free = self.storages(fields.free.as_slice(), at)?.pop();
         let (array, session) = (workspace.array(values)?, workspace.rt.session()?);
         let is_whole = array.layout.types().len() == values.count
             && session.engine.registry.branch(session.locate(values, at)?.storage()).is_none();
@@ -204,11 +280,16 @@ impl Settings {
             result.count,
         );
         Ok((is_whole && fits)
-            .then(|| Corrector::Direct(super::direct::Direct { values: array, factors })))
+            .then(|| Corrector::Direct(super::direct::Direct { values: array, free, factors })))
     }
 
     #[cfg(not(feature = "direct"))]
-    fn direct(&self, _: &SolveFields, at: Source) -> Result<Option<Corrector>> {
+    fn direct(
+        &self,
+        _: Option<&FieldPart>,
+        _: &SolveFields,
+        at: Source,
+    ) -> Result<Option<Corrector>> {
         Err(Error::InvalidArgument(format!(
             "{at}: a direct solve needs the Cargo feature `direct`"
         )))

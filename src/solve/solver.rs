@@ -1,13 +1,16 @@
 //! The solver as users see it.
 
-use std::{marker::PhantomData, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
+    assembly::Assembly,
+    fixed::Fixed,
     operator::{Operator, Unknown},
     report::Report,
-    settings::Settings,
+    settings::{Settings, SolveRequest},
+    system::Goal,
     unknowns::{Unknowns, each},
     workings::{Algorithm, Workings},
     workspace::Workspace,
@@ -46,10 +49,18 @@ pub struct Solver<E: Unknown> {
     /// The most iterations of one linear solve; 10,000 at first.
     pub max_iterations: usize,
     workings: Guarded<Rc<Workings>>,
-    null_space: Vec<FieldPart>,
-    null_space_owner: Option<Arc<Workspace>>,
+    /// That of the field which it was made for.
+    name: String,
+    null_space: CopiedVectors,
+    near_null_space: CopiedVectors,
+    fixed: Option<Fixed<E>>,
     report: Arc<Mutex<Report>>,
-    element: PhantomData<fn() -> E>,
+}
+
+#[derive(Default)]
+struct CopiedVectors {
+    vectors: Vec<FieldPart>,
+    owner: Option<Arc<Workspace>>,
 }
 
 impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
@@ -66,7 +77,20 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
         Self::new(rt, like, Algorithm::Bicgstab)
     }
 
-    /// Sparse LU factors, on the host, for any [`SparseMatrix`](super::SparseMatrix). They are
+    /// MINRES, for operators that are symmetric and need not be definite. A preconditioner must be
+    /// positive definite.
+    #[track_caller]
+    pub fn minres(rt: &Runtime, like: Field<E>) -> Result<Self> {
+        Self::new(rt, like, Algorithm::Minres)
+    }
+
+    /// Restarted GMRES, for any operator. It keeps from 32 to 256 vectors.
+    #[track_caller]
+    pub fn gmres(rt: &Runtime, like: Field<E>) -> Result<Self> {
+        Self::new(rt, like, Algorithm::Gmres)
+    }
+
+    /// Sparse Cholesky or LU factors, on the host, for any [`SparseMatrix`](super::SparseMatrix). They are
     /// reused while its values stay the same. It needs the Cargo feature `direct`.
     #[cfg(feature = "direct")]
     #[track_caller]
@@ -83,9 +107,10 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
             max_iterations: 10_000,
             report: workings.report.clone(),
             workings: rt.guard(workings.into()),
-            null_space: Vec::new(),
-            null_space_owner: None,
-            element: PhantomData,
+            name: like.untyped(at)?.name.to_string(),
+            null_space: CopiedVectors::default(),
+            near_null_space: CopiedVectors::default(),
+            fixed: None,
         })
     }
 
@@ -122,7 +147,49 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
             normalise.launch((given.component(0), unit.first))?;
             basis.push(unit.part()?);
         }
-        (self.null_space, self.null_space_owner) = (basis, Some(owner.into()));
+        self.null_space = CopiedVectors { vectors: basis, owner: Some(owner.into()) };
+        Ok(())
+    }
+
+    /// Declares up to eight vectors that a matrix takes nearly to zero away from the boundary, for multigrid
+    /// to reproduce on its coarser levels. Without any, those are the constants of each component.
+    ///
+    /// They change only how many iterations a solve takes. They are copied now, as constants.
+    #[track_caller]
+    pub fn set_near_null_space(&mut self, vectors: &[Field<E>]) -> Result<()> {
+        let (at, rt) = (Source::caller(), self.workings.hold()?.workspace.rt.clone());
+        self.set_modes(vectors.len(), |number, copy| rt.copy_untyped(&vectors[number], &copy, at))
+    }
+
+    /// `fill` computes each vector of the near-null space.
+    fn set_modes(
+        &mut self,
+        count: usize,
+        fill: impl Fn(usize, Field<E>) -> Result<()>,
+    ) -> Result<()> {
+        let workings = self.workings.hold()?;
+        let (rt, like) = (&workings.workspace.rt, Unknowns::<T>::placed(workings.result));
+        let mut owner = Workspace::new(rt);
+        let copy = |number| {
+            let mode = owner.vector_like("near-null space", like)?.part()?;
+            owner.mark_as_table(&mode)?;
+            rt.run_detached(|| fill(number, Field::placed(mode.field))).map(|()| mode)
+        };
+        let vectors = (0..count).map(copy).collect::<Result<_>>()?;
+        self.near_null_space = CopiedVectors { vectors, owner: Some(owner.into()) };
+        Ok(())
+    }
+
+    /// Fixes the scalars of the unknown where `is_fixed` is not zero, as a boundary condition does. Later solves
+    /// give them the `values`, and ignore their equations.
+    ///
+    /// `is_fixed` is copied now. `values` is read at each solve, and derivatives flow to it. It may be the
+    /// unknown itself, whose fixed scalars then stay as they are.
+    #[track_caller]
+    pub fn set_fixed(&mut self, is_fixed: Field<E>, values: Field<E>) -> Result<()> {
+        let workings = self.workings.hold()?;
+        let like = (Unknowns::placed(workings.result), &*self.name);
+        self.fixed = Some(Fixed::new(&workings.workspace.rt, like, is_fixed, values)?);
         Ok(())
     }
 
@@ -132,14 +199,29 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
     /// it, and its error is then that of the recording.
     #[track_caller]
     pub fn solve(&self, operator: &impl Operator<E>, b: Field<E>, x: Field<E>) -> Result<()> {
-        self.solve_equation(operator, Some(b), x)
+        self.solve_equation(Goal::Solution, operator, Some(b), x)
     }
 
     /// Makes `x` a field that `residual`, which need not be linear, takes to zero. This is Newton's
     /// method, from what `x` holds; the solver's own method finds each step.
     #[track_caller]
     pub fn find_root(&self, residual: &impl Operator<E>, x: Field<E>) -> Result<()> {
-        self.solve_equation(residual, None, x)
+        self.solve_equation(Goal::Root, residual, None, x)
+    }
+
+    /// Lowers the sum of the energies, from what `x` holds, until its gradient is zero. This is Newton's method
+    /// with a line search. Where the Hessian is not positive definite, its diagonal is raised.
+    ///
+    /// The solver must be by conjugate gradients. Derivatives use the true Hessian at the minimum.
+    #[track_caller]
+    pub fn minimise(&self, energy: &Assembly<E>, x: Field<E>) -> Result<()> {
+        if energy.energies.is_none() {
+            return Err(Error::InvalidArgument(format!(
+                "{}: a term of the assembly has no energy; give it one, or use `find_root`",
+                Source::caller()
+            )));
+        }
+        self.solve_equation(Goal::Minimum, energy, None, x)
     }
 
     /// The residual and the estimated error of the last solve that has run, for a value or for a
@@ -156,53 +238,121 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
     #[track_caller]
     fn solve_equation(
         &self,
+        goal: Goal,
         operator: &dyn Operator<E>,
         right_side: Option<Field<E>>,
         x: Field<E>,
     ) -> Result<()> {
-        let (at, workings) = (Source::caller(), self.workings.hold()?);
+        let (at, _hold) = (Source::caller(), self.workings.hold()?);
+        let call = |right_side, x| self.call(goal, operator, right_side, x, at);
+        match &self.fixed {
+            Some(fixed) => fixed.solve(operator, right_side, x, call),
+            None => call(right_side, x),
+        }
+    }
+
+    fn call(
+        &self,
+        goal: Goal,
+        operator: &dyn Operator<E>,
+        right_side: Option<Field<E>>,
+        x: Field<E>,
+        at: Source,
+    ) -> Result<()> {
+        let workings = self.workings.hold()?;
         let rt = &workings.workspace.rt;
-        let (matrix, preconditioner) =
-            rt.exclusively(|| Ok((operator.matrix(), operator.preconditioner())))?;
+        let (assembly, matrix, given) = rt.exclusively(|| {
+            Ok((operator.assembly(), operator.matrix(), operator.preconditioner()))
+        })?;
+        let assembly = assembly.filter(|_| goal != Goal::Solution);
+        let matrix = assembly.map(|assembly| &assembly.jacobian).or(matrix);
+        let jacobi = matrix.map(|matrix| &matrix.divide_by_diagonal as &dyn Operator<E>);
+        let given = given.filter(|&given| !jacobi.is_some_and(|own| std::ptr::addr_eq(given, own)));
+        // The diagonal of an indefinite matrix has zeros, or both signs.
+        let jacobi =
+            jacobi.filter(|_| !matches!(workings.algorithm, Algorithm::Minres | Algorithm::Gmres));
+        let assemble = assembly.map(|assembly| move |x, _| assembly.assemble_jacobian(x));
+        let energies = assembly.and_then(|assembly| assembly.energies.as_ref());
+
+        // Each function comes with the way in which it meets the fixed unknowns.
+        let (linear, whole): (Masking<E>, Masking<E>) = (Fixed::apply_linear, Fixed::apply_whole);
+        let functions: [(Option<&dyn Operator<E>>, Masking<E>); _] = [
+            (Some(operator), if goal == Goal::Solution { linear } else { Fixed::apply_residual }),
+            (given.or(jacobi), linear),
+            (matrix.map(|matrix| &matrix.multiply_magnitudes as _), linear),
+            (assembly.map(|assembly| &assembly.jacobian as _), linear),
+            (assemble.as_ref().map(|assemble| assemble as _), whole),
+            (energies.filter(|_| goal == Goal::Minimum).map(|energies| energies as _), whole),
+        ];
+        let mut captured = [const { None }; _];
+        for ((captured, (function, masking)), parameters) in
+            captured.iter_mut().zip(functions).zip(workings.parameters())
+        {
+            let Some(function) = function else { continue };
+            let [from, to] = parameters.map(|part| Field::placed(part.field));
+            let apply = || match &self.fixed {
+                Some(fixed) => masking(fixed, function, from, to),
+                None => function.apply(from, to),
+            };
+            let plan = rt.capture(Purpose::Operator, || rt.exclusively(apply))?;
+            *captured = Some(Closure { parameters, plan });
+        }
+
+        let copies = [&self.null_space, &self.near_null_space];
         let mut fields = vec![FieldPart::of(&x, at)?];
         fields.extend(right_side.map(|b| FieldPart::of(&b, at)).transpose()?);
-        fields.extend(&self.null_space);
-        #[cfg(feature = "direct")]
-        let factors = match matrix.filter(|_| workings.algorithm == Algorithm::Direct) {
-            Some(matrix) => {
-                let (tables, factors) = matrix.for_direct_method(at)?;
-                fields.extend(tables);
-                Some(factors)
-            }
-            None => None,
-        };
-        let magnitudes = matrix.map(|matrix| &matrix.multiply_magnitudes as _);
-        let capture = |operator: Option<&dyn Operator<E>>, parameters: [FieldPart; 2]| {
-            let [from, to] = parameters.map(|part| Field::placed(part.field));
-            let capture = |operator: &dyn Operator<E>| {
-                rt.capture(Purpose::Operator, || rt.exclusively(|| operator.apply(from, to)))
-            };
-            Ok::<_, Error>(
-                operator.map(capture).transpose()?.map(|plan| Closure { parameters, plan }),
-            )
-        };
-        let [first, second, third] = workings.parameters();
-        let functions = [
-            capture(Some(operator), first)?,
-            capture(preconditioner, second)?,
-            capture(magnitudes, third)?,
-        ];
+        fields.extend(copies.iter().flat_map(|copy| &copy.vectors));
+        fields.extend(self.fixed.as_ref().map(|fixed| fixed.free));
+        fields.extend(matrix.map(|matrix| matrix.fields(at)).transpose()?.into_iter().flatten());
+        let owners = copies.into_iter().flat_map(|copy| &copy.owner);
         let settings = Settings {
             workings: workings.clone(),
-            tolerance: self.tolerance,
-            max_iterations: self.max_iterations,
-            is_linear: right_side.is_some(),
-            nullity: self.null_space.len(),
-            _null_space: self.null_space_owner.clone(),
+            request: SolveRequest {
+                goal,
+                tolerance: self.tolerance,
+                max_iterations: self.max_iterations,
+                nullity: self.null_space.vectors.len(),
+                modes: self.near_null_space.vectors.len(),
+                has_fixed: self.fixed.is_some(),
+                is_preconditioned: given.is_some(),
+            },
+            _owners: owners
+                .chain(self.fixed.iter().map(|fixed| &fixed.workspace))
+                .cloned()
+                .collect(),
+            pattern: matrix.map(|matrix| matrix.pattern.clone()),
             #[cfg(feature = "direct")]
-            factors,
+            factors: matrix.map(|matrix| matrix.factors.clone()),
         };
-        Rc::new(settings).solve(fields, functions, at)
+        Rc::new(settings).solve(fields, captured, at)
+    }
+}
+
+type Masking<E> = fn(&Fixed<E>, &dyn Operator<E>, Field<E>, Field<E>) -> Result<()>;
+
+impl<T: Real, const N: usize> Solver<Vector<T, N>> {
+    /// Makes the translations and the rotations of a solid the [near-null space](Self::set_near_null_space).
+    /// `positions` are those of its nodes, in two or three dimensions.
+    #[track_caller]
+    pub fn set_rigid_modes(&mut self, positions: Field<Vector<T, N>>) -> Result<()> {
+        const { assert!(N <= 3, "a solid has at most three dimensions") };
+        let rt = self.workings.hold()?.workspace.rt.clone();
+        let planes = Vec::from_iter((0..N).flat_map(|a| (0..a).map(move |b| [a, b])));
+        let displace =
+            rt.kernel("solve: rigid mode", |mode: Field<Vector<T, N>>, number: Expr<i32>| {
+                parallel_over(mode, |cell| {
+                    let (p, unit) = (mode.at(cell), Vector::<T, N>::unit);
+                    let rotations = planes.iter().map(|&[a, b]| p[a] * unit(b) - p[b] * unit(a));
+                    for (k, motion) in (0..).zip((0..N).map(unit).chain(rotations)) {
+                        when(number.eq(k), || mode.set(cell, motion));
+                    }
+                });
+            })?;
+        let at = Source::caller();
+        self.set_modes(N + planes.len(), |number, mode| {
+            rt.copy_untyped(&positions, &mode, at)?;
+            displace.launch((mode, number as i32))
+        })
     }
 }
 

@@ -1,16 +1,18 @@
 //! Matrices in compressed rows, whose values kernels assemble.
 
+use std::sync::Arc;
+
 use ndarray::Array1;
 
 use super::{Operator, Unknown, pattern::Pattern, workspace::Workspace};
-use crate::{IntoValue, Source, prelude::*};
+use crate::{IntoValue, Source, dsl::FieldPart, prelude::*};
 
 /// A square matrix that acts on fields of `E` with one axis. Its entries are scalars, or blocks if
 /// `E` is a vector.
 ///
 /// The host says which entries exist, and kernels [`add`](Self::add) to them. The values are an
-/// ordinary field, so derivatives flow through the assembly. As an [`Operator`] it brings the
-/// inverse of its diagonal as a preconditioner.
+/// ordinary field, so derivatives flow through the assembly. Conjugate gradients precondition it by
+/// algebraic multigrid where that pays, and else by the inverse of its diagonal.
 ///
 /// ```
 /// # use costate::{prelude::*, solve::*};
@@ -35,7 +37,7 @@ use crate::{IntoValue, Source, prelude::*};
 /// ```
 pub struct SparseMatrix<E: Unknown> {
     workspace: Workspace,
-    rows: usize,
+    pub(super) pattern: Arc<Pattern>,
     longest_row: usize,
     starts: Field<i32>,
     columns: Field<i32>,
@@ -43,9 +45,9 @@ pub struct SparseMatrix<E: Unknown> {
     multiply: Kernel<(Field<E>, Field<E>)>,
     /// The product with the magnitudes of the entries, which the estimates of errors need.
     pub(super) multiply_magnitudes: Kernel<(Field<E>, Field<E>)>,
-    divide_by_diagonal: Kernel<(Field<E>, Field<E>)>,
+    pub(super) divide_by_diagonal: Kernel<(Field<E>, Field<E>)>,
     #[cfg(feature = "direct")]
-    factors: std::sync::Arc<super::direct::LuFactors>,
+    pub(super) factors: Arc<super::direct::SparseFactors>,
 }
 
 impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
@@ -59,7 +61,7 @@ impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
     ) -> Result<Self> {
         let pattern = Pattern::new(rows, entries)
             .map_err(|reason| Error::InvalidField { field: name.into(), reason })?;
-        let row = |i: usize| &pattern.columns[pattern.starts[i]..pattern.starts[i + 1]];
+        let row = |i: usize| pattern.row(i);
         let on_diagonal = |i: usize| pattern.starts[i] + row(i).partition_point(|&j| j < i);
 
         let mut workspace = Workspace::new(rt);
@@ -103,11 +105,12 @@ impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
             });
         })?;
         let longest_row = (0..rows).map(|i| row(i).len()).max().unwrap_or(1);
+        let pattern = Arc::new(pattern);
         Ok(Self {
             #[cfg(feature = "direct")]
-            factors: super::direct::LuFactors::new(pattern, width).into(),
+            factors: super::direct::SparseFactors::new(pattern.clone(), width).into(),
             workspace,
-            rows,
+            pattern,
             longest_row,
             starts,
             columns,
@@ -140,14 +143,29 @@ impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
         self.values
     }
 
-    #[cfg(feature = "direct")]
-    pub(super) fn for_direct_method(
-        &self,
-        at: Source,
-    ) -> Result<([crate::dsl::FieldPart; 3], std::sync::Arc<super::direct::LuFactors>)> {
-        let part = |field: &dyn AnyField| crate::dsl::FieldPart::of(field, at);
-        let fields = [part(&self.values)?, part(&self.starts)?, part(&self.columns)?];
-        Ok((fields, self.factors.clone()))
+    /// The index of an entry in [`values`](Self::values), if the matrix has it. A kernel that adds to the same
+    /// entries again and again can keep a table of these, and spare the search that [`add`](Self::add) makes.
+    pub fn position(&self, row: usize, column: usize) -> Option<usize> {
+        self.pattern.position(row, column)
+    }
+
+    /// The values, the starts of the rows, and the columns.
+    pub(super) fn fields(&self, at: Source) -> Result<[FieldPart; 3]> {
+        let part = |field: &dyn AnyField| FieldPart::of(field, at);
+        Ok([part(&self.values)?, part(&self.starts)?, part(&self.columns)?])
+    }
+
+    pub(super) fn check_shapes(&self, fields: [Field<E>; 2]) -> Result<()> {
+        let expected = [&[self.pattern.rows()], E::SHAPE].concat();
+        for field in fields {
+            let found = self.workspace.rt.shape(&field)?;
+            if found != expected {
+                let field = field.untyped(Source::caller())?.name.to_string();
+                let reason = format!("its shape is {found:?}, and the matrix acts on {expected:?}");
+                return Err(Error::InvalidField { field, reason });
+            }
+        }
+        Ok(())
     }
 
     /// A binary search, unrolled so that its adjoint has no loop to repeat.
@@ -168,15 +186,7 @@ impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
 impl<E: Unknown> Operator<E> for SparseMatrix<E> {
     /// The product of the matrix and `from`, which must not be the same field as `to`.
     fn apply(&self, from: Field<E>, to: Field<E>) -> Result<()> {
-        let expected = [&[self.rows], E::SHAPE].concat();
-        for field in [from, to] {
-            let found = self.workspace.rt.shape(&field)?;
-            if found != expected {
-                let field = field.untyped(Source::caller())?.name.to_string();
-                let reason = format!("its shape is {found:?}, and the matrix acts on {expected:?}");
-                return Err(Error::InvalidField { field, reason });
-            }
-        }
+        self.check_shapes([from, to])?;
         self.multiply.launch((from, to))
     }
 
@@ -191,6 +201,6 @@ impl<E: Unknown> Operator<E> for SparseMatrix<E> {
 
 impl<E: Unknown> std::fmt::Debug for SparseMatrix<E> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SparseMatrix").field("rows", &self.rows).finish_non_exhaustive()
+        f.debug_struct("SparseMatrix").field("rows", &self.pattern.rows()).finish_non_exhaustive()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{cell::Cell, rc::Rc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     krylov::Krylov,
     linear::{Linear, Maps},
@@ -18,16 +20,36 @@ use crate::{
     tape::{Function, Jacobian},
 };
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Goal {
+    /// Of a linear system, which alone has a right-hand side.
+    Solution,
+    Root,
+    /// Of an energy, whose gradient is the operator.
+    Minimum,
+}
+
+/// The Jacobian of an operator that is not linear, as a matrix.
+pub struct AssembledJacobian {
+    /// Computes the values of the matrix at its argument.
+    pub assemble: Function,
+    pub product: Function,
+}
+
 pub struct System {
+    pub goal: Goal,
     pub tolerance: f64,
     pub max_iterations: usize,
     pub space: Rc<VectorSpace>,
     pub corrector: Corrector,
-    pub multigrid: Option<Rc<Multigrid>>,
+    pub multigrid: Option<Multigrid>,
     pub operator: Function,
     pub preconditioner: Option<Function>,
     /// For a matrix, the product with the magnitudes of its entries.
     pub magnitudes: Option<Function>,
+    pub assembled: Option<AssembledJacobian>,
+    /// Gives terms whose sum is the energy.
+    pub energies: Option<Function>,
     /// All that the [`functions`](Self::functions) read, beside their arguments.
     pub coefficients: Vec<StorageId>,
     /// Where the right-hand side is. Without one, the operator is not linear and its root is sought.
@@ -46,20 +68,38 @@ pub struct System {
 
 pub enum Corrector {
     Krylov(Rc<Krylov>),
+    Minres,
+    Gmres,
     #[cfg(feature = "direct")]
     Direct(super::direct::Direct),
 }
 
 impl System {
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
-        [&self.operator, &self.projection].into_iter().chain(&self.preconditioner)
+        let assembled = self.assembled.iter().flat_map(|both| [&both.assemble, &both.product]);
+        let optional = self.preconditioner.iter().chain(&self.energies).chain(assembled);
+        [&self.operator, &self.projection].into_iter().chain(optional)
+    }
+
+    /// The Jacobian at `point`. One that is assembled is then ready too.
+    pub fn linearise(&self, work: &mut Work, point: Contents) -> Result<Jacobian> {
+        if let Some(assembled) = &self.assembled {
+            assembled.assemble.apply(work, point.clone())?;
+        }
+        self.operator.jacobian(work, point)
+    }
+
+    /// The Jacobian as plain launches, if there are such.
+    pub fn plain_jacobian(&self) -> Option<&Function> {
+        let product = self.assembled.as_ref().map(|assembled| &assembled.product);
+        product.or(self.right_side.map(|_| &self.operator))
     }
 
     /// The maps of a problem whose operator is the Jacobian, in the form `exact`.
     pub fn maps<'a>(&'a self, exact: Linear<'a>) -> Maps<'a> {
         Maps {
             exact,
-            quick: if self.right_side.is_some() { Linear::Plain(&self.operator) } else { exact },
+            quick: self.plain_jacobian().map_or(exact, Linear::Plain),
             preconditioner: self.preconditioner.as_ref().map(Linear::Plain),
             magnitudes: self.magnitudes.as_ref().map(Linear::Plain),
             is_transposed: false,
@@ -71,11 +111,14 @@ impl System {
     }
 
     pub fn is_symmetric(&self) -> bool {
-        matches!(&self.corrector, Corrector::Krylov(krylov) if krylov.needs_symmetry())
+        match &self.corrector {
+            Corrector::Krylov(krylov) => krylov.needs_symmetry(),
+            other => matches!(other, Corrector::Minres),
+        }
     }
 
-    pub fn is_nonsymmetric_iteration(&self) -> bool {
-        matches!(&self.corrector, Corrector::Krylov(krylov) if !krylov.needs_symmetry())
+    pub fn is_iterative(&self) -> bool {
+        matches!(self.corrector, Corrector::Krylov(_) | Corrector::Minres | Corrector::Gmres)
     }
 
     pub fn needs_check(&self, work: &Work) -> bool {

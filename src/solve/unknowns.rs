@@ -24,6 +24,15 @@ impl<T: Real> Unknowns<T> {
     pub fn part(self) -> Result<FieldPart> {
         FieldPart::of(&self, Source::caller())
     }
+
+    /// The scalars of a cell, in a field with one axis.
+    pub fn at(self, cell: Expr<i32>) -> Vec<Expr<T>> {
+        (0..self.width).map(|k| self.first.shifted(k).at(cell)).collect()
+    }
+
+    pub fn set(self, cell: Expr<i32>, scalars: Vec<Expr<T>>) {
+        (0..).zip(scalars).for_each(|(k, scalar)| self.first.shifted(k).set(cell, scalar));
+    }
 }
 
 impl<T: Real> SealedField for Unknowns<T> {}

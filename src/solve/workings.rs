@@ -1,13 +1,18 @@
 //! The fields and the kernels of a solver, which serve all its solves.
 
-use std::{rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
     krylov::Krylov,
-    multigrid::Multigrid,
+    multigrid::{Grids, Hierarchy},
+    pattern::Pattern,
     recurrences::Recurrence,
     report::Report,
     scales::ScalesCache,
@@ -22,6 +27,8 @@ use crate::{Source, dsl::FieldPart, ir::Type, prelude::*};
 pub enum Algorithm {
     ConjugateGradients,
     Bicgstab,
+    Minres,
+    Gmres,
     Direct,
 }
 
@@ -32,9 +39,11 @@ pub struct Workings {
     pub algorithm: Algorithm,
     pub workspace: Workspace,
     pub space: Rc<VectorSpace>,
-    /// `None` for the direct method.
+    /// For the methods whose scalars stay on the device.
     pub krylov: Option<Rc<Krylov>>,
-    pub multigrid: Option<Rc<Multigrid>>,
+    /// These two are made when a solve first could use them.
+    grids: RefCell<Option<Option<Rc<Grids>>>>,
+    hierarchies: RefCell<Vec<KnownHierarchy>>,
     /// The operator takes the first to the second, and the preconditioner the third to the fourth.
     pub ends: [FieldPart; 4],
     pub right_side: FieldPart,
@@ -45,6 +54,12 @@ pub struct Workings {
     pub remove_part: UpdateKernel,
     pub report: Arc<Mutex<Report>>,
     pub cache: Rc<ScalesCache>,
+}
+
+struct KnownHierarchy {
+    pattern: Weak<Pattern>,
+    modes: usize,
+    hierarchy: Option<Rc<Hierarchy>>,
 }
 
 impl Workings {
@@ -82,15 +97,12 @@ impl Workings {
                 Some(Krylov(Recurrence::conjugate_gradients(&mut workspace, ends)?).into())
             }
             Algorithm::Bicgstab => Some(Krylov(Recurrence::bicgstab(&mut workspace, ends)?).into()),
-            Algorithm::Direct => None,
-        };
-        let multigrid = match algorithm {
-            Algorithm::ConjugateGradients => Multigrid::new(&mut workspace, ends)?.map(Rc::new),
-            _ => None,
+            Algorithm::Minres | Algorithm::Gmres | Algorithm::Direct => None,
         };
         Ok(Self {
             algorithm,
-            multigrid,
+            grids: RefCell::default(),
+            hierarchies: RefCell::default(),
             workspace,
             space,
             krylov,
@@ -104,9 +116,42 @@ impl Workings {
         })
     }
 
-    /// The parameters of the operator, of the preconditioner and of the magnitudes.
-    pub fn parameters(&self) -> [[FieldPart; 2]; 3] {
+    /// The parameters of each of a solve's [`Functions`](super::settings::Functions).
+    pub fn parameters(&self) -> [[FieldPart; 2]; 6] {
         let [p, q, r, z] = self.ends;
-        [[p, q], [r, z], [p, q]]
+        [[p, q], [r, z], [p, q], [p, q], [p, q], [p, q]]
+    }
+
+    /// The coarser grids, if the unknowns lie on a grid that could gain from them.
+    pub fn grids(&self) -> Result<Option<Rc<Grids>>> {
+        let rt = &self.workspace.rt;
+        let grids = match (self.grids.take(), self.result.ty) {
+            (Some(known), _) => known,
+            (None, Type::F64) => {
+                Grids::new::<f64>(rt, self.ends.map(Unknowns::placed))?.map(Rc::new)
+            }
+            (None, _) => Grids::new::<f32>(rt, self.ends.map(Unknowns::placed))?.map(Rc::new),
+        };
+        self.grids.replace(Some(grids.clone()));
+        Ok(grids)
+    }
+
+    /// The coarser levels of matrices with this pattern, for so many modes, if those could gain from them.
+    pub fn hierarchy(&self, pattern: &Arc<Pattern>, modes: usize) -> Result<Option<Rc<Hierarchy>>> {
+        let (rt, all) = (&self.workspace.rt, &mut *self.hierarchies.borrow_mut());
+        all.retain(|known| known.pattern.strong_count() > 0);
+        let key = Arc::downgrade(pattern);
+        if let Some(known) =
+            all.iter().find(|known| known.pattern.ptr_eq(&key) && known.modes == modes)
+        {
+            return Ok(known.hierarchy.clone());
+        }
+        let hierarchy = match self.result.ty {
+            Type::F64 => Hierarchy::new::<f64>(rt, pattern, Unknowns::placed(self.result), modes),
+            _ => Hierarchy::new::<f32>(rt, pattern, Unknowns::placed(self.result), modes),
+        }?
+        .map(Rc::new);
+        all.push(KnownHierarchy { pattern: key, modes, hierarchy: hierarchy.clone() });
+        Ok(hierarchy)
     }
 }

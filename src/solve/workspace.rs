@@ -34,6 +34,19 @@ impl Workspace {
         self.adopt(field).map(Unknowns::placed)
     }
 
+    /// A field with one axis.
+    pub fn vector<T: Real>(
+        &mut self,
+        name: &str,
+        cells: usize,
+        width: usize,
+    ) -> Result<Unknowns<T>> {
+        let field = self
+            .rt
+            .declare_tree(|root| root.dense([cells]).place_scalars(name, (T::TYPE, width), None))?;
+        self.adopt(Unknowns { first: Field::placed(field), width })
+    }
+
     /// Most are used only in the state of a solve, so none has memory until it needs it.
     fn adopt<F: AnyField>(&mut self, field: F) -> Result<F> {
         let storage = self.storage(&field)?;
@@ -57,8 +70,12 @@ impl Workspace {
         Ok(self.array(field)?.storage)
     }
 
+    /// Some plans are made only when a solve first needs them, which must not shift the user's random numbers.
     pub fn capture(&self, launches: impl FnOnce() -> Result<()>) -> Result<Plan> {
-        Ok(self.rt.capture(Purpose::Operator, launches)?.flattened())
+        let random_state = self.rt.session()?.random_state;
+        let plan = self.rt.capture(Purpose::Operator, launches)?;
+        self.rt.session()?.random_state = random_state;
+        Ok(plan.flattened())
     }
 
     pub fn plan(&self, name: &str, body: impl Fn()) -> Result<Plan> {
@@ -82,7 +99,7 @@ pub fn with_arguments(plan: &Plan, ty: Type, numbers: &[f64], key: u64) -> Plan 
     plan
 }
 
-/// A storage that holds one field of floats.
+/// A storage that holds one field.
 #[derive(Clone)]
 pub struct Array {
     pub storage: StorageId,
@@ -102,6 +119,13 @@ impl Array {
         for (spot, &scalar) in self.spots().zip(scalars) {
             spot.write(&mut bytes, Constant::from_f64(ty, scalar));
         }
+        Ok(Some(Version::new(engine.queue.upload(bytes)?)))
+    }
+
+    /// For a field of scalars of `i32`.
+    pub fn upload_indices(&self, engine: &mut Engine, indices: &[i32]) -> Result<Contents> {
+        let mut bytes = bytemuck::cast_slice(indices).to_vec();
+        bytes.resize(self.layout.bytes(), 0);
         Ok(Some(Version::new(engine.queue.upload(bytes)?)))
     }
 

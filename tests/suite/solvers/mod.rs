@@ -1,6 +1,8 @@
 //! Linear and non-linear solves and their derivatives, in `f64` unless a test says otherwise.
 
 mod accuracy;
+mod energies;
+mod matrices;
 mod multigrid;
 mod random_systems;
 mod roots;
