@@ -3,7 +3,9 @@
 //! [`Adam`] and [`GradientDescent`] step on the device, in a loop of your own or in
 //! [`Objective::descend`]. A [`Minimiser`] runs L-BFGS or Newton-CG on an [`Objective`], which is a
 //! rollout seen as a plain function of an array. [`Ranks`] shares either among the processes of a job.
+//! [`MovingAsymptotes`] lowers an objective under constraints.
 
+mod asymptotes;
 mod check;
 mod descent;
 mod directions;
@@ -14,8 +16,10 @@ mod parameters;
 mod ranks;
 mod remainders;
 mod schedule;
+mod subproblem;
 
 pub use argmin;
+pub use asymptotes::{Asymptotes, Measurement, MovingAsymptotes};
 pub use check::{GradientCheck, check_gradient};
 pub use descent::{Adam, GradientDescent, Optimiser};
 pub use minimiser::{Minimiser, Visit};

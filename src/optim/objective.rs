@@ -203,6 +203,28 @@ impl<'a, T: Real> Objective<'a, T> {
         })
     }
 
+    /// The value and the gradient at a point of the loss, and then of each element of `others`.
+    pub(super) fn linearise(
+        &self,
+        point: &ArrayRef1<T>,
+        others: Field<T>,
+    ) -> Result<Vec<(T, Array1<T>)>> {
+        let is_single = self.terms == 1 && self.ranks.is_none();
+        super::require(is_single, "an objective with constraints has one term, on one rank")?;
+        self.undone(|| {
+            self.start_at(point)?;
+            let (tape, loss) = self.with_loss(self.record(0))?;
+            let values = self.rt.read(others)?;
+            let mut all = vec![(loss, self.collect(tape.gradient(self.loss))?)];
+            for (index, &value) in values.indexed_iter() {
+                let mut weights = ArrayD::zeros(values.raw_dim());
+                weights[index] = T::one();
+                all.push((value, self.collect(tape.vjp(&Seed::new(others, &weights)))?));
+            }
+            Ok(all)
+        })
+    }
+
     pub(super) fn moment(&self) -> Result<Moment> {
         self.rt.moment()
     }

@@ -37,6 +37,7 @@ mod loops;
 mod memory;
 mod minimisers;
 mod misplaced_launches;
+mod moving_asymptotes;
 mod neighbours;
 mod nests;
 mod operations;
