@@ -1,9 +1,10 @@
-//! Finds the places of a lattice that lie inside an OBJ mesh.
+//! Finds the places of a lattice that lie inside a mesh.
 
 use anyhow::{Result, ensure};
+use costate_meshes::Mesh;
 use ndarray::{Array3, Axis};
 
-use super::obj::{Triangle, triangles};
+type Triangle = [[f64; 3]; 3];
 
 /// The most pairs of a triangle and a ray that may be tried.
 const MAX_TRIALS: usize = 1 << 30;
@@ -12,12 +13,14 @@ const NUDGE: [f64; 2] = [1.3713e-6, 2.9183e-6];
 
 /// Which of `counts` places in a box of `size` are inside the mesh. It is scaled evenly until it
 /// just fits the box, and stands in the middle of the box's floor.
-pub fn inside(obj: &[u8], size: [f64; 3], counts: [usize; 3]) -> Result<Array3<bool>> {
-    let mut triangles = triangles(obj)?;
+pub fn inside(mesh: &Mesh, size: [f64; 3], counts: [usize; 3]) -> Result<Array3<bool>> {
+    let corners = |cell: &[usize]| [0, 1, 2].map(|k| mesh.vertices()[cell[k]]);
+    let mut triangles = Vec::from_iter(mesh.triangles().cells().map(corners));
     let along = |k: usize| triangles.iter().flatten().map(move |corner| corner[k]);
     let low = [0, 1, 2].map(|k| along(k).fold(f64::MAX, f64::min));
     let extent = [0, 1, 2].map(|k| along(k).fold(f64::MIN, f64::max) - low[k]);
     ensure!(extent.iter().all(|&length| length > 0.0), "it is flat, and has no inside");
+    ensure!(extent.iter().all(|length| length.is_normal()), "its size is {extent:?}");
     let scale = (0..3).map(|k| size[k] / extent[k]).fold(f64::MAX, f64::min);
     for corner in triangles.iter_mut().flatten() {
         *corner = std::array::from_fn(|k| {
@@ -38,7 +41,7 @@ pub fn inside(obj: &[u8], size: [f64; 3], counts: [usize; 3]) -> Result<Array3<b
 
 /// Casts a ray along z through each row of the lattice. An entry counts the faces that the ray has
 /// entered since the place before, less those that it has left, with one more entry past the end.
-/// The signs let parts overlap, and a concave polygon be cut into a fan.
+/// The signs let parts overlap.
 fn crossings(triangles: &[Triangle], counts: [usize; 3]) -> Result<Array3<i32>> {
     let rays = |triangle: &Triangle| {
         [0, 1].map(|k| {

@@ -4,7 +4,6 @@
 mod grid;
 mod mesh;
 mod muscles;
-mod obj;
 mod parts;
 mod physics;
 mod scene;
@@ -106,11 +105,11 @@ impl<T: Real, const D: usize> Simulation<T> for Motion<T, D> {
 
     fn time_steps(&self) -> (f64, f64) {
         // Sound should cross no more than half a cell in a step.
-        let Setup { world, solid, liquid, muscles, .. } = &self.setup;
+        let Setup { world, solids, liquid, muscles, .. } = &self.setup;
         let strength = muscles.as_ref().map_or(0.0, |muscles| muscles.strength.0);
-        let in_solid = solid.map_or(0.0, |solid| solid.sound().hypot(strength.sqrt()));
+        let in_solid = solids.iter().map(|(_, solid)| solid.sound().hypot(strength.sqrt()));
         let in_liquid = liquid.map_or(0.0, |liquid| liquid.sound(world.dx()));
-        (world.time_step.0, 0.5 * world.dx() / in_solid.max(in_liquid))
+        (world.time_step.0, 0.5 * world.dx() / in_solid.fold(in_liquid, f64::max))
     }
 
     fn describe(&self, loss: f64) -> String {

@@ -1,6 +1,7 @@
 //! The `[bodies]` table: fills boxes, masks and meshes with particles, or reads them from a file.
 
 use anyhow::Result;
+use costate_meshes::Mesh;
 use ndarray::{ArrayD, Dimension};
 use serde::Deserialize;
 use toml::Spanned;
@@ -24,6 +25,8 @@ pub struct Part<const D: usize> {
     pub spacing: f64,
     pub velocity: [f64; D],
     pub kind: Kind,
+    /// Its table under `[materials]`, if it names one.
+    pub material: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +62,7 @@ pub struct PartKeys<const D: usize> {
     mesh: Option<Spanned<String>>,
     points: Option<Spanned<String>>,
     velocity: Option<Coordinates<D>>,
+    material: Option<String>,
     #[serde(default)]
     muscle: bool,
     #[serde(default)]
@@ -93,6 +97,11 @@ impl<const D: usize> Filler<'_, D> {
             (false, true) => Kind::Liquid,
             (true, true) => return Err(self.source.error(part, "a liquid cannot be a muscle")),
         };
+        if keys.liquid && keys.material.is_some() {
+            return Err(self
+                .source
+                .error(part, "a liquid has no `material`: it is that of [liquid]"));
+        }
         let (particles, spacing) = match (corner, size, [mask, mesh], points) {
             (None, None, [None, None], Some(file)) => self.points(file)?,
             (Some(corner), Some(size), [None, _] | [_, None], None) => {
@@ -105,7 +114,7 @@ impl<const D: usize> Filler<'_, D> {
             }
         };
         let velocity = keys.velocity.map_or([0.0; D], |velocity| velocity.0);
-        Ok(Part { particles, spacing, velocity, kind })
+        Ok(Part { particles, spacing, velocity, kind, material: keys.material.clone() })
     }
 
     fn points(&mut self, file: &Spanned<String>) -> Result<(Vec<Particle<D>>, f64)> {
@@ -183,7 +192,8 @@ impl<const D: usize> Filler<'_, D> {
                 ArrayD::from_shape_fn(&counts[..], |place| cover[[place[0], place[1]]] >= 0.5)
             }
             (None, &[x, y, z], &[i, j, k]) => {
-                self.source.decode(file, |obj| mesh::inside(obj, [x, y, z], [i, j, k]))?.into_dyn()
+                let fill = |bytes: &[u8]| mesh::inside(&Mesh::parse(bytes)?, [x, y, z], [i, j, k]);
+                self.source.decode(file, fill)?.into_dyn()
             }
             _ => {
                 return Err(self

@@ -1,5 +1,5 @@
 //! The moving least squares material point method (Hu et al., 2018), in `D` dimensions, for
-//! particles of unit mass and volume.
+//! particles of unit volume.
 
 use std::iter::repeat_n;
 
@@ -10,6 +10,7 @@ use super::grid::Grid;
 use super::muscles::Rhythm;
 use super::parts::Kind;
 use super::scene::Setup;
+use super::substances::{pick, solid_stress};
 use crate::common::{Parameter, table};
 
 pub struct Continuum<T: Real, const D: usize> {
@@ -36,15 +37,23 @@ impl<T: Real, const D: usize> Continuum<T, D> {
         let launch = each_part().flat_map(|part| part.velocity).map(T::of);
         let launch = table::<Vector<T, D>>(rt, "starting velocity", launch)?;
         let liquids = table::<bool>(rt, "is liquid", each_part().map(|p| p.kind == Kind::Liquid))?;
-        let is_liquid = |p: Expr<i32>| match (setup.solid, setup.liquid) {
+        let is_liquid = |p: Expr<i32>| match (setup.solids.first(), setup.liquid) {
             (Some(_), Some(_)) => liquids.at(p),
             (_, liquid) => liquid.is_some().into(),
+        };
+        let solids = table::<i32>(rt, "solid", each_part().map(|p| setup.solid_of(p) as i32))?;
+        let density = |p: Expr<i32>| {
+            let each = setup.solids.iter().map(|(_, solid)| vector::<T, 1>([solid.density]));
+            match setup.solids.iter().all(|(_, solid)| solid.density == 1.0) {
+                true => 1.0.into(),
+                false => select::<T>(is_liquid(p), 1.0, pick(solids.at(p), each)[0]),
+            }
         };
 
         let mut parameters = Vec::new();
         let rhythm = setup.muscles.as_ref().map(|own| Rhythm::new(rt, setup, own, &mut parameters));
         let rhythm = rhythm.transpose()?;
-        let solid = setup.solid.map(|solid| solid.stress(rt, &mut parameters)).transpose()?;
+        let solid = solid_stress(rt, &setup.solids, &mut parameters)?;
         let liquid = setup.liquid.map(|liquid| liquid.stress(rt, &mut parameters)).transpose()?;
 
         // Each particle has a position, a velocity, the velocity's gradient and its deformation.
@@ -83,17 +92,17 @@ impl<T: Real, const D: usize> Continuum<T, D> {
                 let deformation = select(is_liquid(p), relaxed, strained);
                 f.set(p, deformation);
 
-                let [of_liquid, of_solid] = [&liquid, &solid].map(|stress| {
-                    stress.as_ref().map_or(Matrix::zero(), |of| of(deformation, c.at(p)))
-                });
+                let of_liquid =
+                    liquid.as_ref().map_or(Matrix::zero(), |of| of(deformation, c.at(p)));
+                let of_solid = solid(deformation, solids.at(p));
                 let active =
                     rhythm.as_ref().map_or(Matrix::zero(), |own| own.stress(p, deformation));
                 let stress = select(is_liquid(p), of_liquid, of_solid + active);
                 let (own, affine) = (v.at(p), c.at(p) - 4.0 * dt / (dx * dx) * stress);
                 for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx)
                 {
-                    momentum.add(node, weight * (own + affine * arm));
-                    mass.add(node, weight);
+                    momentum.add(node, weight * density(p) * (own + affine * arm));
+                    mass.add(node, weight * density(p));
                 }
             });
         })?;

@@ -1,5 +1,7 @@
 //! Reads a scene of soft bodies and liquid, and checks that its tables fit together.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Deserialize;
 use toml::Spanned;
@@ -9,11 +11,14 @@ use super::substances::{Liquid, Solid};
 use crate::common::numbers::{Coordinates, Count, NonNegative, Number, Positive, Steps};
 use crate::common::{ObservationTable, Observations, Source, Training};
 
+const MAX_MATERIALS: usize = 32;
+
 /// Soft bodies and liquid in `D` dimensions, their world, and what is to be learnt of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setup<const D: usize> {
     pub(super) world: World,
-    pub(super) solid: Option<Solid>,
+    /// `[material]`, which has no name, and then those under `[materials]`.
+    pub(super) solids: Vec<(Option<String>, Solid)>,
     pub(super) liquid: Option<Liquid>,
     pub(super) muscles: Option<Muscles<D>>,
     pub(super) parts: Vec<Part<D>>,
@@ -48,6 +53,8 @@ pub struct Muscles<const D: usize> {
 struct File<const D: usize> {
     world: World,
     material: Option<Spanned<Solid>>,
+    #[serde(default)]
+    materials: BTreeMap<String, Spanned<Solid>>,
     liquid: Option<Spanned<Liquid>>,
     bodies: Drawing<D>,
     muscles: Option<Spanned<Muscles<D>>>,
@@ -65,7 +72,7 @@ pub fn dimensions(source: &Source) -> Result<usize> {
 }
 
 pub fn parse<const D: usize>(source: &Source) -> Result<(Setup<D>, Training)> {
-    let File::<D> { world, material, liquid, bodies, muscles, observations, training } =
+    let File::<D> { world, material, materials, liquid, bodies, muscles, observations, training } =
         source.parse()?;
     if D == 3 && world.cells() > if world.sparse { 1024 } else { 256 } {
         return Err(source.error(
@@ -80,15 +87,37 @@ pub fn parse<const D: usize>(source: &Source) -> Result<(Setup<D>, Training)> {
     }
 
     let parts = bodies.fill(source, world.cells())?;
-    let first = |kinds: &[Kind]| {
-        let number = parts.iter().position(|part| kinds.contains(&part.kind))?;
-        bodies.parts.as_ref().get(number)
+    let first = |is_wanted: &dyn Fn(&Part<D>) -> bool| {
+        bodies.parts.as_ref().get(parts.iter().position(is_wanted)?)
     };
-    let solid = used(source, material, "material", "solid", first(&[Kind::Passive, Kind::Muscle]))?;
-    let liquid = used(source, liquid, "liquid", "liquid", first(&[Kind::Liquid]))?;
-    let muscles = used(source, muscles, "muscles", "a muscle", first(&[Kind::Muscle]))?;
+    let is_unknown = |name: &String| !materials.contains_key(name);
+    if let Some(part) = first(&|part| part.material.as_ref().is_some_and(is_unknown)) {
+        let message = format!("its `material` is not among [materials]: {:?}", materials.keys());
+        return Err(source.error(part, message));
+    }
+    let kind = if materials.is_empty() { "solid" } else { "solid and without a `material`" };
+    let plain = first(&|part| part.kind != Kind::Liquid && part.material.is_none());
+    let mut solids =
+        Vec::from_iter(used(source, material, "material", kind, plain)?.map(|solid| (None, solid)));
+    for (name, table) in materials {
+        let is_word =
+            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        if !is_word {
+            return Err(source.error(&table, "a material's name is letters, digits, `_` and `-`"));
+        }
+        if solids.len() == MAX_MATERIALS {
+            return Err(source.error(&table, format!("a scene may have {MAX_MATERIALS} materials")));
+        }
+        let user = first(&|part| part.material.as_ref() == Some(&name));
+        let solid = used(source, Some(table), &format!("materials.{name}"), "made of it", user)?;
+        solids.extend(solid.map(|solid| (Some(name), solid)));
+    }
+    let liquid =
+        used(source, liquid, "liquid", "liquid", first(&|part| part.kind == Kind::Liquid))?;
+    let muscles =
+        used(source, muscles, "muscles", "a muscle", first(&|part| part.kind == Kind::Muscle))?;
 
-    let unknowns = solid.into_iter().flat_map(Solid::unknowns);
+    let unknowns = solids.iter().flat_map(|(_, solid)| solid.unknowns());
     let unknowns: Vec<_> = unknowns.chain(liquid.into_iter().flat_map(Liquid::unknowns)).collect();
     if unknowns.is_empty() && muscles.is_none() {
         let message =
@@ -101,7 +130,7 @@ pub fn parse<const D: usize>(source: &Source) -> Result<(Setup<D>, Training)> {
         );
     }
     let has_truth = muscles.is_none() && unknowns.iter().all(|unknown| unknown.truth.is_some());
-    let mut setup = Setup { world, solid, liquid, muscles, parts, observations: None };
+    let mut setup = Setup { world, solids, liquid, muscles, parts, observations: None };
     let (steps, frame) = (setup.world.steps.0, [setup.particle_count(), D]);
     let load = |table| Observations::load(source, table, steps, &frame, has_truth);
     setup.observations = observations.as_ref().map(load).transpose()?;
@@ -157,6 +186,11 @@ impl<const D: usize> Setup<D> {
             Kind::Muscle => (part, numbers.next().unwrap_or(idle)),
             _ => (part, idle),
         })
+    }
+
+    /// The number among `solids` of a part's material; zero for a liquid.
+    pub(super) fn solid_of(&self, part: &Part<D>) -> usize {
+        self.solids.iter().position(|(name, _)| *name == part.material).unwrap_or_default()
     }
 
     /// The particles whose centre should move to the right: all but the liquid.

@@ -1,4 +1,4 @@
-//! The solid and the liquid, whose constants a scene gives or asks to have found.
+//! The solids and the liquid, whose constants a scene gives or asks to have found.
 
 use costate::physics::{Lame, Material};
 use costate::prelude::*;
@@ -6,17 +6,22 @@ use serde::Deserialize;
 use serde::de::value::{F64Deserializer, MapAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
-use crate::common::numbers::{NonNegative, Number};
+use crate::common::numbers::{LARGEST, NonNegative, Positive};
 use crate::common::{Parameter, Unknown};
 
-/// The `[material]` table.
+/// Poisson's ratio is sought up to this, unless the scene gives bounds. At a half no time step is short enough.
+const HIGHEST_RATIO: f64 = 0.49;
+
+/// The `[material]` table, or one under `[materials]`.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "SolidKeys")]
 pub struct Solid {
     model: Model,
-    /// `mu` and `lambda`; or, with Poisson's ratio, Young's modulus and nothing.
     moduli: [Constant; 2],
-    poisson: Option<f64>,
+    /// Whether those are Young's modulus and Poisson's ratio, rather than `mu` and `lambda`.
+    has_ratio: bool,
+    /// The mass of a particle.
+    pub density: f64,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -36,7 +41,8 @@ struct SolidKeys {
     mu: Option<Constant>,
     lambda: Option<Constant>,
     stiffness: Option<Constant>,
-    poisson: Option<Number>,
+    poisson: Option<Constant>,
+    density: Option<Positive>,
 }
 
 /// The `[liquid]` table.
@@ -54,9 +60,47 @@ enum Constant {
     Sought(Unknown),
 }
 
-/// In a kernel, the Kirchhoff stress under a deformation and a gradient of velocity.
-pub type Stress<T, const D: usize> =
-    Box<dyn Fn(Matrix<T, D, D>, Matrix<T, D, D>) -> Matrix<T, D, D>>;
+/// In a kernel, the Kirchhoff stress under a deformation, given something more of the particle.
+pub type Stress<T, const D: usize, More> = Box<dyn Fn(Matrix<T, D, D>, More) -> Matrix<T, D, D>>;
+
+/// The stress of the solid with a given number, or none if there is no solid. The constants that are sought
+/// are added to `parameters`. Each model is computed once, with the constants of the particle's solid.
+pub fn solid_stress<T: Real, const D: usize>(
+    rt: &Runtime,
+    solids: &[(Option<String>, Solid)],
+    parameters: &mut Vec<Parameter<T>>,
+) -> Result<Stress<T, D, Expr<i32>>> {
+    let mut placed = Vec::new();
+    for (name, solid) in solids {
+        let prefix = name.as_ref().map(|name| format!("{name}.")).unwrap_or_default();
+        let keys = if solid.has_ratio { ["stiffness", "poisson"] } else { ["mu", "lambda"] };
+        let mut place =
+            |k: usize| solid.moduli[k].place(rt, &format!("{prefix}{}", keys[k]), parameters);
+        placed.push((*solid, [place(0)?, place(1)?]));
+    }
+    Ok(Box::new(move |f, number| {
+        let moduli = placed.iter().map(|(solid, [first, second])| solid.lame([first(), second()]));
+        let [mu, lambda] =
+            pick(number, moduli.map(|lame| vector([lame.mu, lame.lambda]))).entries();
+        let under = |material: fn(Lame<T>) -> Material<T>| {
+            material(Lame { mu, lambda }).kirchhoff_stress(f)
+        };
+        let stresses =
+            [Material::Corotated, Material::NeoHookean, Material::StableNeoHookean].map(under);
+        pick(number, placed.iter().map(|(solid, _)| stresses[solid.model as usize]))
+    }))
+}
+
+/// In a kernel: the option with a given number, or zero if there is none at all.
+pub fn pick<E>(number: Expr<i32>, options: impl Iterator<Item = E>) -> E
+where
+    E: Element<Value = E> + costate::IntoValue<E> + std::iter::Sum,
+{
+    let chosen = options
+        .zip(0..)
+        .reduce(|(so_far, _), (option, k)| (select::<E>(number.eq(k), option, so_far), k));
+    chosen.map(|(option, _)| option).into_iter().sum()
+}
 
 impl Solid {
     pub fn unknowns(self) -> impl Iterator<Item = Unknown> {
@@ -69,25 +113,8 @@ impl Solid {
         (lambda + 2.0 * mu).constant().unwrap_or_default().sqrt()
     }
 
-    /// Adds the constants that are sought to `parameters`.
-    pub fn stress<T: Real, const D: usize>(
-        self,
-        rt: &Runtime,
-        parameters: &mut Vec<Parameter<T>>,
-    ) -> Result<Stress<T, D>> {
-        let name = if self.poisson.is_some() { "stiffness" } else { "mu" };
-        let first = self.moduli[0].place(rt, name, parameters)?;
-        let second = self.moduli[1].place(rt, "lambda", parameters)?;
-        let material = match self.model {
-            Model::Corotated => Material::Corotated,
-            Model::NeoHookean => Material::NeoHookean,
-            Model::StableNeoHookean => Material::StableNeoHookean,
-        };
-        Ok(Box::new(move |f, _| material(self.lame([first(), second()])).kirchhoff_stress(f)))
-    }
-
     fn lame<T: Real>(self, [first, second]: [Expr<T>; 2]) -> Lame<T> {
-        self.poisson.map_or(Lame::new(first, second), |ratio| Lame::from_young(first, ratio))
+        if self.has_ratio { Lame::from_young(first, second) } else { Lame::new(first, second) }
     }
 }
 
@@ -95,20 +122,16 @@ impl TryFrom<SolidKeys> for Solid {
     type Error = &'static str;
 
     fn try_from(keys: SolidKeys) -> Result<Self, Self::Error> {
-        let (moduli, poisson) = match (keys.mu, keys.lambda, keys.stiffness, keys.poisson) {
-            (Some(mu), Some(lambda), None, None) => ([mu, lambda], None),
-            (None, None, Some(young), Some(ratio)) => {
-                ([young, Constant::Given(0.0)], Some(ratio.0))
-            }
+        let (moduli, has_ratio) = match (keys.mu, keys.lambda, keys.stiffness, keys.poisson) {
+            (Some(mu), Some(lambda), None, None) => ([mu, lambda], false),
+            (None, None, Some(young), Some(ratio)) => ([young, ratio.as_ratio()?], true),
             _ => return Err("give either `mu` and `lambda`, or `stiffness` and `poisson`"),
         };
         if moduli[0] == Constant::Given(0.0) {
             return Err("a solid's `mu` or `stiffness` must be above zero");
         }
-        if poisson.is_some_and(|ratio| !(0.0..0.5).contains(&ratio)) {
-            return Err("`poisson` must be at least 0 and less than 0.5");
-        }
-        Ok(Self { model: keys.model, moduli, poisson })
+        let density = keys.density.map_or(1.0, |density| density.0);
+        Ok(Self { model: keys.model, moduli, has_ratio, density })
     }
 }
 
@@ -122,12 +145,12 @@ impl Liquid {
         self.bulk_modulus.greatest().sqrt() + 2.0 * self.viscosity.greatest() / dx
     }
 
-    /// Adds the constants that are sought to `parameters`.
+    /// The stress, given the gradient of the velocity. The constants that are sought are added to `parameters`.
     pub fn stress<T: Real, const D: usize>(
         self,
         rt: &Runtime,
         parameters: &mut Vec<Parameter<T>>,
-    ) -> Result<Stress<T, D>> {
+    ) -> Result<Stress<T, D, Matrix<T, D, D>>> {
         let bulk_modulus = self.bulk_modulus.place(rt, "bulk_modulus", parameters)?;
         let viscosity = self.viscosity.place(rt, "viscosity", parameters)?;
         Ok(Box::new(move |f, flow| {
@@ -140,6 +163,18 @@ impl Liquid {
 impl Constant {
     fn unknown(self) -> Option<Unknown> {
         if let Self::Sought(unknown) = self { Some(unknown) } else { None }
+    }
+
+    /// The constant as Poisson's ratio, with bounds that suit that.
+    fn as_ratio(mut self) -> Result<Self, &'static str> {
+        let mut highest = self.greatest();
+        if let Self::Sought(Unknown { bounds: [_, most], .. }) = &mut self {
+            if *most == LARGEST {
+                *most = highest.max(HIGHEST_RATIO);
+            }
+            highest = highest.max(*most);
+        }
+        if highest < 0.5 { Ok(self) } else { Err("`poisson` must be at least 0 and less than 0.5") }
     }
 
     /// The greatest value that the scene mentions.

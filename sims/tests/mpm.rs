@@ -114,6 +114,59 @@ fn a_sparse_grid_gives_the_loss_and_the_gradient_of_a_dense_one() {
     }
 }
 
+/// A block of one material hits one of another that is three times as dense, and `[material]` stands by.
+fn three_blocks(model: &str) -> String {
+    scene(
+        "dimensions = 2, grid = 24, time_step = 0.002, steps = 30, gravity = 0",
+        &format!(
+            "material = {{ model = 'corotated', mu = 9, lambda = 5 }}
+             materials.soft = {{ model = 'corotated', stiffness = {{ guess = 30, truth = 20 }}, poisson = {{ guess = 0.2, truth = 0.35 }} }}
+             materials.heavy = {{ model = '{model}', mu = {{ guess = 10, truth = 15 }}, lambda = 8, density = 3 }}"
+        ),
+        "{ corner = [0.3, 0.3], size = [0.125, 0.125], velocity = [1, 0.25], material = 'soft' },
+         { corner = [0.43, 0.32], size = [0.125, 0.125], material = 'heavy' },
+         { corner = [0.3, 0.7], size = [0.125, 0.125] }",
+    )
+}
+
+#[test]
+fn each_part_has_its_own_material_and_mass() {
+    let [same, other] = ["corotated", "neo-hookean"].map(|model| motion(&three_blocks(model)));
+    assert_ne!(same[30], other[30]);
+    let moved = &other[30] - &other[0];
+    let [soft, heavy, idle] = [0, 36, 72].map(|k| moved.slice(s![k..k + 36, 0]).mean().unwrap());
+    assert_abs_diff_eq!([soft + 3.0 * heavy, idle][..], [0.06, 0.0], epsilon = 1e-8);
+    assert!(heavy > 0.005, "the heavy block should be pushed");
+    check_gradients::<AnySetup>(&three_blocks("neo-hookean"), 1, 0, 1.0);
+}
+
+#[test]
+fn poissons_ratio_and_the_stiffness_of_two_parts_are_found_together() {
+    let scene = edit(&three_blocks("neo-hookean"), &[("'adam', rate = 0.1", "'l-bfgs'")]);
+    let report = Desk::new(MPM, &scene).run("scene.toml --device cpu --iterations 40");
+    for line in ["Found soft.stiffness", "Found soft.poisson", "Found heavy.mu"] {
+        assert!(reported(&report, line, "the error is") < 1.0, "{report}");
+    }
+    assert!(!report.contains("chaotic"), "{report}");
+}
+
+#[test]
+fn bad_materials_are_refused_at_their_line() {
+    refused::<AnySetup>(
+        &three_blocks("corotated"),
+        &[
+            ("'heavy' }", "'hefty' }", r#"not among [materials]: ["heavy", "soft"]"#),
+            ("'heavy' }", "'heavy', liquid = true }", "a liquid has no `material`"),
+            ("truth = 0.35", "bounds = [0.1, 0.5]", "less than 0.5"),
+            (
+                "material = {",
+                "materials.spare = { model = 'corotated', mu = 1, lambda = 1 }\nmaterial = {",
+                "no part is made of it",
+            ),
+        ],
+    );
+}
+
 #[test]
 fn a_splash_trains_on_every_back_end() {
     for sparse in [false, true] {
