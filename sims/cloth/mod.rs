@@ -1,5 +1,7 @@
 //! A cloth in three dimensions, whose stiffness and damping are found from a recorded motion.
 
+mod contact;
+mod fabric;
 mod physics;
 mod scene;
 
@@ -12,8 +14,7 @@ use physics::Cloth;
 pub use scene::Sheet;
 
 const CHECKS: [Colour; 2] = [Colour([0xe4, 0x4a, 0x2a]), Colour([0xf6, 0xe7, 0xcf])];
-/// The squares of the pattern along the longer side.
-const SQUARES: usize = 5;
+const OBSTACLE: Colour = Colour([0x9a, 0xa8, 0xb6]);
 
 impl Scene for Sheet {
     const NAME: &str = "cloth";
@@ -21,6 +22,11 @@ impl Scene for Sheet {
     const BUNDLED: &[(&str, &str)] = &[
         ("hammock", include_str!("scenes/hammock.toml")),
         ("swing", include_str!("scenes/swing.toml")),
+        ("drape", include_str!("scenes/drape.toml")),
+    ];
+    const FILES: &[(&str, &[u8])] = &[
+        ("disc.obj", include_bytes!("scenes/disc.obj")),
+        ("dome.obj", include_bytes!("scenes/dome.obj")),
     ];
 
     fn parse(source: &Source) -> anyhow::Result<(Self, Training)> {
@@ -91,29 +97,35 @@ impl<T: Real> Simulation<T> for Fitting<T> {
 
     /// The ground is only drawn: the cloth does not touch it.
     fn stage(&self) -> Stage {
-        Stage::Solid { ground: self.sheet.start[[0, 1]] as f32 - 0.8 * self.extent() }
+        let obstacles = self.sheet.obstacles.iter().flat_map(|(mesh, _)| mesh.vertices());
+        let lowest = obstacles.map(|vertex| vertex[1] as f32).reduce(f32::min);
+        Stage::Solid {
+            ground: lowest.unwrap_or(self.sheet.start[[0, 1]] as f32 - 0.8 * self.extent()),
+        }
     }
 
     fn shapes(&self, rt: &Runtime) -> Result<Vec<Shape>> {
-        let (Sheet { particles: [columns, rows], is_pinned, springs, .. }, x) =
-            (&self.sheet, self.state(rt)?);
+        let (Sheet { fabric, is_pinned, obstacles, .. }, x) = (&self.sheet, self.state(rt)?);
         let at =
             |number: usize| -> Point { [0, 1, 2].map(|axis| x[[number, axis]].as_f64() as f32) };
-        let (square, radius) = (columns.max(rows).div_ceil(SQUARES + 1), 0.02 * self.extent());
-        let mut shapes = Vec::new();
-        for (i, j) in (1..*columns).flat_map(|i| (1..*rows).map(move |j| (i - 1, j - 1))) {
-            let [a, b, c, d] = [0, 1, rows + 1, *rows].map(|step| at(i * rows + j + step));
-            let colour = CHECKS[(i / square + j / square) % 2];
-            shapes
-                .extend([[a, b, c], [a, c, d]].map(|corners| Shape::Triangle { corners, colour }));
-        }
+        let radius = 0.02 * self.extent();
+        let mut shapes = Vec::from_iter(fabric.triangles.iter().map(|&(corners, colour)| {
+            Shape::Triangle { corners: corners.map(at), colour: CHECKS[colour] }
+        }));
         if shapes.is_empty() {
-            let links = springs[..columns * rows - 1].iter().map(|spring| spring.ends.map(at));
+            let links =
+                fabric.springs[..is_pinned.len() - 1].iter().map(|spring| spring.ends.map(at));
             shapes.extend(links.map(|[from, to]| Shape::Line {
                 from,
                 to,
                 width: radius,
                 colour: CHECKS[0],
+            }));
+        }
+        if let Some((mesh, _)) = obstacles {
+            shapes.extend(mesh.cells().map(|cell| Shape::Triangle {
+                corners: [0, 1, 2].map(|k| mesh.vertices()[cell[k]].map(|x| x as f32)),
+                colour: OBSTACLE,
             }));
         }
         let pins = (0..is_pinned.len()).filter(|&number| is_pinned[number]);

@@ -6,7 +6,7 @@
 use costate::prelude::*;
 use costate::solve::{Solver, SparseMatrix};
 
-use super::Sheet;
+use super::{Sheet, contact::Obstacles};
 use crate::common::{Observed, Parameter, table};
 
 type Vectors<T> = Field<Vector<T, 3>>;
@@ -18,6 +18,8 @@ pub struct Cloth<T: Real> {
     pub loss: Field<T>,
     pub observed: Observed<T>,
     pub reset: Kernel,
+    /// The kernels use its fields.
+    _obstacles: Option<Obstacles<T>>,
     newton_steps: usize,
     slope: SparseMatrix<Vector<T, 3>>,
     imbalance: Vectors<T>,
@@ -30,8 +32,11 @@ pub struct Cloth<T: Real> {
 
 impl<T: Real> Cloth<T> {
     pub fn new(rt: &Runtime, sheet: &Sheet) -> Result<Self> {
-        let &Sheet { ref world, ref springs, ref material, mass, drag, .. } = sheet;
-        let (count, h) = (sheet.is_pinned.len(), world.time_step.0);
+        let &Sheet { ref world, ref fabric, ref material, drag, .. } = sheet;
+        let (count, springs, h) = (sheet.is_pinned.len(), &fabric.springs, world.time_step.0);
+        let mass: Field<T> = table(rt, "mass", fabric.masses.iter().map(|&mass| T::of(mass)))?;
+        let obstacles = sheet.obstacles.as_ref().map(|all| Obstacles::new(rt, all, count, h));
+        let obstacles = obstacles.transpose()?;
         let start: Vectors<T> = table(rt, "start", sheet.start.iter().map(|&x| T::of(x)))?;
         let is_free = sheet.is_pinned.iter().map(|&is_pinned| T::of(f64::from(!is_pinned)));
         let freedom: Field<T> = table(rt, "freedom", is_free)?;
@@ -57,6 +62,7 @@ impl<T: Real> Cloth<T> {
             parallel(count, |i| {
                 x.set(i, start.at(i));
                 [v, old_v].iter().for_each(|velocity| velocity.set(i, Vector::zero()));
+                obstacles.iter().for_each(|all| all.find_plane(i, start.at(i), None));
             });
         })?;
         // A pinned particle is held out of its row and its column, which keeps the symmetry.
@@ -64,8 +70,12 @@ impl<T: Real> Cloth<T> {
             let [stiffness, damping] = parameters.each_ref().map(|log| log.field.at(()).exp());
             parallel(count, |i| {
                 let gained = h * (vector::<T, 3>(world.gravity.0) - drag * v.at(i));
-                imbalance.set(i, freedom.at(i) * mass * (old_v.at(i) + gained - v.at(i)));
-                slope.add(i, i, Matrix::<T, 3, 3>::identity() * (mass * (1.0 + h * drag)));
+                let (push, resistance) = (obstacles.as_ref())
+                    .map_or((Vector::zero(), Matrix::zero()), |all| all.force(i, v.at(i)));
+                let impulse = mass.at(i) * (old_v.at(i) + gained - v.at(i)) + h * push;
+                let inertia = Matrix::<T, 3, 3>::identity() * (mass.at(i) * (1.0 + h * drag));
+                imbalance.set(i, freedom.at(i) * impulse);
+                slope.add(i, i, inertia + h * resistance);
                 change.set(i, Vector::zero());
             });
             parallel(springs.len(), |s| {
@@ -93,6 +103,7 @@ impl<T: Real> Cloth<T> {
             parallel(count, |i| {
                 x.add(i, h * v.at(i));
                 old_v.set(i, v.at(i));
+                obstacles.iter().for_each(|all| all.find_plane(i, x.at(i), Some(v.at(i))));
             });
         })?;
 
@@ -106,6 +117,7 @@ impl<T: Real> Cloth<T> {
             loss,
             observed,
             reset,
+            _obstacles: obstacles,
             newton_steps,
             slope,
             imbalance,

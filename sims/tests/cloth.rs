@@ -72,6 +72,7 @@ fn the_default_scene_finds_its_material_from_clean_positions_and_from_noisy_ones
         for line in ["Found stiffness", "Found damping"] {
             assert!(reported(&report, line, "the error is") < percent, "{report}");
         }
+        assert!(!report.contains("chaotic"), "{report}");
     }
 }
 
@@ -100,6 +101,59 @@ fn a_users_own_start_and_recording_are_fitted() {
     for (line, truth) in [("Found stiffness", 20.0), ("Found damping", 0.4)] {
         assert!((reported(&report, line, "=") / truth - 1.0).abs() < 0.01, "{report}");
     }
+}
+
+/// The disc falls fast on a floor that has no thickness, and slides along it.
+const SLIDE: &str = "
+    world = { time_step = 0.02, steps = 40, gravity = [6, -10, 0], newton_steps = 4 }
+    cloth = { mesh = 'bundled:disc.obj', scale = 0.2, offset = [-0.5, 0.3, 0], mass = 0.3, bend = 0.1 }
+    material = { stiffness = { guess = 30, truth = 10 }, damping = { guess = 0.2, truth = 0.5 } }
+    obstacles = [{ mesh = 'bundled:disc.obj', scale = 5 }]
+    contact = { thickness = 0.01, stiffness = 100, friction = 0.25 }
+    observations.every = 2
+    training.optimiser = 'l-bfgs'";
+
+#[test]
+fn a_mesh_lands_on_a_sheet_and_slides_as_coulombs_law_says() {
+    let (rt, simulation) = build::<Sheet>(SLIDE, Device::cpu(), 1, 0, 1.0);
+    let mut centres = Vec::new();
+    simulation
+        .rollout(&mut |_| simulation.state(&rt).map(|x| centres.push([x[[0, 0]], x[[0, 1]]])))
+        .unwrap();
+    assert!(centres.iter().all(|[_, y]| *y > 0.0) && centres[40][1] < 0.01, "{centres:?}");
+    let acceleration = (centres[40][0] - 2.0 * centres[35][0] + centres[30][0]) / 0.01;
+    assert!((acceleration - (6.0 - 0.25 * 10.0)).abs() < 0.05, "{acceleration}");
+}
+
+#[test]
+fn gradients_agree_through_contact_with_a_curved_obstacle() {
+    let dome = "{ mesh = 'bundled:dome.obj', scale = 0.5, offset = [0.4, -0.55, 0.3] }";
+    let contact = "contact = { thickness = 0.05, stiffness = 30, friction = 0.3 }";
+    check_gradients::<Sheet>(&format!("{SMALL}\nobstacles = [{dome}]\n{contact}"), 1, 0, 1.0);
+}
+
+#[test]
+fn a_mesh_is_pinned_by_points_and_by_boxes() {
+    let pins = "pins = [[-0.5, 0.31, 0]], pin_boxes = [{ corner = [-0.301, 0, -1], size = [1, 1, 2] }], bend";
+    let scene = edit(SLIDE, &[("bend", pins), ("steps = 40", "steps = 2")]);
+    let (rt, simulation) = build::<Sheet>(&scene, Device::cpu(), 1, 0, 1.0);
+    simulation.rollout(&mut |_| Ok(())).unwrap();
+    let x = simulation.state(&rt).unwrap();
+    let held = x.outer_iter().filter(|x| x[1] == 0.3).map(|x| x[0]);
+    assert_eq!(Vec::from_iter(held), [-0.5, -0.3]);
+    refused::<Sheet>(
+        &scene,
+        &[
+            ("[-0.301, 0, -1]", "[3, 0, -1]", "no particle starts in this box"),
+            ("[-0.5, 0.31, 0]", "[0, 0]", "expected 3 numbers, found 2"),
+            ("scale = 0.2", "shear = 1", "either `particles` and a `size`"),
+            (
+                "obstacles =",
+                "obstacles = [{ mesh = 'bundled:none.obj' }] #",
+                "the bundled files are",
+            ),
+        ],
+    );
 }
 
 #[test]
