@@ -63,6 +63,7 @@ fn execute<S: Scene>(options: &Options, ranks: &Ranks, stop: &Arc<AtomicBool>) -
         let ending = match trained {
             Ok(()) if run.state.history.len() >= wanted => Ending::Other,
             Ok(()) if stop.load(Ordering::Relaxed) => Ending::Stopped { wanted },
+            Ok(()) if run.trainer.stepper.is_in_chaos()? => Ending::Chaotic,
             Ok(()) => Ending::Converged,
             Err(_) => Ending::Other,
         };
@@ -75,6 +76,7 @@ fn execute<S: Scene>(options: &Options, ranks: &Ranks, stop: &Arc<AtomicBool>) -
 /// Why training ended, where the report has something to say about that.
 enum Ending {
     Converged,
+    Chaotic,
     Stopped { wanted: usize },
     Other,
 }
@@ -98,8 +100,14 @@ fn report(run: &Run, options: &Options, ending: Ending) -> Result<()> {
     for line in trainer.parameters.iter().filter_map(|p| finding(p, start.as_ref(), &state.best)) {
         writeln!(out, "{line}")?;
     }
-    if let Ending::Converged = ending {
-        writeln!(out, "No step lowers the loss any further.")?;
+    match ending {
+        Ending::Converged => writeln!(out, "No step lowers the loss any further.")?,
+        Ending::Chaotic => writeln!(
+            out,
+            "The search has stopped because the gradient is chaotic: it does not predict the loss even \
+             2% away, so these values may be far from the best. Use fewer `steps`, or damp the motion."
+        )?,
+        _ => {}
     }
     if options.export {
         writeln!(out, "The trajectory is in {}", folder.path.join(TRAJECTORY).display())?;

@@ -17,6 +17,7 @@
 
 mod algorithm;
 mod arrays;
+mod chaos;
 mod checkpoint;
 mod command;
 mod dataset;

@@ -18,7 +18,7 @@ pub struct Parameter<T> {
     pub name: String,
     /// The field.
     pub field: Field<T>,
-    start: ArrayD<f64>,
+    pub(super) start: ArrayD<f64>,
     deviation: f64,
     pub(super) bounds: RangeInclusive<f64>,
     pub(super) truth: Option<ArrayD<f64>>,

@@ -10,6 +10,7 @@ use costate::{Field, Runtime};
 use ndarray::{Array1, Axis, arr0};
 
 use super::arrays::{self, Arrays};
+use super::chaos::is_chaotic;
 use super::training::Method;
 use super::{Algorithm, Parameter, Simulation, Training};
 
@@ -41,20 +42,15 @@ impl Stepper {
     ) -> costate::Result<Self> {
         let (parameters, schedule) = (simulation.parameters(), training.schedule());
         let fields: Vec<_> = parameters.iter().map(|p| p.field).collect();
-        let objective = || {
-            let shared = simulation.clone();
-            Objective::sum(rt, &[&fields], simulation.loss(), shared.batches(), move |batch| {
-                shared.run_batch(batch, &mut |_| Ok(()))
-            })
-        };
+        let objective = || objective(rt, ranks, simulation.clone());
         let mut kind = match (simulation.clone().algorithm(training)?, training.method) {
             (Some(algorithm), _) => Kind::Own(algorithm),
             (_, Method::Adam) => Kind::Adam(Adam::new(rt, &[&fields], 0.0)?),
             (_, Method::GradientDescent) => {
                 Kind::Descent(GradientDescent::new(rt, &[&fields], 0.0)?)
             }
-            (_, Method::LBfgs) => Kind::Search(Minimiser::lbfgs(objective()?.across(ranks))),
-            (_, Method::NewtonCg) => Kind::Search(Minimiser::newton_cg(objective()?.across(ranks))),
+            (_, Method::LBfgs) => Kind::Search(Minimiser::lbfgs(objective()?)),
+            (_, Method::NewtonCg) => Kind::Search(Minimiser::newton_cg(objective()?)),
         };
         for Parameter { field, bounds, .. } in &parameters {
             match &mut kind {
@@ -116,6 +112,14 @@ impl Stepper {
     pub fn present_loss(&self) -> Option<f32> {
         let Kind::Search(minimiser) = &self.kind else { return None };
         minimiser.visits().last().map(|visit| visit.loss)
+    }
+
+    /// Whether a search stands where the gradient does not predict the loss. It takes all ranks.
+    pub fn is_in_chaos(&self) -> costate::Result<bool> {
+        let Kind::Search(minimiser) = &self.kind else { return Ok(false) };
+        let Some(here) = minimiser.visits().last() else { return Ok(false) };
+        let objective = objective(&self.rt, &self.ranks, self.simulation.clone())?;
+        is_chaotic(&objective, &self.parameters, here)
     }
 
     /// Forgets the earlier iterations, since the loss has become another function.
@@ -196,6 +200,17 @@ impl Stepper {
         }
         Ok(())
     }
+}
+
+fn objective(
+    rt: &Runtime,
+    ranks: &Ranks,
+    simulation: Rc<dyn Simulation<f32>>,
+) -> costate::Result<Objective<'static, f32>> {
+    let fields: Vec<_> = simulation.parameters().iter().map(|p| p.field).collect();
+    let (loss, batches) = (simulation.loss(), simulation.batches());
+    let run = move |batch| simulation.run_batch(batch, &mut |_| Ok(()));
+    Ok(Objective::sum(rt, &[&fields], loss, batches, run)?.across(ranks))
 }
 
 fn moments(parameters: &[Parameter<f32>], adam: &Adam<f32>) -> Vec<(String, Field<f32>)> {
