@@ -82,7 +82,7 @@ impl Mesh {
         Relation::from_rows(rows, other.cells().len())
     }
 
-    fn all_parts(&self, kind: CellKind) -> impl Iterator<Item = (&[usize], &[usize])> {
+    pub(crate) fn all_parts(&self, kind: CellKind) -> impl Iterator<Item = (&[usize], &[usize])> {
         let parts = self.kind.parts(kind);
         self.cells().flat_map(move |cell| parts.iter().map(move |&part| (cell, part)))
     }

@@ -1,6 +1,7 @@
 //! The tests of the package, in one binary.
 
 mod bvh;
+mod elements;
 mod files;
 mod gmsh;
 mod support;
