@@ -11,20 +11,40 @@ LINT_PYTHON = (cd benches/peers && ../../$(LINTERS)/bin/$1 . ../../scripts) && \
 MUJOCO := target/mujoco
 AGAINST_MUJOCO := $(MUJOCO)/bin/python robots/reference/against_mujoco.py target/debug/examples/step
 ROBOTS := gymnasium/ant gymnasium/hopper gymnasium/swimmer dm_control/finger mujoco_mjx/arm26
+FRAMEWORKS := target/frameworks
+MATURIN := target/maturin
 NVIDIA := target/nvidia
 PTXAS := $(abspath $(NVIDIA))/nvidia/cuda_nvcc/bin/ptxas
 FEATURES := cpu cuda vulkan dynamic-llvm llvm-19 mpi direct
 
-.PHONY: demo test test-cuda test-ptx test-robots test-llvm-19 test-aarch64 test-install check-features lint compare
+.PHONY: demo wheel test test-python test-wheel test-cuda test-ptx test-robots test-llvm-19 test-aarch64 test-install check-features lint compare
 
 # Trains the soft walker, into a new folder under runs/.
 demo:
 	$(CARGO) run --release --bin mpm -- walker $(ARGS)
 
+# Builds the Python package, with LLVM linked in, into target/wheels.
+wheel: $(MATURIN)/installed
+	PATH=$(abspath $(MATURIN))/bin:$$PATH $(TOOLCHAIN) maturin build --release
+
 # The Vulkan tests run under the validation layer. Without its optimiser, lavapipe compiles their
 # kernels six times as fast.
 test:
 	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt $(TOOLCHAIN) --vulkan cargo test $(ALL)
+
+# Tests and lints the Python package where it lies. Naming a test gives the library the features that
+# it has for `make test`, so the two share one build of it.
+test-python: $(FRAMEWORKS)/installed
+	PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1 $(CARGO) build $(ALL) --lib --test suite
+	install target/debug/lib_native.so python/costate/_native.abi3.so
+	$(FRAMEWORKS)/bin/python -m pytest --quiet $(ARGS)
+	$(FRAMEWORKS)/bin/ruff format --check python
+	$(FRAMEWORKS)/bin/ruff check python
+	$(FRAMEWORKS)/bin/mypy
+
+# Installs the wheel, and the repository by its git address, outside the checkout.
+test-wheel: wheel
+	$(TOOLCHAIN) --python scripts/check-wheel
 
 # The tests that need an NVIDIA GPU.
 test-cuda:
@@ -83,6 +103,16 @@ $(LINTERS)/installed: scripts/linters.txt scripts/conda-client.txt
 $(MUJOCO)/installed: robots/reference/requirements.txt
 	$(PYTHON) -m venv $(MUJOCO)
 	$(MUJOCO)/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+$(FRAMEWORKS)/installed: python/requirements.txt scripts/linters.txt
+	bash -ec 'source scripts/install.sh; conda_install $(abspath $(FRAMEWORKS)) python=3.12 pip pytorch-cpu nomkl'
+	$(FRAMEWORKS)/bin/pip install --quiet --no-compile $(addprefix --requirement ,$^)
+	touch $@
+
+$(MATURIN)/installed:
+	$(PYTHON) -m venv $(MATURIN)
+	$(MATURIN)/bin/pip install --quiet 'maturin[patchelf]>=1.9,<2'
 	touch $@
 
 $(NVIDIA)/installed:

@@ -38,7 +38,7 @@ def main() -> None:
     )
     parser.add_argument(
         "peer",
-        help="taichi, drjit, deepwave, warp:graph, warp:eager,"
+        help="costate, taichi, drjit, deepwave, warp:graph, warp:eager,"
         " jax:store, jax:recompute, jax:f64 or jax:plain",
     )
     parser.add_argument(

@@ -1,0 +1,5 @@
+"""Running sums and sorting, on the device."""
+
+from ._native import Scan, Sort
+
+__all__ = ["Scan", "Sort"]

@@ -1,0 +1,250 @@
+//! A rollout as a pure function of arrays, with its derivatives: what PyTorch and JAX are given.
+//!
+//! Results are NumPy's, unless the caller supplies arrays for them. Arrays on a card come as capsules, with the
+//! stream that their owner has been working on.
+
+use std::sync::{Arc, OnceLock};
+
+use costate::dynamic::{DynField, Moment};
+use parking_lot::Mutex;
+use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyDict};
+
+use crate::{
+    errors::argument_error,
+    field::{Field, Fields, listed},
+    host::Host,
+    tape::{Derivative, GuardedTape, HeldSeed, begin_recording, end_recording},
+};
+
+/// An array or `None` for each of some fields.
+type Arrays<'py> = Vec<Option<Bound<'py, PyAny>>>;
+
+/// Fields, each with room for a seed.
+struct Side(Vec<(Py<Field>, OnceLock<Field>)>);
+
+impl Side {
+    fn new(fields: Fields) -> PyResult<Self> {
+        for (k, field) in fields.0.iter().enumerate() {
+            if fields.0[..k].iter().any(|earlier| earlier.is(field)) {
+                return Err(argument_error(format!(
+                    "field `{}` is listed twice",
+                    field.get().name
+                )));
+            }
+        }
+        Ok(Self(fields.0.into_iter().map(|field| (field, OnceLock::new())).collect()))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.0.iter().map(|(field, _)| field.get())
+    }
+
+    fn chosen(&self, is_chosen: &[bool]) -> Vec<DynField> {
+        self.fields()
+            .zip(is_chosen)
+            .filter(|(_, is_chosen)| **is_chosen)
+            .map(|(field, _)| field.handle())
+            .collect()
+    }
+
+    fn seed(&self, arrays: &Arrays) -> PyResult<HeldSeed> {
+        let mut given =
+            self.0.iter().zip(arrays).filter_map(|(field, array)| Some((field, array.as_ref()?)));
+        given.try_fold(HeldSeed::default(), |seed, ((field, scratch), array)| {
+            seed.and(field.get(), array, scratch)
+        })
+    }
+}
+
+#[pyclass(frozen, module = "costate._native")]
+pub struct Function {
+    host: Arc<Host>,
+    rollout: Py<PyAny>,
+    inputs: Side,
+    outputs: Side,
+}
+
+impl Function {
+    fn wait_for(&self, py: Python, stream: Option<usize>) -> PyResult<()> {
+        match self.host.cuda.as_ref().zip(stream) {
+            Some((card, stream)) => self.host.run(py, |_| card.wait_for(stream)),
+            None => Ok(()),
+        }
+    }
+}
+
+#[pymethods]
+impl Function {
+    #[new]
+    fn new(rollout: Py<PyAny>, inputs: Fields, outputs: Fields) -> PyResult<Self> {
+        let Some(host) = outputs.0.first().map(|field| field.get().host.clone()) else {
+            return Err(argument_error("a function needs at least one output"));
+        };
+        Ok(Self { host, rollout, inputs: Side::new(inputs)?, outputs: Side::new(outputs)? })
+    }
+
+    #[getter]
+    fn inputs(&self) -> Vec<&Py<Field>> {
+        self.inputs.0.iter().map(|(field, _)| field).collect()
+    }
+
+    #[getter]
+    fn outputs(&self) -> Vec<&Py<Field>> {
+        self.outputs.0.iter().map(|(field, _)| field).collect()
+    }
+
+    /// Writes the inputs, records the rollout with respect to the `active` ones, reads the outputs, and puts all
+    /// fields back. An `out` that is empty asks for no output.
+    fn run<'py>(
+        this: &Bound<'py, Self>,
+        arrays: Vec<Bound<'py, PyAny>>,
+        active: Vec<bool>,
+        keywords: &Bound<'py, PyDict>,
+        out: Option<Vec<Bound<'py, PyAny>>>,
+        stream: Option<usize>,
+    ) -> PyResult<(Vec<Bound<'py, PyAny>>, Linearisation)> {
+        let (py, function, owner) = (this.py(), this.get(), this.as_ptr() as usize);
+        let (host, wanted) = (&function.host, function.inputs.0.len());
+        if arrays.len() != wanted {
+            return Err(argument_error(format!(
+                "the function takes {wanted} arrays, and not {}",
+                arrays.len()
+            )));
+        }
+        let _turn = host.take_turn(py)?;
+        function.wait_for(py, stream)?;
+        let start = host.run(py, |rt| rt.record(&[], || Ok(())))?;
+        let evaluate = || {
+            function
+                .inputs
+                .fields()
+                .zip(&arrays)
+                .try_for_each(|(field, array)| field.write_from(array))?;
+            begin_recording(py, host, owner, &function.inputs.chosen(&active))?;
+            let outcome = function.rollout.call(py, (), Some(keywords));
+            let tape = end_recording(
+                py,
+                host,
+                owner,
+                outcome.as_ref().err().map(|raised| raised.clone_ref(py)),
+            );
+            let tape = outcome
+                .and(tape)?
+                .ok_or_else(|| argument_error("the rollout has left a block open"))?;
+            let outputs = function.outputs.fields();
+            let results = match out {
+                Some(out) => outputs
+                    .zip(out)
+                    .map(|(field, out)| field.read_into(&out).map(|()| out))
+                    .collect(),
+                None => outputs.map(|field| field.to_numpy(py)).collect::<PyResult<_>>(),
+            };
+            Ok((
+                results?,
+                Linearisation { function: this.clone().unbind(), tape: GuardedTape::new(tape) },
+            ))
+        };
+        let outcome = evaluate();
+        host.run(py, |_| start.rewind_fields()).and(outcome)
+    }
+
+    /// The present contents of all fields, and the present random numbers.
+    fn origin(&self, py: Python) -> PyResult<Origin> {
+        let (tape, moment) =
+            self.host.run(py, |rt| Ok((rt.record(&[], || Ok(()))?, rt.moment()?)))?;
+        Ok(Origin { host: self.host.clone(), tape, unchanged_at: Mutex::new(moment) })
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.rollout)
+    }
+}
+
+/// The derivatives of a function at one point.
+#[pyclass(frozen, module = "costate._native")]
+pub struct Linearisation {
+    function: Py<Function>,
+    tape: GuardedTape,
+}
+
+#[pymethods]
+impl Linearisation {
+    /// With a `direction` alone it is the `jvp`, with `weights` alone the `vjp`, and with both the `jvp` of that.
+    /// It gives an array for each output or input that is `wanted`, and `out` has one for each of those.
+    fn product<'py>(
+        &self,
+        py: Python<'py>,
+        direction: Option<Arrays<'py>>,
+        weights: Option<Arrays<'py>>,
+        wanted: Vec<bool>,
+        out: Option<Vec<Bound<'py, PyAny>>>,
+        stream: Option<usize>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let function = self.function.get();
+        let (host, side) =
+            (&function.host, if weights.is_some() { &function.inputs } else { &function.outputs });
+        let _turn = host.take_turn(py)?;
+        function.wait_for(py, stream)?;
+        let direction = direction.map(|arrays| function.inputs.seed(&arrays)).transpose()?;
+        let weights = weights.map(|arrays| function.outputs.seed(&arrays)).transpose()?;
+        let results = side.chosen(&wanted);
+        let inner = host.run(py, |_| {
+            self.tape.sweep(|tape| match (&direction, &weights) {
+                (Some(direction), Some(weights)) => {
+                    tape.weighted_hvp(&weights.seed, &direction.seed)
+                }
+                (Some(direction), None) => tape.jvp(&direction.seed, &listed(&results)),
+                (None, weights) => tape.vjp(&weights.as_ref().unwrap_or(&HeldSeed::default()).seed),
+            })
+        })?;
+        let derivative =
+            Derivative { host: host.clone(), inner: Arc::new(inner), fields: Vec::new() };
+        let fields =
+            side.fields().zip(wanted).filter_map(|(field, is_wanted)| is_wanted.then_some(field));
+        let Some(out) = out else {
+            return fields.map(|field| derivative.__getitem__(py, field)).collect();
+        };
+        let read = |(field, out): (&Field, _)| {
+            field.read_like_into(&derivative.field(py, field)?, &out).map(|()| out)
+        };
+        fields.zip(out).map(read).collect()
+    }
+}
+
+/// The state of a runtime that a traced JAX program has closed over.
+#[pyclass(frozen, module = "costate._native")]
+pub struct Origin {
+    host: Arc<Host>,
+    /// An empty recording, which can rewind to that state.
+    tape: costate::Tape,
+    /// The last moment at which the runtime was known to be in it.
+    unchanged_at: Mutex<Moment>,
+}
+
+#[pymethods]
+impl Origin {
+    fn is_current(&self, py: Python) -> PyResult<bool> {
+        self.host
+            .run(py, |rt| rt.has_changed_since(&self.unchanged_at.lock()))
+            .map(|has_changed| !has_changed)
+    }
+
+    /// Calls `work` in that state, and returns to the present one.
+    fn visit(&self, py: Python, work: &Bound<PyAny>) -> PyResult<()> {
+        let _turn = self.host.take_turn(py)?;
+        let was_current = self.is_current(py)?;
+        let present = self.host.run(py, |rt| {
+            rt.record(&[], || Ok(())).and_then(|present| self.tape.rewind().map(|()| present))
+        })?;
+        let outcome = work.call0();
+        self.host.run(py, |rt| {
+            present.rewind()?;
+            // The work may have allocated fields of the library's own.
+            if was_current {
+                *self.unchanged_at.lock() = rt.moment()?;
+            }
+            Ok(())
+        })?;
+        outcome.map(drop)
+    }
+}

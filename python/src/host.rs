@@ -1,0 +1,179 @@
+//! The way from Python into a runtime: with the caller's line, without the GIL, and open to Ctrl-C.
+
+use std::{
+    any::Any,
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use costate::{Device, Source, dynamic::intern};
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+use pyo3::{call::PyCallArgs, ffi, intern, prelude::*, sync::PyOnceLock};
+
+use crate::{
+    constructs::is_tracing,
+    errors::{Raise, exception, is_pending, take_pending, to_error},
+};
+
+/// Python's signal handlers run at most this often during a call, since each time costs the GIL.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+
+/// What keeps the memory of a field allocated.
+pub type Keeper = Arc<dyn Any + Send + Sync>;
+
+thread_local! {
+    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
+    static KEPT: RefCell<Option<Vec<Keeper>>> = const { RefCell::new(None) };
+}
+
+/// A runtime, as all of its Python objects share it.
+pub struct Host {
+    pub rt: costate::Runtime,
+    /// The library refuses other threads while one is in a closure. JAX calls from threads of its own, so
+    /// here they wait.
+    turn: ReentrantMutex<()>,
+    pub cuda: Option<crate::cuda::Card>,
+}
+
+impl Host {
+    pub fn start(device: Device) -> costate::Result<Arc<Self>> {
+        let rt = costate::Runtime::new(device)?;
+        let mut asked = Instant::now();
+        rt.interrupt_when(move || {
+            if asked.elapsed() > SIGNAL_PERIOD {
+                in_hook(|py| py.check_signals());
+                asked = Instant::now();
+            }
+            is_pending()
+        });
+        // A notebook shows `sys.stdout`, and not the process's own.
+        rt.on_print(|line| {
+            in_hook(|py| py.import("builtins")?.call_method1("print", (line,)).map(drop))
+        });
+        Ok(Arc::new(Self {
+            cuda: crate::cuda::Card::of(device)?,
+            rt,
+            turn: ReentrantMutex::new(()),
+        }))
+    }
+
+    /// Keeps other threads out, between the steps of one call.
+    pub fn take_turn(&self, py: Python) -> PyResult<ReentrantMutexGuard<'_, ()>> {
+        if is_tracing() {
+            let reason =
+                "a launch, or a read or a write of the host's, does not belong inside a kernel";
+            return Err(exception("KernelError", reason.into()));
+        }
+        loop {
+            if let Some(turn) = self.turn.try_lock() {
+                return Ok(turn);
+            }
+            py.detach(|| drop(self.turn.try_lock_for(SIGNAL_PERIOD)));
+            py.check_signals()?;
+        }
+    }
+
+    /// Makes a call on behalf of the Python line that is running.
+    pub fn run<R: Send>(
+        &self,
+        py: Python,
+        call: impl FnOnce(&costate::Runtime) -> costate::Result<R> + Send,
+    ) -> PyResult<R> {
+        self.run_at(py, callers_line(py)?, call)
+    }
+
+    pub fn run_at<R: Send>(
+        &self,
+        py: Python,
+        line: Source,
+        call: impl FnOnce(&costate::Runtime) -> costate::Result<R> + Send,
+    ) -> PyResult<R> {
+        let (_turn, _line) = (self.take_turn(py)?, Attribution::to(line));
+        let outcome = py.detach(|| call(&self.rt)).raise();
+        // A signal may have come after the last launch.
+        take_pending().map_or(outcome, Err)
+    }
+}
+
+/// Runs Python code while the runtime is in the middle of something. An exception ends that call.
+fn in_hook(code: impl FnOnce(Python) -> PyResult<()>) {
+    if is_pending() {
+        return;
+    }
+    let was = IS_IN_HOOK.replace(true);
+    Python::try_attach(|py| code(py).map_err(|raised| to_error(py, raised)));
+    IS_IN_HOOK.set(was);
+}
+
+pub fn is_in_hook() -> bool {
+    IS_IN_HOOK.get()
+}
+
+/// Calls Python from a closure of the library.
+pub fn call_back(
+    function: &Py<PyAny>,
+    arguments: impl for<'py> PyCallArgs<'py>,
+) -> costate::Result<()> {
+    with_python(|py| function.call1(py, arguments).map(drop))
+}
+
+pub fn with_python<R>(code: impl FnOnce(Python) -> PyResult<R>) -> costate::Result<R> {
+    Python::attach(|py| code(py).map_err(|raised| to_error(py, raised)))
+}
+
+/// The library attributes all to one line, while this lives.
+pub struct Attribution(Option<Source>);
+
+impl Attribution {
+    #[inline]
+    pub fn to(line: Source) -> Self {
+        Self(Source::attribute_to(Some(line)))
+    }
+}
+
+impl Drop for Attribution {
+    #[inline]
+    fn drop(&mut self) {
+        Source::attribute_to(self.0);
+    }
+}
+
+/// The innermost line of Python that is running, outside this package.
+pub fn callers_line(py: Python) -> PyResult<Source> {
+    static FOLDER: PyOnceLock<String> = PyOnceLock::new();
+    let folder = FOLDER.get_or_try_init(py, || {
+        let file = py.import("costate.errors")?.getattr("__file__")?.to_string();
+        PyResult::Ok(file.trim_end_matches("errors.py").to_owned())
+    })?;
+    // SAFETY: the thread is attached, and the call gives a borrowed frame or null.
+    let mut next = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
+    while let Some(frame) = next.filter(|frame| !frame.is_none()) {
+        let file = frame.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_filename"))?;
+        let file = file.cast::<pyo3::types::PyString>()?.to_string_lossy();
+        if !file.starts_with(folder) {
+            let line = frame.getattr(intern!(py, "f_lineno"))?.extract().unwrap_or(0);
+            return Ok(Source { file: intern(&file), line });
+        }
+        next = Some(frame.getattr(intern!(py, "f_back"))?);
+    }
+    Ok(Source { file: "<costate>", line: 0 })
+}
+
+/// Notes that the graph which is being built, if any, uses a field.
+#[inline]
+pub fn keep(keeper: &Keeper) {
+    KEPT.with_borrow_mut(|kept| {
+        if let Some(kept) = kept.as_mut().filter(|all| !all.iter().any(|k| Arc::ptr_eq(k, keeper)))
+        {
+            kept.push(keeper.clone());
+        }
+    });
+}
+
+/// Also gives the keepers of the fields that `work` uses.
+pub fn keeping<R>(work: impl FnOnce() -> R) -> (R, Keeper) {
+    let outer = KEPT.replace(Some(Vec::new()));
+    let result = work();
+    (result, Arc::new(KEPT.replace(outer)))
+}
