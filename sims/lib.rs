@@ -7,4 +7,5 @@ pub mod mass_spring;
 pub mod mpm;
 pub mod rigid_body;
 pub mod smoke;
+pub mod topology;
 pub mod wave;

@@ -12,4 +12,9 @@ pub trait Algorithm<T: Real> {
     fn memory(&self) -> Vec<(String, Field<T>)> {
         Vec::new()
     }
+
+    /// Whether it may raise the loss to meet a constraint. The latest parameters then count as the best.
+    fn is_constrained(&self) -> bool {
+        false
+    }
 }

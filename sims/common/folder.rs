@@ -20,8 +20,23 @@ pub const PARAVIEW: &str = "paraview";
 pub const VELOCITY: &str = "velocity.png";
 /// The figure of a shot's traces.
 pub const GATHERS: &str = "gathers.png";
-const OUTPUTS: [&str; 9] =
-    [CHECKPOINT, HISTORY, WEIGHTS, PLOT, ANIMATION, TRAJECTORY, PARAVIEW, VELOCITY, GATHERS];
+/// The figure of a part that has been designed.
+pub const DESIGN_PICTURE: &str = "design.png";
+/// The mesh of that part.
+pub const DESIGN_MESH: &str = "design.vtk";
+const OUTPUTS: [&str; 11] = [
+    CHECKPOINT,
+    HISTORY,
+    WEIGHTS,
+    PLOT,
+    ANIMATION,
+    TRAJECTORY,
+    PARAVIEW,
+    VELOCITY,
+    GATHERS,
+    DESIGN_PICTURE,
+    DESIGN_MESH,
+];
 
 /// Where runs go that name no folder.
 const RUNS: &str = "runs";

@@ -47,7 +47,7 @@ mod training;
 pub use algorithm::Algorithm;
 pub use command::main;
 pub use dataset::Dataset;
-pub use folder::{GATHERS, VELOCITY};
+pub use folder::{DESIGN_MESH, DESIGN_PICTURE, GATHERS, VELOCITY};
 pub use inputs::resample;
 pub use layer::TanhLayer;
 pub use npy::Npy;

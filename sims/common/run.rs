@@ -97,7 +97,9 @@ impl Run {
         };
         (self.state.next, self.state.optimiser) =
             (self.trainer.weights()?, self.trainer.stepper.memory()?);
-        if loss < *best || self.trainer.first_comparable(done) == done {
+        let replaces_best =
+            self.trainer.first_comparable(done) == done || self.trainer.stepper.is_constrained();
+        if loss < *best || replaces_best {
             (*best, self.state.best) = (loss, tried);
         }
         self.state.history.push(Iteration { loss, seconds: start.elapsed().as_secs_f64() });
@@ -182,6 +184,12 @@ impl Run {
                 for (file, row) in self.trainer.simulation.figures(&self.trainer.rt)? {
                     figures.entry(file).or_default().push((label, row));
                 }
+                if weights == best {
+                    let files = self.trainer.simulation.files()?;
+                    files
+                        .into_iter()
+                        .try_for_each(|(name, contents)| folder.replace(name, contents))?;
+                }
             }
             for (file, rows) in figures {
                 folder.replace(file, picture::png(&rows)?)?;
@@ -198,7 +206,7 @@ impl Run {
     ) -> Result<f32> {
         let Trainer { rt, simulation, .. } = &self.trainer;
         let last = simulation.filmed_steps();
-        let stride = last.div_ceil(FRAMES);
+        let stride = last.div_ceil(FRAMES).max(1);
         self.trainer.play(weights, |step| {
             if (step < last && step % stride == 0) || step == last {
                 show(step.div_ceil(stride), simulation.shapes(rt)?, simulation.focus(rt)?);

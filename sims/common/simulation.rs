@@ -117,6 +117,11 @@ pub trait Simulation<T: Real> {
     fn figures(&self, _rt: &Runtime) -> costate::Result<Vec<(&'static str, Vec<Chart>)>> {
         Ok(Vec::new())
     }
+
+    /// Further files about the rollout of the best weights, which has just ended, with their names.
+    fn files(&self) -> anyhow::Result<Vec<(&'static str, Vec<u8>)>> {
+        Ok(Vec::new())
+    }
 }
 
 impl<T: Real> dyn Simulation<T> {

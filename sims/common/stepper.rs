@@ -108,6 +108,11 @@ impl Stepper {
         matches!(self.kind, Kind::Own(_))
     }
 
+    /// Whether that may raise the loss to meet a constraint.
+    pub fn is_constrained(&self) -> bool {
+        matches!(&self.kind, Kind::Own(algorithm) if algorithm.is_constrained())
+    }
+
     /// The loss where a search stands.
     pub fn present_loss(&self) -> Option<f32> {
         let Kind::Search(minimiser) = &self.kind else { return None };

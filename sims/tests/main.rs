@@ -16,4 +16,5 @@ mod signals;
 mod smoke;
 mod stored;
 mod support;
+mod topology;
 mod wave;
