@@ -150,6 +150,9 @@ impl<T: Real> Forward<T> {
     pub fn run(&self, rt: &Runtime, smoothing: Option<f64>) -> Result<()> {
         let Self { equations, solver, derivative, solution, qacc, .. } = self;
         equations.assemble.launch(equations.dynamics.field)?;
+        if !rt.is_recording()? {
+            return solver.solve(rt, *qacc, 0.0);
+        }
         solver.solve(rt, *solution, 0.0)?;
         if let Some(reach) = smoothing {
             solver.solve(rt, self.smoothed_solution, reach)?;
