@@ -10,9 +10,8 @@ use crate::{
     spatial::{Pose, Vector3},
 };
 
-/// The steps of Newton's method for a route that must touch a circle from outside. The last two are
-/// differentiated, which makes the first and second derivatives those of the root.
-const NEWTON_STEPS: usize = 10;
+/// Enough to find where a route touches a circle, even from ends that almost lie on it.
+const NEWTON_STEPS: usize = 12;
 
 /// A route between two points.
 #[derive(Clone, Copy)]
@@ -155,18 +154,24 @@ impl<T: Real> Circle<T> {
             let reaches = self.ends.map(|end| (end.norm_squared() - arm.squared()).sqrt());
             (arm, reaches, self.radius * incidence.cos())
         };
-        // The angle that the two lines span is convex in that of incidence, so Newton's method
-        // descends to the root from a grazing angle.
-        let mut incidence = Expr::from(std::f64::consts::FRAC_PI_2);
-        for remaining in (0..NEWTON_STEPS).rev() {
+        let newton_step = |incidence: Expr<T>| {
             let (arm, reaches, half_chord) = lines(incidence);
             let span: Expr<T> = reaches.iter().map(|&reach| incidence - arm.atan2(reach)).sum();
             let slope: Expr<T> = reaches.iter().map(|&reach| 1.0 - half_chord / reach).sum();
-            incidence -= (span - apart.abs()) / slope;
-            if remaining == 2 && incidence.constant().is_none() {
-                incidence = stop_gradient(incidence);
-            }
-        }
+            incidence - (span - apart.abs()) / slope.clamp(T::epsilon(), f64::INFINITY)
+        };
+        // The angle that the two lines span is convex in that of incidence, so Newton's method
+        // descends to the root from a grazing angle.
+        let grazing = Expr::from(std::f64::consts::FRAC_PI_2);
+        let root = if newton_step(grazing).constant().is_some() {
+            (0..NEWTON_STEPS).fold(grazing, |incidence, _| newton_step(incidence))
+        } else {
+            let incidence = var::<T>(grazing);
+            repeat(NEWTON_STEPS, |_| incidence.set(stop_gradient(newton_step(incidence.get()))));
+            incidence.get()
+        };
+        // Two more steps give the root its first and second derivatives.
+        let incidence = newton_step(newton_step(root));
         let (arm, reaches, half_chord) = lines(incidence);
         let arm = select(apart.lt(0.0), -arm, arm);
         self.route(reaches[0] + reaches[1] - 2.0 * half_chord, arm, reaches)
