@@ -80,19 +80,23 @@ def load(path: Path) -> Any:
     return model
 
 
+def is_tame(data: Any) -> bool:
+    """A random model may be unstable, and the states in which it blows up say nothing."""
+    return bool(np.abs(data.qvel).max(initial=0) <= 100)
+
+
 def visit(model: Any, count: int, random: np.random.Generator) -> Arrays:
     data, rows = mujoco.MjData(model), []
     is_limited = model.actuator_ctrllimited.astype(bool)
     low, high = np.where(is_limited, model.actuator_ctrlrange.T, [[-1.0], [1.0]])
     for number in range(count):
-        # A random model may be unstable, and its last states before it blows up say nothing.
-        if number % ROLLOUT_STATES == 0 or np.abs(data.qvel).max(initial=0) > 100:
+        if number % ROLLOUT_STATES == 0 or not is_tame(data):
             mujoco.mj_resetDataKeyframe(model, data, 0)
             data.qvel += random.normal(0, 0.1, model.nv)
         data.ctrl = low + (high - low) * random.uniform(-0.1, 1.1, model.nu)
         rows.append({name: getattr(data, name).copy() for name in (*STATE, "ctrl")})
         mujoco.mj_step(model, data, STEPS_BETWEEN_STATES)
-        if np.abs(data.qvel).max(initial=0) <= 100:
+        if is_tame(data):
             rows[-1] |= {name: getattr(data, name).copy() for name in STATE}
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
@@ -116,7 +120,10 @@ def errors(ours: Array, theirs: Array) -> Array:
 
 
 def compare(command: list[str], path: Path, count: int) -> Verdict:
-    model, random = load(path), np.random.default_rng(0)
+    try:
+        model, random = load(path), np.random.default_rng(0)
+    except ValueError as refusal:
+        return Verdict(False, f"MuJoCo refuses it: {' '.join(str(refusal).split())}")
     states = visit(model, count, random) | {"weights": random.normal(size=(count, model.nv))}
     with tempfile.TemporaryDirectory() as folder:
         given, made = Path(folder, "in.npz"), Path(folder, "out.npz")

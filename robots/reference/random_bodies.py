@@ -74,7 +74,14 @@ class Bodies:
             add(body, "inertial", pos=draws.vector(0.05), mass=draws.uniform(0.5, 3), **tensor)
         for _ in range(draws.choice([1, 1, 2])):
             self.add_geom(body)
+        if draws.sometimes("visual_geom"):
+            ghost = {"contype": 0, "conaffinity": 0, "group": draws.choice([0, 3])}
+            add(body, "geom", size=0.05, pos=draws.vector(0.1), **ghost)
         self.add_site(body, draws.vector(0.08))
+        if draws.sometimes("massless_body"):
+            self.bodies.append(f"{name}_marker")
+            marker = add(body, "body", name=self.bodies[-1], pos=draws.vector(0.05))
+            self.add_site(marker, draws.vector(0.05))
         for _ in range(draws.choice([1, 1, 2]) if depth else 0):
             self.add_body(body, [*draws.vector(0.25, 2), draws.uniform(-0.1, 0.1)], depth - 1)
 

@@ -70,7 +70,10 @@ def add_settings(draws: Draws, root: Element) -> None:
         fusestatic=True,
         alignfree=True,
         fitaabb=True,
+        inertiagrouprange=[0, 2],
     )
+    if "inertiafromgeom" not in compiler:
+        compiler |= chosen(0.15, discardvisual=True)
     add(root, "compiler", angle="radian" if draws.has("radians") else "degree", **compiler)
     option = chosen(
         0.2,
@@ -78,6 +81,7 @@ def add_settings(draws: Draws, root: Element) -> None:
         gravity=[*draws.vector(2, 2), -8],
         fricmix=draws.choice(["geometric", "min"]),
         solmix="series",
+        actuatorgroupdisable=2,
     )
     if draws.has("fluid", 0.2):
         option |= {"density": draws.uniform(0, 200), "viscosity": draws.uniform(0, 0.5)}
@@ -196,7 +200,7 @@ def force_law(draws: Draws) -> tuple[str, Attributes]:
         "intvelocity": servo,
         "damper": {"kv": draws.uniform(0, 0.5), "ctrlrange": [0, 1]},
         "cylinder": {"timeconst": 0.1, "diameter": 1.2, "bias": [0.1, -0.2, -0.1]},
-        "muscle": {"force": draws.choice([-1, 5]), "scale": 20, **draws.some(tausmooth=0.3)},
+        "muscle": {"force": draws.choice([-1, 5]), "scale": 20},
         "general": general,
     }
     return draws.choice([("motor", {}), *(law for law in laws.items() if draws.has(law[0]))])
@@ -218,7 +222,16 @@ def add_actuators(draws: Draws, section: Element, bodies: Bodies, tendons: list[
         if tag == "muscle":
             if kind == "site" or (kind != "tendon" and target not in bodies.scalar_joints()):
                 continue
-            actuator["lengthrange"] = [-1.5, 2]
+            actuator |= {"lengthrange": [-1.5, 2], **draws.some(tausmooth=0.3)}
+        has_range = target in bodies.scalar_joints() and "range" in bodies.joints[target]
+        if (
+            (tag, kind) == ("position", "joint")
+            and has_range
+            and draws.sometimes("inheritrange", 0.6)
+        ):
+            actuator |= {"inheritrange": 0.8, "ctrlrange": [0, 0]}
+        if tag in ("motor", "velocity") and draws.sometimes("actuatorgroupdisable", 0.2):
+            actuator["group"] = 2
         if tag == "intvelocity" or law.get("dyntype", "none") != "none":
             actuator |= draws.some(actrange=draws.interval(0.1))
         add(section, tag, name=f"actuator{len(section)}", **actuator | law)

@@ -59,9 +59,11 @@ impl MassProperties {
     /// Those of the parts that have mass, if any has. A single part keeps its axes.
     pub fn sum(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
         let parts = Vec::from_iter(parts.into_iter().filter(|part| part.mass > NEGLIGIBLE));
-        if parts.len() <= 1 {
-            return parts.first().copied();
-        }
+        if parts.len() <= 1 { parts.first().copied() } else { Some(Self::combined(&parts)) }
+    }
+
+    /// Those of parts of which at least one has mass.
+    pub fn combined(parts: &[Self]) -> Self {
         let mass: f64 = parts.iter().map(|part| part.mass).sum();
         let position = |part: &Self| part.frame.translation.vector;
         let centre = parts.iter().map(|part| position(part) * part.mass).sum::<Vec3>() / mass;
@@ -69,7 +71,7 @@ impl MassProperties {
             let arm = (position(part) - centre).cross_matrix();
             part.tensor() - arm * arm * part.mass
         };
-        Some(Self::from_tensor(mass, centre, parts.iter().map(about_centre).sum()))
+        Self::from_tensor(mass, centre, parts.iter().map(about_centre).sum())
     }
 }
 

@@ -3,7 +3,11 @@
 use std::collections::HashSet;
 
 use super::{
-    bodies::BodyDraft, document::Document, limits, mass::MassProperties, names::Names,
+    bodies::BodyDraft,
+    document::Document,
+    limits,
+    mass::{MassProperties, NEGLIGIBLE},
+    names::Names,
     orientation::Transform,
 };
 use crate::{
@@ -69,8 +73,8 @@ fn fuse_static<'a>(bodies: Vec<BodyDraft<'a>>, document: &Document) -> Vec<BodyD
             Some(host) => {
                 hosts.push((body.parent, body.transform));
                 body.move_contents(body.transform);
-                if body.parent != 0 {
-                    host.mass = MassProperties::sum([host.mass, body.mass]).unwrap_or(host.mass);
+                if body.parent != 0 && body.mass.mass > NEGLIGIBLE {
+                    host.mass = MassProperties::combined(&[host.mass, body.mass]);
                 }
                 host.geoms.append(&mut body.geoms);
                 host.sites.append(&mut body.sites);

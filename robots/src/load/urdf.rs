@@ -161,6 +161,7 @@ impl<'a> Translation<'a> {
 
     fn joints(&mut self, joint: &Element) -> Result<Vec<Element>> {
         let given = Attributes::of(joint);
+        given.ignore(&["dont_collapse"]);
         let name = given.required_text("name")?;
         let (dynamics, limit) = (optional(joint, "dynamics"), optional(joint, "limit"));
         limit.ignore(&["velocity", "acceleration", "deceleration", "jerk"]);

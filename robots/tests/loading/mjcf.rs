@@ -132,6 +132,17 @@ fn static_bodies_are_fused_unless_something_refers_to_them() {
 }
 
 #[test]
+fn fusing_keeps_the_inertia_of_a_parent_without_mass() {
+    let model = parse(
+        r#"<compiler fusestatic="true"/>"#,
+        r#"<body> <joint/> <inertial pos="0 0 0" mass="0" diaginertia="1 1 1"/>
+            <body pos="1 0 0"> <inertial pos="0 0 0" mass="1" diaginertia="2 3 4"/> </body>
+        </body>"#,
+    );
+    assert_near(&model.bodies()[1].inertia, &[5.0, 4.0, 3.0]);
+}
+
+#[test]
 fn springdamper_follows_the_inertia() {
     let model = parse(r#"<default> <joint damping="9" springdamper="0.5 2"/> </default>"#, HINGE);
     assert_near(&[model.joints()[0].stiffness, model.dofs()[0].damping], &[2.0, 8.0]);
