@@ -224,6 +224,8 @@ def test_a_wrong_array_is_named(rt: cs.Runtime) -> None:
         rt.array("n", [0.5], int)
     with pytest.raises(cs.FieldError, match="another runtime"):
         x.copy_from(cs.Runtime("interpreter").field("y", (2, 3)))
+    with pytest.raises(ValueError, match="read-only"):
+        rt.field("v", 1, cs.vec2)[0][1] = 1
     with pytest.raises(cs.DeviceError, match="tpu"):
         cs.Runtime("tpu")
 

@@ -178,7 +178,7 @@ fn errors_fall_at_the_orders_of_theory_for_every_element() -> Result<()> {
 /// A cantilever of a material that stiffens, under a pressure. Its first vertex belongs to no cell.
 fn check_cantilever(rt: &Runtime, kind: CellKind, degree: usize) -> Result<()> {
     type Pair = Vector<f64, 2>;
-    let mesh = warped(kind, 2)?.filter(|cell| cell >= 1 + usize::from(kind == Triangle));
+    let mesh = warped(kind, 2)?.filter(|cell| cell > usize::from(kind == Triangle));
     let space = FunctionSpace::<f64, 2>::new(rt, &mesh, degree)?;
     let (stiffness, pressure) =
         (rt.field::<f64>("stiffness", [mesh.cells().len()])?, rt.field::<f64>("pressure", [])?);

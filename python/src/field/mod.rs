@@ -447,7 +447,11 @@ impl Field {
             let scalars: Vec<T> = self.host.run(py, get)?;
             match self.element().shape() {
                 [] => scalars[0].into_py_any(py),
-                shape => scalars.into_pyarray(py).call_method1("reshape", (shape,)).map(Bound::unbind),
+                shape => {
+                    // It is a copy, so `x[i][0] = 1` must fail and not be lost.
+                    let element = scalars.into_pyarray(py).call_method1("reshape", (shape,))?;
+                    element.call_method1("setflags", (false,)).map(|_| element.unbind())
+                }
             }
         })
     }
