@@ -6,6 +6,7 @@ pub mod common;
 pub mod mass_spring;
 pub mod mpm;
 pub mod rigid_body;
+pub mod robot;
 pub mod smoke;
 pub mod topology;
 pub mod wave;

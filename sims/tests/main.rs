@@ -8,6 +8,7 @@ mod gradients;
 mod mpm;
 mod physics;
 mod rigid_body;
+mod robot;
 mod runs;
 mod seismic;
 mod seismic_files;
