@@ -1,6 +1,7 @@
 """Finds the drag and the bounce of a ball, and how it was thrown, from noisy sightings."""
 
 import sys
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,15 +18,21 @@ path, seen = rt.field("path", SIGHTINGS, cs.vec2), rt.field("seen", SIGHTINGS, c
 loss = rt.field("loss")
 
 
+def coast(x: Any, v: Any, time: Any) -> Any:
+    kick = time * (cs.vector(0, -9.8) - drag[None] * v.norm() * v)
+    return x + time * (v + kick / 2), v + kick
+
+
 @rt.kernel
 def fly() -> None:
     x, v = cs.vector(0, 1), throw[None]
     for sighting in cs.serial(SIGHTINGS):
         for _ in range(STEPS):
-            v += DT * (cs.vector(0, -9.8) - drag[None] * v.norm() * v)
-            happens, time = Impact.with_plane(x.y, v.y, DT)
-            after = collide(v, cs.vector(0, 1), 0, bounce[None]) if happens else v
-            x, v = x + time * v + (DT - time) * after, after
+            # The step is split at a bounce, so the path does not jump as that moves to another step.
+            happens, time = Impact.with_plane(x.y, (coast(x, v, DT)[0].y - x.y) / DT, DT)
+            x, v = coast(x, v, time)
+            if happens:
+                x, v = coast(x, collide(v, cs.vector(0, 1), 0, bounce[None]), DT - time)
         path[sighting] = x
     for sighting in path:
         loss[None] += (path[sighting] - seen[sighting]).norm_squared()
