@@ -9,11 +9,13 @@ One primitive stands for the function and for the products that its derivatives 
     hvp(d, w)    = the change of Jᵀ w as the inputs move along d
     second(d, e) = the change of J d as the inputs move along e
 
-XLA may drop, repeat or reorder any of them, so none leaves a tape behind: each records the rollout.
+XLA may drop, repeat or reorder any of them, so none leaves a tape behind: each records the launches.
+Python may have moved on by then, so those are noted as a graph when the function is called.
 """
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -26,7 +28,7 @@ from jax.flatten_util import ravel_pytree
 from jax.interpreters import ad, batching, mlir
 
 from . import _native
-from ._native import Field
+from ._native import Field, Graph
 from .errors import ArgumentError, DeviceError, DTypeError, NotDifferentiableError, ShapeError
 
 __all__ = ["Function", "function"]
@@ -35,42 +37,46 @@ _Kind = Literal["value", "jvp", "vjp", "hvp", "second"]
 _Arrays = Sequence[Any]
 
 
+class _Call:
+    """The launches of one call of a function, and the state of the runtime that they start from."""
+
+    graph: Graph
+    origin: _native.Origin
+
+
 class Function:
     """A rollout as a pure function, from `function`."""
 
     def __init__(self, rollout: Callable[..., object], inputs: Any, outputs: Any) -> None:
-        self._native = _native.Function(rollout, inputs, outputs)
+        self._native, self._rollout = _native.Function(inputs, outputs), rollout
         self._gives_one = isinstance(outputs, Field)
-        self._origin: _native.Origin | None = None
+        self._eager, self._eager_lock = _Call(), threading.Lock()
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
-        """Keywords go to the rollout. They are hashable Python values, and have no derivatives."""
+        """Keywords go to the rollout. They are Python values, and have no derivatives."""
         fields = self._native.inputs
         if len(inputs) != len(fields):
             raise ArgumentError(f"the function takes {len(fields)} arrays, and not {len(inputs)}")
         for field in fields + self._native.outputs:
             if jax.dtypes.canonicalize_dtype(dtype := field.dtype.numpy) != dtype:
                 raise DTypeError(f"field `{field.name}` has {dtype}, which needs `jax_enable_x64`")
-        if self._origin is None or not self._origin.is_current():
-            self._origin = self._native.origin()
-        operation = _Operation(self._native, self._origin, tuple(keywords.items()))
-        outputs = operation.bind(list(map(_accepted, fields, inputs)))
+        arrays, call = list(map(_accepted, fields, inputs)), _Call()
+        call.graph = Graph(self._native.runtime, functools.partial(self._rollout, **keywords))
+        call.origin = self._native.origin()
+        outputs = _Operation(self, call).bind(arrays)
         return outputs[0] if self._gives_one else tuple(outputs)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(field.name for field in fields)
-            for fields in (self._native.inputs, self._native.outputs)
-        )
-        return f"<Function from ({inputs}) to ({outputs})>"
+        return repr(self._native)
 
 
 def function(rollout: Callable[..., object], inputs: Any, outputs: Any) -> Function:
     """A differentiable function of an array for each field of `inputs`.
 
     A call writes those fields, runs `rollout()`, and gives the `outputs`: one array for one field,
-    and a tuple for a list. It changes no field. The other fields and the random numbers are closed
-    over as JAX closes over any value: under `jit`, as they were when the call was traced.
+    and a tuple for a list. It changes no field. The other fields, the random numbers and Python's
+    values are closed over as JAX closes over any value: under `jit`, as they were when the call was
+    traced. The rollout may do what that of a `Graph` may.
     """
     return Function(rollout, inputs, outputs)
 
@@ -104,15 +110,18 @@ def _spread(items: _Arrays, is_chosen: Sequence[bool]) -> list[Any]:
 class _Operation:
     """The parameter of the primitive. Its operands are the inputs, and then its seeds."""
 
-    function: _native.Function
-    origin: _native.Origin
-    keywords: tuple[tuple[str, Any], ...]
+    owner: Function
+    call: _Call
     kind: _Kind = "value"
     active: tuple[bool, ...] = ()
     """The inputs that a direction has arrays for. Weights have one for each output of floats."""
 
     def __repr__(self) -> str:
         return self.kind
+
+    @property
+    def function(self) -> _native.Function:
+        return self.owner._native
 
     @property
     def floats(self) -> list[bool]:
@@ -157,18 +166,18 @@ class _Operation:
         share = (lambda buffer: buffer.__dlpack__()) if is_on_card else np.asarray
         stream = context.stream if is_on_card else None
         out, (inputs, *seeds) = list(map(share, results)), self.split(list(map(share, operands)))
-        active, keywords = list(self.active), dict(self.keywords)
+        active, graph = list(self.active), self.call.graph
 
         def work() -> None:
             is_value = self.kind == "value"
-            run = self.function.run(list(inputs), active, keywords, out if is_value else [], stream)
+            run = self.function.run(list(inputs), active, graph, out if is_value else [], stream)
             if not is_value:
                 direction = None if self.kind == "vjp" else _spread(seeds[0], active)
                 weights = None if self.kind == "jvp" else _spread(seeds[-1], self.floats)
                 wanted = self.floats if weights is None else active
                 run[1].product(direction, weights, wanted, out, stream)
 
-        self.origin.visit(work)
+        self.call.origin.visit(work)
 
 
 _primitive = Primitive("costate")
@@ -176,8 +185,22 @@ _primitive.multiple_results = True
 
 
 @functools.partial(jax.jit, static_argnames="operation")
-def _evaluate(*operands: Any, operation: _Operation) -> Any:
+def _compiled(*operands: Any, operation: _Operation) -> Any:
     return operation.lower(*operands)
+
+
+def _evaluate(*operands: Any, operation: _Operation) -> Any:
+    """Outside `jit`, the calls of a function take turns in one `_Call`, so XLA compiles only once."""
+    shared, call = operation.owner._eager, operation.call
+    if call is shared:
+        return _compiled(*operands, operation=operation)
+    with operation.owner._eager_lock:
+        shared.graph, shared.origin = call.graph, call.origin
+        try:
+            taking_turns = dataclasses.replace(operation, call=shared)
+            return jax.block_until_ready(_compiled(*operands, operation=taking_turns))
+        finally:
+            del shared.graph, shared.origin
 
 
 def _types(*_: Any, operation: _Operation) -> Any:

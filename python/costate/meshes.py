@@ -1,13 +1,21 @@
-"""Meshes from OBJ, STL, PLY and Gmsh files, their relations, and queries of their surfaces."""
+"""Meshes from OBJ, STL, PLY and Gmsh files, queries of their surfaces, and finite elements."""
 
 import math
 from typing import Any, NamedTuple
 
 from . import _native
-from ._native import Mesh
+from ._native import FunctionSpace, Mesh, QuadraturePoint, Region
 from .physics import SignedDistance
 
-__all__ = ["Bvh", "Mesh", "SurfacePoint"]
+__all__ = ["Bvh", "FunctionSpace", "Mesh", "QuadraturePoint", "Region", "Sample", "SurfacePoint"]
+
+
+class Sample(NamedTuple):
+    """A field of the nodes, as the shape functions interpolate it at a point."""
+
+    value: Any
+    gradient: Any
+    """A vector for a field of scalars, and otherwise a matrix with a row for each component."""
 
 
 class SurfacePoint(NamedTuple):

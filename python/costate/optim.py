@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from ._native import Descent, Minimiser, Objective, Schedule
+from ._native import Descent, Minimiser, MovingAsymptotes, Objective, Schedule
 
-__all__ = ["Adam", "GradientDescent", "Minimiser", "Objective", "Schedule"]
+__all__ = ["Adam", "GradientDescent", "Minimiser", "MovingAsymptotes", "Objective", "Schedule"]
 
 
 class GradientDescent(Descent):

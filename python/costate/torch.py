@@ -9,6 +9,7 @@ With `J` for the Jacobian, the derivatives are made of three products of one rec
 Each is an autograd function whose own derivatives are again among them.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from torch.utils.dlpack import to_dlpack
 
 from . import _native
 from ._native import Field
-from .errors import DeviceError, DTypeError, NotDifferentiableError
+from .errors import ArgumentError, DeviceError, DTypeError, NotDifferentiableError
 
 __all__ = ["Function", "function"]
 
@@ -31,11 +32,21 @@ _are_transforms_active = torch._C._are_functorch_transforms_active
 _is_graph_kept = torch._C._autograd._get_current_graph_task_keep_graph
 
 
+def _as_tensor(given: Any, array_type: tuple[torch.dtype, tuple[int, ...]]) -> Tensor:
+    """Python's own numbers take the type of a field of floats."""
+    if isinstance(given, Tensor):
+        return given
+    adapts = array_type[0].is_floating_point and not hasattr(given, "dtype")
+    return torch.as_tensor(given, dtype=array_type[0] if adapts else None)
+
+
 def _exported(tensor: Tensor | None) -> Any:
     """An array that shares the tensor's memory."""
     if tensor is None:
         return None
     tensor = tensor.detach().resolve_neg()
+    if tensor._is_zerotensor():  # Forward mode makes zeros that have no memory.
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.is_cuda:
         return to_dlpack(tensor.contiguous())
     if not tensor.is_cpu:
@@ -49,7 +60,7 @@ class Function:
     """A rollout as a pure function, from `function`."""
 
     def __init__(self, rollout: Callable[..., object], inputs: Any, outputs: Any) -> None:
-        self._native = _native.Function(rollout, inputs, outputs)
+        self._native, self._rollout = _native.Function(inputs, outputs), rollout
         self._gives_one = isinstance(outputs, Field)
         self._types = [
             [(getattr(torch, field._array_type[0]), field._array_type[1]) for field in fields]
@@ -58,8 +69,10 @@ class Function:
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         """Keywords go to the rollout, and have no derivatives."""
-        tensors = [x if isinstance(x, Tensor) else torch.as_tensor(x) for x in inputs]
-        call = _Call(self, keywords)
+        if len(inputs) != len(types := self._types[0]):
+            raise ArgumentError(f"the function takes {len(types)} tensors, and not {len(inputs)}")
+        tensors = list(map(_as_tensor, inputs, types))
+        call = _Call(self, functools.partial(self._rollout, **keywords))
         if _are_transforms_active():
             outputs = _TransformedValue.apply(call, *tensors)
         else:
@@ -73,11 +86,7 @@ class Function:
         return outputs[0] if self._gives_one else outputs
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(field.name for field in fields)
-            for fields in (self._native.inputs, self._native.outputs)
-        )
-        return f"<Function from ({inputs}) to ({outputs})>"
+        return repr(self._native)
 
 
 def function(rollout: Callable[..., object], inputs: Any, outputs: Any) -> Function:
@@ -96,9 +105,11 @@ class _Call:
     linearisation: _native.Linearisation
     members: "list[_Call]"
     """Those that stand for it under `torch.vmap`."""
+    has_moved_inputs = False
+    """A change in place has given an input another node of the graph than it had at the call."""
 
-    def __init__(self, function: Function, keywords: dict[str, Any]) -> None:
-        self.function, self.keywords = function, keywords
+    def __init__(self, function: Function, rollout: Callable[[], object]) -> None:
+        self.function, self.rollout = function, rollout
         self.active: list[bool] = []
         self.card: torch.device | None = None
 
@@ -116,7 +127,7 @@ class _Call:
 
         def work(out: Any, stream: Any) -> list[Any]:
             run = self.function._native.run
-            results, self.linearisation = run(arrays, self.active, self.keywords, out, stream)
+            results, self.linearisation = run(arrays, self.active, self.rollout, out, stream)
             return results
 
         return self._run(work, self.function._types[1])
@@ -168,16 +179,23 @@ def _remember(ctx: Any, head: Any, tensors: _Tensors) -> None:
 class _Value(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        _remember(ctx, call, inputs)
+        _Value.remember(ctx, call, inputs)
         return call.evaluate(inputs)
+
+    @staticmethod
+    def remember(ctx: Any, call: _Call, inputs: Sequence[Tensor]) -> None:
+        _remember(ctx, call, inputs)
+        ctx.versions = [(x, x._version) for x in inputs if x.grad_fn is not None]
 
     @staticmethod
     def backward(ctx: Any, *weights: Tensor | None) -> tuple[Tensor | None, ...]:
         call, inputs = ctx.head, ctx.tensors
         if call is None:
             raise NotDifferentiableError("this graph has been freed; pass `retain_graph=True`")
+        if any(x._version != version for x, version in ctx.versions):
+            call.has_moved_inputs = True
         if not _is_graph_kept():
-            ctx.head = ctx.tensors = None
+            ctx.head = ctx.tensors = ctx.versions = None
         return None, *call.tracked(inputs, weights=weights)
 
     @staticmethod
@@ -194,6 +212,10 @@ def _split(layout: Any, tensors: _Tensors) -> tuple[_Call, _Tensors, Any, Any]:
 
 
 _TOO_HIGH = "PyTorch asks for a third derivative, or for forward mode over forward mode"
+_MOVED = (
+    "an input has been changed in place since the call, so PyTorch cannot link a second derivative "
+    "to it; pass a `clone()`, or write `x = x + y` for `x += y`"
+)
 
 
 class _Product(torch.autograd.Function):
@@ -210,6 +232,8 @@ class _Product(torch.autograd.Function):
         needs_inputs = any(ctx.needs_input_grad[1 : 1 + len(inputs)])
         if direction is not None and weights is not None:
             raise NotDifferentiableError(_TOO_HIGH)
+        if needs_inputs and call.has_moved_inputs:
+            raise NotDifferentiableError(_MOVED)
         if weights is None:
             by_inputs = call.tracked(inputs, direction, given) if needs_inputs else nothing
             by_seed = call.tracked(inputs, weights=given)
@@ -223,6 +247,8 @@ class _Product(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *changes: Tensor | None) -> tuple[Tensor | None, ...]:
         call, inputs, direction, weights = _split(ctx.head, ctx.tensors)
         moved, new_direction, new_weights = _split(ctx.head, changes)[1:]
+        if call.has_moved_inputs:
+            raise NotDifferentiableError(_MOVED)
         if direction is None:
             curved = call.tracked(inputs, moved, weights)
             return _sum(curved, call.tracked(inputs, weights=new_weights))
@@ -250,7 +276,7 @@ class _TransformedValue(_Value):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _remember(ctx, inputs[0], inputs[1:])
+        _Value.remember(ctx, inputs[0], inputs[1:])
 
     @staticmethod
     def vmap(info: Any, axes: Any, call: _Call, *inputs: Tensor) -> tuple[Any, Any]:
@@ -258,7 +284,7 @@ class _TransformedValue(_Value):
         members: list[_Call] = []
 
         def apply(*member: Tensor) -> Any:
-            members.append(_Call(call.function, call.keywords))
+            members.append(_Call(call.function, call.rollout))
             return _TransformedValue.apply(members[-1], *member)
 
         results = _mapped(apply, info.batch_size, axes[1:], inputs)

@@ -106,6 +106,16 @@ impl DType {
     pub fn or_default(given: Option<&Bound<PyAny>>) -> PyResult<ElementType> {
         given.map_or(Ok(ScalarType::F32.into()), Self::of)
     }
+
+    /// As `or_default`, where only `f32` and `f64` will do.
+    pub fn float_or_default(given: Option<&Bound<PyAny>>) -> PyResult<ScalarType> {
+        match Self::or_default(given)? {
+            element if element.scalar().is_float() && element.shape().is_empty() => {
+                Ok(element.scalar())
+            }
+            element => Err(argument_error(format!("the dtype is f32 or f64, and not {element}"))),
+        }
+    }
 }
 
 #[pymethods]

@@ -5,14 +5,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use costate::dynamic::{DynField, Moment};
-use parking_lot::Mutex;
-use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyDict};
+use costate::dynamic::DynField;
+use pyo3::prelude::*;
 
 use crate::{
     errors::argument_error,
     field::{Field, Fields, listed},
     host::Host,
+    runtime::Runtime,
     tape::{Derivative, GuardedTape, HeldSeed, begin_recording, end_recording},
 };
 
@@ -56,10 +56,10 @@ impl Side {
     }
 }
 
+/// The fields that are the inputs and the outputs of a rollout.
 #[pyclass(frozen, module = "costate._native")]
 pub struct Function {
     host: Arc<Host>,
-    rollout: Py<PyAny>,
     inputs: Side,
     outputs: Side,
 }
@@ -76,11 +76,16 @@ impl Function {
 #[pymethods]
 impl Function {
     #[new]
-    fn new(rollout: Py<PyAny>, inputs: Fields, outputs: Fields) -> PyResult<Self> {
+    fn new(inputs: Fields, outputs: Fields) -> PyResult<Self> {
         let Some(host) = outputs.0.first().map(|field| field.get().host.clone()) else {
             return Err(argument_error("a function needs at least one output"));
         };
-        Ok(Self { host, rollout, inputs: Side::new(inputs)?, outputs: Side::new(outputs)? })
+        Ok(Self { host, inputs: Side::new(inputs)?, outputs: Side::new(outputs)? })
+    }
+
+    #[getter]
+    fn runtime(&self) -> Runtime {
+        Runtime(self.host.clone())
     }
 
     #[getter]
@@ -99,7 +104,7 @@ impl Function {
         this: &Bound<'py, Self>,
         arrays: Vec<Bound<'py, PyAny>>,
         active: Vec<bool>,
-        keywords: &Bound<'py, PyDict>,
+        rollout: &Bound<'py, PyAny>,
         out: Option<Vec<Bound<'py, PyAny>>>,
         stream: Option<usize>,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Linearisation)> {
@@ -121,7 +126,7 @@ impl Function {
                 .zip(&arrays)
                 .try_for_each(|(field, array)| field.write_from(array))?;
             begin_recording(py, host, owner, &function.inputs.chosen(&active))?;
-            let outcome = function.rollout.call(py, (), Some(keywords));
+            let outcome = rollout.call0();
             let tape = end_recording(
                 py,
                 host,
@@ -150,13 +155,14 @@ impl Function {
 
     /// The present contents of all fields, and the present random numbers.
     fn origin(&self, py: Python) -> PyResult<Origin> {
-        let (tape, moment) =
-            self.host.run(py, |rt| Ok((rt.record(&[], || Ok(()))?, rt.moment()?)))?;
-        Ok(Origin { host: self.host.clone(), tape, unchanged_at: Mutex::new(moment) })
+        let tape = self.host.run(py, |rt| rt.record(&[], || Ok(())))?;
+        Ok(Origin { host: self.host.clone(), tape })
     }
 
-    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(&self.rollout)
+    fn __repr__(&self) -> String {
+        let names =
+            |side: &Side| Vec::from_iter(side.fields().map(|field| &*field.name)).join(", ");
+        format!("<Function from ({}) to ({})>", names(&self.inputs), names(&self.outputs))
     }
 }
 
@@ -217,34 +223,17 @@ pub struct Origin {
     host: Arc<Host>,
     /// An empty recording, which can rewind to that state.
     tape: costate::Tape,
-    /// The last moment at which the runtime was known to be in it.
-    unchanged_at: Mutex<Moment>,
 }
 
 #[pymethods]
 impl Origin {
-    fn is_current(&self, py: Python) -> PyResult<bool> {
-        self.host
-            .run(py, |rt| rt.has_changed_since(&self.unchanged_at.lock()))
-            .map(|has_changed| !has_changed)
-    }
-
     /// Calls `work` in that state, and returns to the present one.
     fn visit(&self, py: Python, work: &Bound<PyAny>) -> PyResult<()> {
         let _turn = self.host.take_turn(py)?;
-        let was_current = self.is_current(py)?;
         let present = self.host.run(py, |rt| {
             rt.record(&[], || Ok(())).and_then(|present| self.tape.rewind().map(|()| present))
         })?;
         let outcome = work.call0();
-        self.host.run(py, |rt| {
-            present.rewind()?;
-            // The work may have allocated fields of the library's own.
-            if was_current {
-                *self.unchanged_at.lock() = rt.moment()?;
-            }
-            Ok(())
-        })?;
-        outcome.map(drop)
+        self.host.run(py, |_| present.rewind()).and(outcome.map(drop))
     }
 }

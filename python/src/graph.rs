@@ -20,7 +20,8 @@ use crate::{
 /// A sequence of launches with named scalars and fields, which can be saved and run on any device.
 ///
 /// `build` is called once, with a stand-in for each of `scalars` as a keyword, and its launches are noted. `fields`
-/// names fields that a run may replace. `gradient` is the name of a loss, and those of its parameters.
+/// names fields that a run may replace. `gradient` is the name of a loss, and those of its parameters. A
+/// scalar has the type of its default, so write `f64(0.1)` for one of 64 bits.
 #[pyclass(frozen, module = "costate")]
 pub struct Graph {
     host: Arc<Host>,

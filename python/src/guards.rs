@@ -37,7 +37,17 @@ impl Guard {
     }
 
     #[inline]
-    pub fn holds(&self, py: Python) -> PyResult<bool> {
+    pub fn all_hold(py: Python, guards: &[Self]) -> PyResult<bool> {
+        for guard in guards {
+            if !guard.holds(py)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn holds(&self, py: Python) -> PyResult<bool> {
         let owner = self.owner.bind(py);
         let present = match &self.place {
             Place::Cell => contents_of_cell(owner).ok(),

@@ -3,13 +3,22 @@
 use std::{
     any::Any,
     cell::{Cell, RefCell},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use costate::{Device, Source, dynamic::intern};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-use pyo3::{call::PyCallArgs, ffi, intern, prelude::*, sync::PyOnceLock};
+use pyo3::{
+    call::PyCallArgs,
+    ffi, intern,
+    prelude::*,
+    sync::PyOnceLock,
+    types::{IntoPyDict, PyCFunction},
+};
 
 use crate::{
     constructs::is_tracing,
@@ -21,6 +30,9 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 
 /// What keeps the memory of a field allocated.
 pub type Keeper = Arc<dyn Any + Send + Sync>;
+
+/// This process is the fork of one that had started a runtime.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
@@ -37,7 +49,14 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn start(device: Device) -> costate::Result<Arc<Self>> {
+    pub fn start(py: Python, device: &str) -> PyResult<Arc<Self>> {
+        static IS_WATCHING: PyOnceLock<()> = PyOnceLock::new();
+        IS_WATCHING.get_or_try_init(py, || watch_for_forks(py))?;
+        refuse_in_fork()?;
+        py.detach(|| Self::on(device.parse()?)).raise()
+    }
+
+    fn on(device: Device) -> costate::Result<Arc<Self>> {
         let rt = costate::Runtime::new(device)?;
         let mut asked = Instant::now();
         rt.interrupt_when(move || {
@@ -60,6 +79,7 @@ impl Host {
 
     /// Keeps other threads out, between the steps of one call.
     pub fn take_turn(&self, py: Python) -> PyResult<ReentrantMutexGuard<'_, ()>> {
+        refuse_in_fork()?;
         if is_tracing() {
             let reason =
                 "a launch, or a read or a write of the host's, does not belong inside a kernel";
@@ -94,6 +114,19 @@ impl Host {
         // A signal may have come after the last launch.
         take_pending().map_or(outcome, Err)
     }
+}
+
+fn watch_for_forks(py: Python) -> PyResult<()> {
+    let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? else { return Ok(()) };
+    let note = PyCFunction::new_closure(py, None, None, |_, _| IS_FORKED.store(true, Relaxed))?;
+    register.call((), Some(&[("after_in_child", note)].into_py_dict(py)?)).map(drop)
+}
+
+/// A fork has none of the threads that the runtimes share, and would wait for them for ever.
+fn refuse_in_fork() -> PyResult<()> {
+    let reason = "this process was forked after a runtime had started, and so cannot use one; start it \
+                  by `multiprocessing.get_context(\"spawn\")`";
+    if IS_FORKED.load(Relaxed) { Err(exception("DeviceError", reason.into())) } else { Ok(()) }
 }
 
 /// Runs Python code while the runtime is in the middle of something. An exception ends that call.

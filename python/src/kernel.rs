@@ -74,6 +74,10 @@ impl Slot {
                 }
             };
         }
+        // A vector would lose the names and the types of a named tuple's items.
+        if annotated.is_none() && argument.hasattr("_fields")? {
+            return Ok(Self::Static(argument.clone().unbind()));
+        }
         Ok(match (annotated, Expr::of(argument)) {
             (Some(element), value) => {
                 value?.conform(element)?;
@@ -208,12 +212,7 @@ impl Variant {
                 return Ok(false);
             }
         }
-        for guard in &self.guards {
-            if !guard.holds(arguments.py())? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Guard::all_hold(arguments.py(), &self.guards)
     }
 }
 

@@ -8,7 +8,6 @@ mod dtype;
 
 mod arrays;
 mod blocks;
-mod bvh;
 mod constructs;
 mod cuda;
 mod errors;
@@ -38,7 +37,6 @@ mod _native {
     #[pymodule_export]
     use super::{
         blocks::block,
-        bvh::Bvh,
         constructs::{
             Variable, branch, break_when, call, check, common_type, custom_rule, gradient, is_wide,
             locate, parallel, parallel_over, random, repeat, repeat_while, report,
@@ -50,14 +48,14 @@ mod _native {
         function::{Function, Linearisation, Origin},
         graph::Graph,
         kernel::Kernel,
-        meshes::Mesh,
+        meshes::{Bvh, FunctionSpace, Mesh, QuadraturePoint, Region},
         networks::{Network, convolve, load_weights, matmul, save_weights},
-        optim::{Descent, Minimiser, Objective, Schedule},
+        optim::{Descent, Minimiser, MovingAsymptotes, Objective, Schedule},
         ordering::{HashGrid, Scan, Sort},
         robots::{Model, Sensors, Worlds},
         runtime::{Runtime, Snapshot, devices},
         scopes::Scope,
-        solve::{Solver, SparseMatrix},
+        solve::{Assembly, RecordedAssembly, Solver, SparseMatrix, Term},
         tape::{Derivative, Tape},
         tree::Node,
     };

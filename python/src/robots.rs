@@ -236,15 +236,12 @@ impl Worlds {
         smoothing: Option<f64>,
         second_derivatives: bool,
     ) -> PyResult<Self> {
-        let (py, host, element, source) =
-            (model.py(), &runtime.0, DType::or_default(dtype)?, &model.get().0);
-        if !element.scalar().is_float() || !element.shape().is_empty() {
-            return Err(argument_error(format!("worlds are of f32 or f64, and not of {element}")));
-        }
+        let (py, host, ty, source) =
+            (model.py(), &runtime.0, DType::float_or_default(dtype)?, &model.get().0);
         let parameters =
             varying.iter().map(|name| parameter_named(name)).collect::<PyResult<_>>()?;
         let settings = Settings { varying: parameters, smoothing, second_derivatives };
-        let (handles, inner): (_, Keeper) = by_float!(element.scalar(), T => {
+        let (handles, inner): (_, Keeper) = by_float!(ty, T => {
             let worlds = host.run(py, |rt| robots::Worlds::<T>::with(rt, source, count, &settings))?;
             let mut handles = fields!(worlds; qpos qvel act ctrl qfrc_applied xfrc_applied time qacc_warmstart);
             for (name, &parameter) in varying.iter().zip(&settings.varying) {
@@ -253,7 +250,7 @@ impl Worlds {
             (handles, Arc::new(worlds))
         });
         Ok(Self {
-            state: WithFields::new(py, host, element.scalar(), handles, inner)?,
+            state: WithFields::new(py, host, ty, handles, inner)?,
             model: model.unbind(),
             count,
         })

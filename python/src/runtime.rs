@@ -8,7 +8,7 @@ use pyo3::{prelude::*, types::PyTuple};
 use crate::{
     arrays::{Array, numpy},
     dtype::{DType, Lengths, numpy_name},
-    errors::{Raise, argument_error, exception},
+    errors::{argument_error, exception},
     field::{Field, Fields, listed, owner_of},
     host::{Host, Keeper, call_back, with_python},
     kernel::Kernel,
@@ -41,7 +41,7 @@ impl Runtime {
     #[new]
     #[pyo3(signature = (device = "best"))]
     fn new(py: Python, device: &str) -> PyResult<Self> {
-        py.detach(|| Host::start(device.parse()?)).raise().map(Self)
+        Host::start(py, device).map(Self)
     }
 
     /// The name of its device.

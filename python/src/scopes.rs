@@ -106,7 +106,7 @@ impl Scope {
             let (lender, start, bytes, card, is_writable) = match &array {
                 Array::Cuda(tensor) => {
                     let (card, region) = (field.card_of(tensor)?, tensor.region);
-                    (tensor.capsule.as_any(), region.address as usize, region.bytes, Some(card), true)
+                    (tensor.capsule.as_any(), region.address as usize, region.bytes, Some(card), tensor.is_writable)
                 }
                 Array::Host(array) if array.is_c_contiguous() && is_aligned::<T>(array) => {
                     let start = array.cast::<PyArrayDyn<T>>()?.data() as usize;
@@ -129,7 +129,7 @@ impl Scope {
                 // loan in a hook.
                 let loan = unsafe {
                     let memory: Memory<T> = match card {
-                        Some(card) => card.memory(crate::cuda::Region { address: start as u64, bytes }, true),
+                        Some(card) => card.memory(crate::cuda::Region { address: start as u64, bytes }, is_writable),
                         None if is_writable => std::slice::from_raw_parts_mut(pointer, len).into(),
                         None => std::slice::from_raw_parts(pointer, len).into(),
                     };

@@ -264,6 +264,18 @@ impl Tape {
         Ok(self.derivative(py, found, &self.parameters))
     }
 
+    /// As `hvp`, for the sum of some fields' final values, each scalar times its weight in the seed `weights`.
+    fn weighted_hvp(
+        &self,
+        weights: &Bound<PyAny>,
+        direction: &Bound<PyAny>,
+    ) -> PyResult<Derivative> {
+        let (py, weights, direction) =
+            (weights.py(), HeldSeed::of(weights)?, HeldSeed::of(direction)?);
+        let found = self.sweep(py, |tape| tape.weighted_hvp(&weights.seed, &direction.seed))?;
+        Ok(self.derivative(py, found, &self.parameters))
+    }
+
     /// The `vjp` for each seed. Where it can, one sweep takes many of them.
     fn vjp_many(&self, py: Python, weights: Vec<Bound<PyAny>>) -> PyResult<Vec<Derivative>> {
         let (seeds, _held) = seeds_of(&weights)?;

@@ -14,10 +14,9 @@ from . import rollouts
 
 
 @pytest.fixture(autouse=True)
-def double_precision() -> Iterator[None]:
-    jax.config.update("jax_enable_x64", True)
-    yield
-    jax.config.update("jax_enable_x64", False)
+def beside_the_runtime(rt: cs.Runtime, double_precision: None) -> Iterator[None]:
+    with jax.default_device(jax.devices(None if rt.device == "cuda" else "cpu")[0]):
+        yield
 
 
 @pytest.mark.parametrize("make", rollouts.ALL)
@@ -76,3 +75,35 @@ def test_a_wrong_array_and_a_failed_launch_raise(rt: cs.Runtime) -> None:
     with pytest.raises(Exception, match="test_jax.py:.*it is negative"):
         f(-jnp.ones(2, jnp.float32)).block_until_ready()
     assert f(jnp.ones(2, jnp.float32)).sum() == 2
+
+
+def test_a_call_closes_over_the_values_of_python(rt: cs.Runtime) -> None:
+    x, factor = rt.field("x"), 0.0
+
+    @rt.kernel
+    def scale(by: float) -> None:
+        x[None] *= by
+
+    step = function(lambda: scale(factor), x, x)
+
+    def run(x: Any) -> Any:
+        nonlocal factor
+        for factor in 2.0, 3.0, 5.0:
+            x = step(x)
+        return x
+
+    assert jax.grad(run)(jnp.float32(1)) == jax.jit(run)(jnp.float32(1)) == 30
+
+
+def test_a_rollout_may_use_the_rest_of_the_library(rt: cs.Runtime) -> None:
+    x, load = rt.field("x", 2, cs.f64), rt.field("load", 2, cs.f64)
+    order = rt.field("order", 2, int)
+    energy = cs.solve.Assembly(x, [cs.solve.Term.nodal_energy(lambda i, x: x * (x - load[i]))])
+    solver, sort = cs.solve.Solver(x), cs.primitives.Sort(x)
+
+    def rollout() -> None:
+        sort.sort(load, order)
+        solver.minimise(energy, x)
+
+    slopes = jax.jacobian(function(rollout, load, x))(jnp.array([4.0, 2.0]))
+    np.testing.assert_allclose(slopes, [[0, 0.5], [0.5, 0]], atol=1e-9)

@@ -25,6 +25,17 @@ def division(x: Any, n: Any) -> Any:
 
 
 @program
+def quotients_that_round_to_a_whole_number(x: Any, n: Any) -> Any:
+    return n // 0.1 + n % 0.1 + n // -0.1 + 3 * (n % -0.1)
+
+
+@program
+def strings(x: Any, n: Any) -> Any:
+    weights = {"u00": 2, "u01": 3}
+    return sum(weights.get(f"u{k:02}", 0) * x for k in range(3)) + ("01" in "u01")
+
+
+@program
 def powers(x: Any, n: Any) -> Any:
     return x**3 + n**2 + 2**x + abs(x) ** 0.5 + (x * x + 1) ** -2 + math.pow(1.5, n)
 
@@ -274,6 +285,43 @@ def test_a_kernel_follows_the_python_values_that_it_reads(
     check()
     x = rt.field("other")
     check()
+
+
+def test_a_kernel_follows_attributes_of_any_class_and_reloaded_code(rt: cs.Runtime) -> None:
+    class Settings(dict[str, float]):
+        scale = 1.0
+
+    def helper() -> float:
+        return 1
+
+    def reloaded() -> float:
+        return 5
+
+    x, settings = rt.field("x"), Settings()
+    adam = cs.optim.Adam(x, 1)
+
+    @rt.kernel
+    def run() -> None:
+        x[None] = settings.scale * adam.rate * helper()
+
+    changes = [(settings, "scale", 2), (adam, "rate", 3), (helper, "__code__", reloaded.__code__)]
+    for change, wanted in zip([(Settings, "scale", 1), *changes], [1, 2, 6, 30], strict=True):
+        setattr(*change)
+        run()
+        assert x[None] == wanted
+
+
+def test_types_that_python_leaves_open(rt: cs.Runtime) -> None:
+    x, count, out = rt.array("x", 1.0), rt.array("count", 5, cs.u32), rt.field("out", 2)
+
+    @rt.kernel
+    def run(pair: Any) -> None:
+        total: cs.f64 = x[None]  # type: ignore[valid-type]
+        out[pair.low] = (total + 1e-10 - x[None]) * pair.high
+        count[None] -= 1
+
+    run(Pair(1, 1e10))
+    assert (out[1], count[None]) == pytest.approx((1, 4), rel=1e-5)
 
 
 def test_a_value_that_keeps_changing_gets_a_warning() -> None:

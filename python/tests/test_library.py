@@ -58,6 +58,7 @@ def test_derivatives_of_a_tape(rt: cs.Runtime) -> None:
     first, second = tape.vjp_many([{y: [1, 0]}, {y: y}])
     assert_array_equal((2 * first + second).field(x).read(), [[8, 4], [48, 36]])
     assert_array_equal(tape.jvp_many([first], y)[0][y], [5, 0])
+    assert_array_equal(tape.weighted_hvp({y: [1, 2]}, first)[x], [[1, 2], [0, 0]])
     rt.restore(start)
     assert x[1].tolist() == [3, 4] and tape.stats()["launches"] == 1
     assert "multiply" in rt.profile(multiply)
@@ -91,6 +92,7 @@ def test_a_sparse_matrix_and_a_root(rt: cs.Runtime) -> None:
             residual[i] = u[i] ** 3 + u[i] - b[i]
 
     assemble()
+    assert (matrix.position(1, 1), matrix.position(1, 0)) == (2, None)
     solver = cs.solve.Solver(x, "bicgstab")
     solver.solve(matrix, b, x)
     assert_allclose(x.read(), [[-0.5, 1], [1.5, 2]])
@@ -129,6 +131,25 @@ def test_the_optimisers_find_a_bounded_minimum(rt: cs.Runtime) -> None:
         measure()
     cs.optim.GradientDescent([x], 0.5).step(tape.gradient(loss))
     assert x[0].tolist() == [2, -3]
+
+
+def test_moving_asymptotes_meet_a_constraint(rt: cs.Runtime) -> None:
+    areas, loss, excess = rt.array("areas", [0.5, 0.5]), rt.field("loss"), rt.field("excess")
+
+    @rt.kernel
+    def measure() -> None:
+        loss[None], excess[None] = 1 / areas[0] + 4 / areas[1], areas[0] + areas[1] - 3
+
+    def run(*counts: int) -> Any:
+        areas.fill(0.5)
+        optimiser = cs.optim.MovingAsymptotes(cs.optim.Objective(areas, loss, measure), excess)
+        optimiser.bound(areas, 0.1, 5)
+        assert optimiser.run(9, lambda done, loss, constraints: constraints[0] == -2)[0] == 10
+        return [optimiser.run(count) for count in counts][-1]
+
+    assert run(2, 3) == run(5)
+    assert run(30)[0] == pytest.approx(3, abs=0.01)
+    assert_allclose(areas, [1, 2], atol=0.01)
 
 
 def test_a_graph_keeps_its_fields_and_runs_from_a_file(rt: cs.Runtime, tmp_path: Path) -> None:
@@ -237,6 +258,7 @@ def test_meshes(tmp_path: Path) -> None:
         (2, 3),
         4,
     )
+    assert_array_equal(square.parse((tmp_path / "square.obj").read_bytes()).cells, square.cells)
     assert sorted(np.diff(square.neighbours()[0])) == [2, 2, 3, 3]
     cube = cs.meshes.Mesh.grid("tetrahedron", [1, 1, 1], [1, 1, 1])
     assert len(cs.meshes.Mesh(cube.kind, cube.vertices, cube.cells).triangles().cells) == 12

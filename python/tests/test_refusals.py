@@ -1,5 +1,6 @@
 """What cannot be recorded, or fails on the device, raises an error that names its line."""
 
+import collections
 import gc
 import linecache
 import os
@@ -20,8 +21,17 @@ import costate as cs
 COUNT = 0
 HOST_LIST: list[Any] = []
 SMALL, LARGE, ITERATOR = np.zeros(2), np.zeros(5000), iter([1, 2])
+QUEUE, VIEW, HALVES = collections.deque([1]), {"a": 1}.values(), [LARGE, LARGE]
 Case = Callable[[cs.Field], None]
 CASES: list[tuple[Case, type[cs.Error], str]] = []
+
+
+class Counter:
+    def __index__(self) -> int:
+        return COUNT
+
+
+COUNTER = Counter()
 
 
 def refused(words: str, error: type[cs.Error] = cs.KernelError) -> Callable[[Case], None]:
@@ -120,6 +130,37 @@ def iterator(x: cs.Field) -> None:
 @refused("no value of a kernel")
 def length_of_any_object(x: cs.Field) -> None:
     x[0] = len(os.environ)  # here
+
+
+@refused("no value of a kernel")
+def truth_of_any_object(x: cs.Field) -> None:
+    x[0] = 1 if QUEUE else 2  # here
+
+
+@refused("a range takes integers")
+def range_of_any_object(x: cs.Field) -> None:
+    x[0] = len(range(COUNTER))  # here
+
+
+@refused("no value of a kernel")
+def index_of_any_object(x: cs.Field) -> None:
+    x[0] = SMALL[COUNTER]  # here
+
+
+@refused("make it a list")
+def view_of_a_dictionary(x: cs.Field) -> None:
+    x[0] = sum(VIEW)  # here
+
+
+@refused("belongs in a field")
+def large_array_in_a_list(x: cs.Field) -> None:
+    x[0] = np.sum(a=HALVES)  # here
+
+
+@refused("in a comprehension")
+def assignment_in_a_comprehension(x: cs.Field) -> None:
+    total = 0
+    x[0] = [total := total + k for k in range(3)][0] + total  # here
 
 
 @refused("cannot be recorded")
@@ -292,6 +333,22 @@ def test_ctrl_c_ends_a_long_recording_while_other_threads_run(rt: cs.Runtime) ->
     assert not x.read().any()
     churn()
     assert x[5] == pytest.approx(np.sin(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_refused_and_does_not_hang(rt: cs.Runtime) -> None:
+    x = rt.field("x", 1 << 20)
+    if not (child := os.fork()):
+        refusals = 0
+        try:
+            signal.alarm(20)
+            for call in x.read, cs.Runtime:
+                with pytest.raises(cs.DeviceError, match="forked"):
+                    call()
+                refusals += 1
+        finally:
+            os._exit(refusals)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 def test_a_field_goes_with_its_last_use(rt: cs.Runtime) -> None:

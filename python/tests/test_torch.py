@@ -141,20 +141,17 @@ def test_a_field_can_live_in_a_tensor(rt: cs.Runtime) -> None:
         np.testing.assert_array_equal(tape.gradient(loss)[x], [0, 4, 8, 12])
 
 
-def test_work_on_another_stream_comes_first(rt: cs.Runtime) -> None:
-    if rt.device != "cuda":
-        pytest.skip("only CUDA has streams")
-    x = rt.field("x", (4096, 4096))
-    identity = function(lambda: x.copy_from(x), x, x)
+def test_a_change_in_place_does_not_spoil_a_second_derivative(rt: cs.Runtime) -> None:
+    x = rt.field("x", dtype=cs.f64)
 
-    def by_dlpack(tensor: Any) -> Any:
-        x.write(tensor)
-        return torch.from_dlpack(x)
+    @rt.kernel
+    def cube() -> None:
+        x[None] = x[None] ** 3
 
-    moves: list[Callable[[Any], Any]] = [by_dlpack, identity]
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for move in moves:
-            slow = torch.full((4096, 4096), 1 / 4096, device="cuda")
-            for _ in range(10):
-                slow = slow @ slow
-            assert torch.equal(move(slow), slow)
+    f, start = function(cube, x, x), torch.tensor(2, dtype=torch.float64, requires_grad=True)
+    result = f(given := start * 1)
+    given *= 10
+    (slope,) = torch.autograd.grad(result, start, create_graph=True)
+    assert slope == 12 and f(0.1) == pytest.approx(1e-3, rel=1e-14)
+    with pytest.raises(cs.NotDifferentiableError, match="changed in place"):
+        torch.autograd.grad(slope, start)

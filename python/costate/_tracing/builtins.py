@@ -15,14 +15,17 @@ import numpy as np
 from .. import _native
 from .._native import DType, Expr, apply
 from .spans import Axis, Span
-from .values import Text, has_expr
+from .values import Text, has_expr, usable
 
 Function = Callable[..., Any]
 
 
 def truth(value: Any) -> Any:
     """A `bool`, or an `Expr` of one."""
-    return apply("bool", value) if isinstance(value, Expr) else bool(value)
+    if isinstance(value, Expr):
+        return apply("bool", value)
+    can_be_false = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
+    return bool(usable(value) if can_be_false else value)
 
 
 def _value(entries: Any, dtype: Any = None) -> Any:
@@ -53,7 +56,8 @@ def _print(*values: Any, sep: str = " ") -> None:
 
 
 def _range(*bounds: Any) -> Any:
-    return Span([Axis.of(*bounds)]) if has_expr(bounds) else range(*bounds)
+    axis = Axis.of(*bounds)
+    return Span([axis]) if has_expr(bounds) else range(*axis)
 
 
 def _reversed(items: Any) -> Any:

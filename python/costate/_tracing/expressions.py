@@ -4,7 +4,6 @@ import abc
 import ast
 import builtins
 import contextlib
-import enum
 import functools
 import itertools
 import operator
@@ -19,9 +18,9 @@ from .._native import Expr, Field, Kernel, apply
 from ..errors import KernelError
 from .builtins import ALWAYS, LIST_METHODS, ON_DEVICE, is_pure, truth
 from .flow import Flow, Trace
-from .guards import MOST_SCALARS, Guard, is_fixed_module, is_large, is_ours
+from .guards import Guard, is_fixed_module, is_ours
 from .source import Definition
-from .values import Text, Unavailable, has_expr, is_numeric
+from .values import PLAIN, Text, Unavailable, has_expr, is_numeric, usable
 
 MOST_UNROLLED = 4096
 
@@ -49,23 +48,38 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda value: value,
+    ord("a"): ascii,
+    ord("r"): repr,
+    ord("s"): str,
+}
 _CHOICE = "#choice"
-_PLAIN = (Expr, int, float, str, tuple, list, dict, range, np.ndarray, np.generic, type(None))
 
 
 def negation(condition: Any) -> Any:
     return ~condition if isinstance(condition, Expr) else not condition
 
 
+def _checked(value: Any) -> Any:
+    """Refuses a value for Python's own functions unless guards cover all that they can see of it."""
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, list | tuple | dict | np.ndarray):
+                _checked(item)
+    elif type(value).__module__ not in ("builtins", "itertools") and not is_ours(value):
+        usable(value)
+    return value
+
+
 class Expressions(Flow, abc.ABC):
     """A function's view of names: its own, then those of the functions around it, then globals."""
 
-    def __init__(self, trace: Trace, outer: "Self | FunctionType", own_names: set[str]) -> None:
+    def __init__(
+        self, trace: Trace, outer: "Self | FunctionType | None", own_names: set[str], file: str
+    ) -> None:
         super().__init__(trace)
-        self.outer, self.own_names = outer, own_names
-        self.file: str = (
-            outer.file if isinstance(outer, Expressions) else outer.__code__.co_filename
-        )
+        self.outer, self.own_names, self.file = outer, own_names, file
 
     @abc.abstractmethod
     def closure(self, definition: Definition | FunctionType) -> Callable[..., Any]:
@@ -106,6 +120,7 @@ class Expressions(Flow, abc.ABC):
             )
         if isinstance(self.outer, Expressions):
             return self.outer.look_up(name)
+        assert self.outer, "a frame without a function evaluates no syntax"
         cells = dict(
             zip(self.outer.__code__.co_freevars, self.outer.__closure__ or (), strict=True)
         )
@@ -171,33 +186,27 @@ class Expressions(Flow, abc.ABC):
             case ast.Lambda():
                 return self.closure(node)
             case ast.ListComp() | ast.GeneratorExp():
-                inner = type(self)(self.trace, self, set())
+                if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node)):
+                    raise KernelError("`:=` in a comprehension cannot be recorded; use a loop")
+                inner = type(self)(self.trace, self, set(), self.file)
                 return self.trace.own(list(inner._comprehend(node.elt, node.generators)))
             case ast.NamedExpr():
                 self.assign(node.target, value := self.evaluate(node.value))
                 return value
             case ast.JoinedStr():
-                return Text.join(self.evaluate_all(node.values))
+                parts = self.evaluate_all(node.values)
+                return "".join(parts) if all(type(p) is str for p in parts) else Text.join(parts)
             case ast.FormattedValue():
-                return self.evaluate(node.value)
+                value = self.evaluate(node.value)
+                if has_expr(value) or isinstance(value, Text):
+                    return value
+                value = _CONVERSIONS[node.conversion](_checked(value))
+                return format(value, self.evaluate(node.format_spec) if node.format_spec else "")
         raise KernelError(f"`{ast.unparse(node)}` cannot be recorded")
-
-    def usable(self, value: Any) -> Any:
-        """Refuses an object whose operators could do anything."""
-        if is_large(value):
-            raise KernelError(
-                f"an array of more than {MOST_SCALARS} numbers belongs in a field; use `rt.array`"
-            )
-        if isinstance(value, Field):
-            hint = f"{value.name}[{'i' if value.shape else 'None'}]"
-            raise KernelError(f"field `{value.name}` is used as a value; index it, as in `{hint}`")
-        if not isinstance(value, (*_PLAIN, enum.Enum)) and not is_ours(value):
-            raise KernelError(f"a `{type(value).__name__}` is no value of a kernel")
-        return value
 
     def operate(self, node: ast.expr | ast.stmt, op: ast.AST, *operands: Any) -> Any:
         self.locate(node)
-        return self.trace.own(OPERATORS[type(op)](*map(self.usable, operands)))
+        return self.trace.own(OPERATORS[type(op)](*map(usable, operands)))
 
     def attribute(self, owner: Any, name: str) -> Any:
         member = getattr(type(owner), name, None)
@@ -206,14 +215,21 @@ class Expressions(Flow, abc.ABC):
         if isinstance(owner, np.ndarray) and name not in ("shape", "ndim", "size", "dtype"):
             return getattr(apply("value", owner), name)
         value = getattr(owner, name)
-        if isinstance(owner, _PLAIN) or is_fixed_module(owner) or is_ours(owner):
+        if isinstance(owner, Expr) or is_fixed_module(owner):
+            return value
+        if is_ours(owner):
+            can_change = isinstance(value, float) or name in getattr(owner, "__dict__", ())
+            can_change &= not isinstance(owner, type | tuple)
+        else:
+            can_change = not isinstance(owner, PLAIN) or hasattr(owner, "__dict__")
+        if not can_change:
             return value
         return self.trace.guards.note(Guard("attribute", owner, name, value))
 
     def item(self, base: Any, key: Any) -> Any:
         if isinstance(base, Field):
             return base[key]
-        if has_expr(key) and isinstance(self.usable(base), tuple | list | np.ndarray):
+        if has_expr(key) and isinstance(usable(base), tuple | list | np.ndarray):
             if not isinstance(base, np.ndarray) and not all(
                 is_numeric(row) or isinstance(row, tuple | list) for row in base
             ):
@@ -222,14 +238,14 @@ class Expressions(Flow, abc.ABC):
                     "loop with `costate.static`"
                 )
             base = apply("value", base)
-        value = self.usable(base)[key]
+        value = usable(base)[key if isinstance(base, dict) else _checked(key)]
         return self.trace.own(value) if isinstance(key, slice) else value
 
     def items_of(self, iterable: Any) -> list[Any]:
         """Those of something that Python can walk through now."""
         is_builtin = type(iterable).__module__ in ("builtins", "itertools")
         if hasattr(iterable, "gi_frame") or not is_builtin and not isinstance(iterable, Field):
-            self.usable(iterable)
+            usable(iterable)
         items = list(itertools.islice(iterable, MOST_UNROLLED + 1))
         if len(items) > MOST_UNROLLED:
             raise KernelError(
@@ -250,7 +266,7 @@ class Expressions(Flow, abc.ABC):
             return
         for item in self.items_of(self.evaluate(loops[0].iter)):
             self.assign(loops[0].target, item)
-            if all(self.evaluate(condition) for condition in loops[0].ifs):
+            if all(truth(self.evaluate(condition)) for condition in loops[0].ifs):
                 yield from self._comprehend(element, loops[1:])
 
     def _choose(
@@ -318,8 +334,11 @@ class Expressions(Flow, abc.ABC):
                 raise KernelError("`is` cannot compare numbers on the device; use `==`")
             holds = (left is right) == isinstance(op, ast.Is)
         elif isinstance(op, ast.In | ast.NotIn):
-            matches = [self.operate(node, ast.Eq(), left, item) for item in self.items_of(right)]
-            holds = functools.reduce(operator.or_, map(truth, matches), False)
+            if isinstance(right, str):
+                holds = usable(left) in right
+            else:
+                matches = [self.operate(node, ast.Eq(), left, x) for x in self.items_of(right)]
+                holds = functools.reduce(operator.or_, map(truth, matches), False)
             holds = holds if isinstance(op, ast.In) else negation(holds)
         elif isinstance(left, tuple | list) and isinstance(right, tuple | list):
             if has_expr([left, right]):
@@ -361,7 +380,7 @@ class Expressions(Flow, abc.ABC):
             if function in ON_DEVICE and has_expr([arguments, *keywords.values()]):
                 return ON_DEVICE[function](*arguments, **keywords)
             if is_pure(function):
-                self._check_arguments(function, arguments)
+                self._check_arguments(function, [*arguments, *keywords.values()])
                 return self.trace.own(self._call_natively(function, arguments, keywords))
         owner = getattr(function, "__self__", None)
         if isinstance(owner, list) and function.__name__ in LIST_METHODS:
@@ -372,6 +391,8 @@ class Expressions(Flow, abc.ABC):
                 return function(**keywords)
             return self.call(function.__func__, [owner, *arguments], keywords)
         if isinstance(function, FunctionType):
+            # A notebook that reloads a module gives the old functions new code.
+            self.trace.guards.note(Guard("attribute", function, "__code__", function.__code__))
             return self.closure(function)(*arguments, **keywords)
         if isinstance(method := getattr(type(function), "__call__", None), FunctionType):  # noqa: B004
             return self.call(method, [function, *arguments], keywords)
@@ -386,10 +407,13 @@ class Expressions(Flow, abc.ABC):
         if function is isinstance or hasattr(function, "_fields"):
             return
         for value in arguments:
-            is_sized = function is len and isinstance(value, np.ndarray | Field)
-            is_builtin = type(value).__module__ in ("builtins", "itertools")
-            if not (is_sized or is_builtin or callable(value)):
-                self.usable(value)
+            is_sized = function is len and isinstance(
+                value, np.ndarray | Field | list | tuple | dict
+            )
+            if isinstance(value, Field) and not is_sized:
+                usable(value)
+            if not is_sized and not callable(value):
+                _checked(value)
 
     def _call_natively(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         """A function among the arguments is walked too, when it is called."""

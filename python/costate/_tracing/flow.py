@@ -25,6 +25,7 @@ from .values import Unavailable, is_alike, is_numeric, leaves_of, rebuilt, zeroe
 
 Action = Callable[[], object]
 Variables = dict[str, Any]
+Hints = dict[tuple[int, str], Any]
 
 SKIP = "#skip"
 """The rest of this pass of a loop, or of this function, does not run."""
@@ -41,9 +42,9 @@ class Trace:
     """One walk through a kernel and its helpers."""
 
     name: str
-    hints: dict[tuple[int, str], Any]
+    hints: Hints
     """By the number of a branch or a loop, and a variable: zeros of the types that it needs."""
-    guards: Guards = field(default_factory=Guards)
+    guards: Guards
     has_new_hints: bool = False
     constructs: int = 0
     """The number of branches and loops so far."""

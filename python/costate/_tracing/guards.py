@@ -1,8 +1,8 @@
 """Notes what a kernel takes from Python, so that a launch can tell when that has changed."""
 
 import copy
-from collections.abc import Iterator
-from types import BuiltinMethodType, MethodType, ModuleType
+from collections.abc import Iterator, MappingView
+from types import BuiltinMethodType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -96,6 +96,8 @@ class Guards:
             raise KernelError(
                 f"`{name}` is an iterator, which can be read only once; make it a list"
             )
+        if isinstance(value, MappingView | MappingProxyType | bytearray | memoryview):
+            raise KernelError(f"`{name}` is a `{type(value).__name__}`; make it a list")
         key = ("contents", id(value), "")
         if key not in self.all and (contents := _copy(value)) is not value:
             self.all[key] = Guard("contents", value, name, contents)

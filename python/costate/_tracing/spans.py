@@ -7,8 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from .._native import Expr, apply
 from ..errors import ArgumentError
+
+
+def _whole(number: Any) -> int:
+    """Any other object, such as a tensor, might give another number next time."""
+    if not isinstance(number, Expr | int | float | np.ndarray | np.generic):
+        raise ArgumentError(f"a range takes integers, and no `{type(number).__name__}`")
+    return operator.index(number)  # type: ignore[arg-type]
 
 
 class Axis(NamedTuple):
@@ -31,10 +40,10 @@ class Axis(NamedTuple):
             case [stop]:
                 return Axis.of(0, stop)
             case [start, stop] | [start, stop, _]:
-                step = operator.index(bounds[2]) if len(bounds) == 3 else 1
+                step = _whole(bounds[2]) if len(bounds) == 3 else 1
                 if step == 0:
                     raise ArgumentError("the step of a range must not be zero")
-                ends = [e if isinstance(e, Expr) else operator.index(e) for e in (start, stop)]
+                ends = [e if isinstance(e, Expr) else _whole(e) for e in (start, stop)]
                 return Axis(ends[0], ends[1], step)
         raise ArgumentError("a range takes one to three numbers")
 
@@ -83,3 +92,4 @@ class Visit:
 
     record: Callable[[Callable[..., None]], None]
     """It calls its argument with the values of one pass."""
+    order: Literal["parallel", "serial"] = "serial"

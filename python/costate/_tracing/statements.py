@@ -1,6 +1,7 @@
 """Runs the statements of a function."""
 
 import ast
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._native import Expr, Field, apply
+from .._native import DType, Expr, Field, apply
 from ..errors import KernelError
 from .builtins import truth
 from .expressions import Expressions
 from .flow import BREAK, NO_JUMP, RESULT, RETURN, SKIP, Trace
 from .source import Definition, effects_of, syntax_of
 from .spans import Axis, Span, Visit, index_of
-from .values import Text, Unavailable, has_expr
+from .values import Text, Unavailable, has_expr, usable
 
 _MOST_UNROLLED_PASSES = 8
 _MOST_COPIES = 64
@@ -62,7 +63,8 @@ class Closure:
             )
         body = self.definition.body
         statements = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
-        frame = Frame(self.trace, self.outer, effects_of(statements).assigned)
+        file = self.outer.file if isinstance(self.outer, Frame) else self.outer.__code__.co_filename
+        frame = Frame(self.trace, self.outer, effects_of(statements).assigned, file)
         frame.variables.update(parameters)
         frame.is_kernel = is_kernel
         self.trace.calls += 1
@@ -123,7 +125,11 @@ class Frame(Expressions):
                 for target in node.targets:
                     self.assign(target, value)
             case ast.AnnAssign(value=ast.expr() as assigned):
-                self.assign(node.target, self.evaluate(assigned))
+                value, dtype = self.evaluate(assigned), None
+                # Python does not evaluate the annotations of variables, so they may be anything.
+                with contextlib.suppress(KernelError):
+                    dtype = self.evaluate(node.annotation)
+                self.assign(node.target, dtype(value) if isinstance(dtype, DType) else value)
             case ast.AugAssign():
                 self._update(node)
             case ast.If():
@@ -195,7 +201,7 @@ class Frame(Expressions):
         if isinstance(value, Field):
             return _Element(value, key)
         if isinstance(value, Expr | np.ndarray):
-            vector = apply("value", self.usable(value))
+            vector = apply("value", usable(value))
             return _Place(lambda: vector[key], lambda new: whole.store(vector.replace(key, new)))
         if not isinstance(value, list):
             return _fixed(self.item(value, key), target)
@@ -216,7 +222,9 @@ class Frame(Expressions):
         place, value = self._place(node.target), self.evaluate(node.value)
         self.locate(node)
         if isinstance(place, _Element) and isinstance(node.op, ast.Add | ast.Sub):
-            amount = apply("value", self.usable(value))
+            amount = apply("value", usable(value))
+            if isinstance(amount, int):
+                amount = place.field.dtype.scalar(amount)  # An unsigned integer wraps around.
             place.field.add(place.key, amount if isinstance(node.op, ast.Add) else -amount)
         else:
             place.store(self.operate(node, node.op, place.load(), value))
@@ -227,7 +235,7 @@ class Frame(Expressions):
         if isinstance(items, range):
             items = Span([Axis.of(items)])
         is_at_top = len(self.trace.regions) == 1
-        order = items.order if isinstance(items, Span) else None
+        order = items.order if isinstance(items, Span | Visit) else None
 
         def run_pass(item: Any) -> None:
             self.assign(node.target, item)
@@ -269,7 +277,7 @@ class Frame(Expressions):
         return self.names_set_by(effects) | flags
 
     def _parallel(
-        self, node: ast.For, items: Field | Span, run_pass: Callable[[Any], None]
+        self, node: ast.For, items: Field | Span | Visit, run_pass: Callable[[Any], None]
     ) -> None:
         effects = effects_of([node.target, *node.body])
         if effects.breaks or effects.returns:
@@ -277,6 +285,9 @@ class Frame(Expressions):
                 "an outermost loop is parallel, so it has no `break` and no `return`; use "
                 "`continue`, or loop with `costate.serial`"
             )
+        names = self.names_set_by(effects)
+        if isinstance(items, Visit):
+            return self.parallel_loop(names, items.record, run_pass, node.lineno)
         if isinstance(items, Field):
             record, axes = functools.partial(_native.parallel_over, items), None
         else:
@@ -286,7 +297,7 @@ class Frame(Expressions):
         def iteration(counters: list[Expr]) -> None:
             run_pass(index_of(list(map(Axis.index, axes, counters)) if axes else counters))
 
-        self.parallel_loop(self.names_set_by(effects), record, iteration, node.lineno)
+        self.parallel_loop(names, record, iteration, node.lineno)
 
     def _nest(
         self, node: ast.For, axes: list[Axis], indices: list[Any], run_pass: Callable[[Any], None]

@@ -1,13 +1,17 @@
 """Takes the value of a variable apart, into the numbers that a branch or a loop can carry."""
 
+import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._native import Expr
-from .guards import is_large, is_same
+from .._native import Expr, Field
+from ..errors import KernelError
+from .guards import MOST_SCALARS, is_large, is_ours, is_same
+
+PLAIN = (Expr, int, float, str, tuple, list, dict, set, range, np.ndarray, np.generic, type(None))
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,20 @@ def is_numeric(value: object) -> bool:
         is_small = value.ndim <= 2 and value.size > 0 and not is_large(value)
         return value.dtype.kind in "biuf" and is_small
     return isinstance(value, Expr | int | float)
+
+
+def usable(value: Any) -> Any:
+    """Refuses an object whose operators could do anything."""
+    if is_large(value):
+        raise KernelError(
+            f"an array of more than {MOST_SCALARS} numbers belongs in a field; use `rt.array`"
+        )
+    if isinstance(value, Field):
+        hint = f"{value.name}[{'i' if value.shape else 'None'}]"
+        raise KernelError(f"field `{value.name}` is used as a value; index it, as in `{hint}`")
+    if not isinstance(value, (*PLAIN, enum.Enum)) and not is_ours(value):
+        raise KernelError(f"a `{type(value).__name__}` is no value of a kernel")
+    return value
 
 
 def has_expr(value: object) -> bool:

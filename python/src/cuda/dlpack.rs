@@ -51,6 +51,7 @@ pub struct Tensor<'py> {
     pub shape: Vec<usize>,
     /// As NumPy names it.
     pub dtype: String,
+    pub is_writable: bool,
 }
 
 impl<'py> Tensor<'py> {
@@ -62,7 +63,9 @@ impl<'py> Tensor<'py> {
             Self::of_capsule(producer.call_method("__dlpack__", (), Some(&options))?.cast_into()?)?;
         let number = tensor.card_number;
         py.detach(|| Card::numbered(number)?.wait_for(0)).raise()?;
-        Ok(tensor)
+        // A capsule of this form cannot say that its array never changes, as those of JAX do not.
+        let is_writable = !producer.get_type().module()?.to_string().starts_with("jax");
+        Ok(Self { is_writable, ..tensor })
     }
 
     pub fn of_capsule(capsule: Bound<'py, PyCapsule>) -> PyResult<Self> {
@@ -84,6 +87,9 @@ impl<'py> Tensor<'py> {
             ));
         }
         let count: i64 = shape.iter().product();
+        if count > 0 && tensor.data.is_null() {
+            return Err(argument_error("an array on CUDA has no memory"));
+        }
         let is_packed = |(axis, &stride): (usize, &i64)| {
             shape[axis] == 1 || stride == shape[axis + 1..].iter().product::<i64>()
         };
@@ -106,6 +112,7 @@ impl<'py> Tensor<'py> {
             region: Region { address, bytes },
             shape,
             dtype,
+            is_writable: true,
             capsule,
         })
     }

@@ -297,9 +297,9 @@ impl<T: Scalar, const N: usize> From<Vector<T, N>> for Expr {
     }
 }
 
-impl<T: Scalar, const N: usize> From<Matrix<T, N, N>> for Expr {
-    fn from(matrix: Matrix<T, N, N>) -> Self {
-        Self::new(&[N, N], (0..N * N).map(|k| matrix[(k / N, k % N)].into()).collect())
+impl<T: Scalar, const R: usize, const C: usize> From<Matrix<T, R, C>> for Expr {
+    fn from(matrix: Matrix<T, R, C>) -> Self {
+        Self::new(&[R, C], (0..R * C).map(|k| matrix[(k / C, k % C)].into()).collect())
     }
 }
 

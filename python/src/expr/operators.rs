@@ -94,9 +94,17 @@ impl Operator {
     }
 
     fn on_floats<T: Real>(self, x: costate::Expr<T>, y: costate::Expr<T>) -> Option<DynExpr> {
+        // The division may have rounded up to a whole number, which the sign of the remainder shows.
+        let divide = || {
+            let quotient = (x / y).floor();
+            let rest = x - y * quotient;
+            let is_rounded_up = select::<bool>(y.gt(0.0), rest.lt(0.0), rest.gt(0.0));
+            [(quotient - 1.0, quotient), (rest + y, rest)]
+                .map(|(mended, found)| select::<T>(is_rounded_up, mended, found))
+        };
         let result = match self {
-            Self::FloorDiv => (x / y).floor(),
-            Self::Mod => x - y * (x / y).floor(),
+            Self::FloorDiv => divide()[0],
+            Self::Mod => divide()[1],
             Self::Pow if y.constant() == Some(T::of(0.5)) => x.sqrt(),
             Self::Pow => x.powf(y),
             Self::Atan2 => x.atan2(y),

@@ -205,7 +205,7 @@ impl Field {
         Ok(())
     }
 
-    fn conform(&self, value: &Expr) -> PyResult<Vec<DynExpr>> {
+    pub fn conform(&self, value: &Expr) -> PyResult<Vec<DynExpr>> {
         value.conform(self.element()).map(|value| value.scalars).map_err(|error| {
             let reason = Python::attach(|py| error.value(py).to_string());
             argument_error(format!("field `{}`: {reason}", self.name))

@@ -77,6 +77,7 @@ impl Field {
             Array::Host(array) => {
                 numpy(py)?.call_method1("copyto", (array, source.to_numpy(py)?)).map(drop)
             }
+            Array::Cuda(tensor) if !tensor.is_writable => Err(argument_error("`out` is read-only")),
             Array::Cuda(tensor) => {
                 self.fill_region(py, source, self.card_of(&tensor)?, tensor.region)
             }
@@ -121,10 +122,14 @@ impl Field {
             let (own, port) = (field.of::<T>()?, port.of::<T>().ok_or_else(|| self.wrong_type(self.ty()))?);
             let (from, to) = if is_outward { (own, port) } else { (port, own) };
             self.host.run(py, |rt| {
+                // An optimiser records with no `with` block.
+                if rt.is_recording()? {
+                    return Ok(false);
+                }
                 // SAFETY: the caller keeps the region, whose producer has been waited for.
-                unsafe { card.with_memory(region, is_outward, |memory| rt.lend(port, memory, || rt.copy(from, to))) }
-            })?;
-            Ok(true)
+                unsafe { card.with_memory(region, is_outward, |memory| rt.lend(port, memory, || rt.copy(from, to))) }?;
+                Ok(true)
+            })
         }, else Ok(false))
     }
 

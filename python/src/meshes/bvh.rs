@@ -6,12 +6,12 @@ use costate::Real;
 use costate_meshes::{self as meshes, SurfacePoint};
 use pyo3::prelude::*;
 
+use super::Mesh;
 use crate::{
     constructs::{note_type, require_tracing},
     expr::Expr,
     field::Field,
     host::{Keeper, keep},
-    meshes::Mesh,
 };
 
 /// `costate.meshes.Bvh` names the results of its queries.

@@ -1,10 +1,9 @@
-//! The classes `Solver` and `SparseMatrix`, for unknowns of one to four scalars.
+//! The class `Solver`.
 
 use std::{any::Any, sync::Arc};
 
 use costate::{
     Real, Vector,
-    dynamic::{DynField, ElementType},
     solve::{self, Operator, Preconditioned, Report, Unknown},
 };
 use parking_lot::{Mutex, RwLock};
@@ -13,147 +12,17 @@ use pyo3::{
     types::{IntoPyDict, PyDict},
 };
 
+use super::{Assembly, SparseMatrix};
 use crate::{
-    arrays::rounded,
-    constructs::{note_type, require_tracing},
-    dtype::DType,
     errors::{argument_error, exception},
-    expr::Expr,
     field::{Field, Fields},
     host::{Host, Keeper, call_back, keep},
-    runtime::Runtime,
 };
-
-/// Evaluates `$body` with `$E` as the type of an unknown.
-macro_rules! by_unknown {
-    ($element:expr, $E:ident => $body:expr) => {{
-        let element: ElementType = $element;
-        let refusal = || exception("DTypeError", format!("an unknown is a float or a vector of up to four, and not {element}"));
-        if !element.scalar().is_float() {
-            return Err(refusal());
-        }
-        by_float!(element.scalar(), T => match *element.shape() {
-            [] => {
-                type $E = T;
-                $body
-            }
-            [width] => by_size!([2, 3, 4], width, N => {
-                type $E = Vector<T, N>;
-                $body
-            }, else return Err(refusal())),
-            _ => return Err(refusal()),
-        })
-    }};
-}
-
-/// A matrix in compressed rows, which acts on fields of `dtype` with one axis.
-///
-/// `entries` is its pattern: pairs of a row and a column, in any order. The diagonal is always included. An entry is
-/// a scalar, or a square block if `dtype` is a vector.
-#[pyclass(frozen, module = "costate.solve")]
-pub struct SparseMatrix {
-    matrix: Keeper,
-    element: ElementType,
-    rows: usize,
-    values: Py<Field>,
-}
-
-impl SparseMatrix {
-    fn typed<E: Unknown>(&self) -> PyResult<&solve::SparseMatrix<E>> {
-        keep(&self.matrix);
-        let refusal = || {
-            exception(
-                "DTypeError",
-                format!(
-                    "the matrix acts on {}, and not on {}",
-                    self.element,
-                    ElementType::of::<E>()
-                ),
-            )
-        };
-        self.matrix.downcast_ref().ok_or_else(refusal)
-    }
-}
-
-#[pymethods]
-impl SparseMatrix {
-    #[new]
-    #[pyo3(signature = (runtime, name, rows, entries, dtype = None))]
-    fn new(
-        runtime: &Runtime,
-        name: &str,
-        rows: usize,
-        entries: &Bound<PyAny>,
-        dtype: Option<&Bound<PyAny>>,
-    ) -> PyResult<Self> {
-        let (py, host, element) = (entries.py(), &runtime.0, DType::or_default(dtype)?);
-        let mut pairs = Vec::new();
-        if entries.len()? > 0 {
-            let entries = rounded::<i64>(entries)?;
-            let entries = entries.as_array();
-            if !matches!(entries.shape(), [_, 2]) || entries.iter().any(|&index| index < 0) {
-                return Err(argument_error(
-                    "the entries are pairs of a row and a column, from 0 on",
-                ));
-            }
-            pairs.extend(
-                entries.rows().into_iter().map(|pair| [pair[0] as usize, pair[1] as usize]),
-            );
-        }
-        let (values, matrix): (DynField, Keeper) = by_unknown!(element, E => {
-            let matrix = host.run(py, |rt| solve::SparseMatrix::<E>::new(rt, name, rows, pairs))?;
-            (matrix.values().into(), Arc::new(matrix))
-        });
-        Ok(Self {
-            values: Py::new(py, Field::new(py, host, name, values, matrix.clone())?)?,
-            matrix,
-            element,
-            rows,
-        })
-    }
-
-    /// The field of its entries, by row and then by column.
-    #[getter]
-    fn values(&self) -> &Py<Field> {
-        &self.values
-    }
-
-    /// In a kernel: adds to an entry. Any number of iterations may add to the same one.
-    fn add(&self, row: Expr, column: Expr, amount: Expr) -> PyResult<()> {
-        require_tracing()?;
-        let (row, column) = (row.scalar::<i32>()?, column.scalar::<i32>()?);
-        note_type(self.element.scalar());
-        by_float!(self.element.scalar(), T => by_size!([2, 3, 4], self.element.count(), N => {
-            self.typed::<Vector<T, N>>()?.add(row, column, amount.matrix::<T, N>()?)
-        }, else self.typed::<T>()?.add(row, column, amount.scalar::<T>()?)));
-        Ok(())
-    }
-
-    /// Sets all entries to zero.
-    fn clear(&self, py: Python) -> PyResult<()> {
-        by_unknown!(self.element, E => {
-            let matrix = self.typed::<E>()?;
-            self.values.get().host.run(py, |_| matrix.clear())
-        })
-    }
-
-    /// Sets `product` to the matrix times `vector`.
-    fn __call__(&self, py: Python, vector: &Field, product: &Field) -> PyResult<()> {
-        by_unknown!(self.element, E => {
-            let (matrix, from, to) = (self.typed::<E>()?, vector.typed()?, product.typed()?);
-            self.values.get().host.run(py, |_| matrix.apply(from, to))
-        })
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<SparseMatrix {}: {} rows of {}>", self.values.get().name, self.rows, self.element)
-    }
-}
 
 /// Solves equations for fields like `like`. A tape differentiates the equation, and not the iterations.
 ///
-/// `method` is "conjugate_gradients", "bicgstab", "minres", "gmres" or "direct". An *operator* is a `SparseMatrix`, or a
-/// kernel or any function that takes two fields, and computes the second from the first by launches.
+/// `method` is "conjugate_gradients", "bicgstab", "minres", "gmres" or "direct". An *operator* is a `SparseMatrix`, an
+/// `Assembly`, or a kernel or any function that takes two fields, and computes the second from the first by launches.
 #[pyclass(frozen, module = "costate.solve")]
 pub struct Solver {
     host: Arc<Host>,
@@ -182,10 +51,9 @@ impl Solver {
             .ok()
             .map(|matrix| matrix.get().typed::<E>())
             .transpose()?;
-        let solver = self.solver.try_read_recursive().ok_or_else(in_use)?;
-        let solver: &solve::Solver<E> =
-            solver.downcast_ref().expect("it was made for these elements");
-        keep(&self.fixed_values.lock());
+        let recorded = operator.cast::<Assembly>().ok().map(|assembly| assembly.get().current(py));
+        let recorded = recorded.transpose()?;
+        let assembly = recorded.as_ref().map(|recorded| recorded.get().typed::<E>()).transpose()?;
         let operator = operator.as_unbound();
         let launcher = |function: &Py<PyAny>, from: costate::Field<E>, to: costate::Field<E>| {
             let field = |name: &str, handle: costate::Field<E>| {
@@ -196,7 +64,7 @@ impl Solver {
                 (field("the operator's input", from), field("the operator's output", to)),
             )
         };
-        self.host.run(py, |_| {
+        self.run(py, |solver: &solve::Solver<E>| {
             let function = |from, to| launcher(operator, from, to);
             let inverse =
                 preconditioner.as_ref().map(|inverse| move |from, to| launcher(inverse, from, to));
@@ -208,14 +76,28 @@ impl Solver {
                     )
                 };
             }
-            match (matrix, &inverse) {
-                (_, Some(inverse)) => {
-                    solve_with!(&Preconditioned(matrix.map_or(&function, |matrix| matrix), inverse))
+            match (&inverse, matrix, assembly) {
+                (Some(inverse), ..) => {
+                    let own = matrix.map(|own| own as _).or(assembly.map(|own| own as _));
+                    let operator: &dyn Operator<E> = own.unwrap_or(&function as &dyn Operator<E>);
+                    solve_with!(&Preconditioned(operator, inverse))
                 }
-                (Some(matrix), None) => solve_with!(matrix),
-                (None, None) => solve_with!(&function),
+                (_, Some(matrix), _) => solve_with!(matrix),
+                (_, _, Some(assembly)) => solve_with!(assembly),
+                _ => solve_with!(&function),
             }
         })
+    }
+
+    fn run<E: Unknown>(
+        &self,
+        py: Python,
+        solve: impl FnOnce(&solve::Solver<E>) -> costate::Result<()> + Send,
+    ) -> PyResult<()> {
+        let solver = self.solver.try_read_recursive().ok_or_else(in_use)?;
+        let solver = solver.downcast_ref().expect("it was made for these elements");
+        keep(&self.fixed_values.lock());
+        self.host.run(py, |_| solve(solver))
     }
 
     fn change<E: Unknown>(
@@ -291,6 +173,15 @@ impl Solver {
         by_unknown!(self.like.get().element(), E => self.solve_as::<_, E>(residual, None, x, preconditioner))
     }
 
+    /// Lowers the sum of the energies from `x`, by Newton's method. It needs conjugate gradients.
+    fn minimise(&self, py: Python, energy: &Assembly, x: &Field) -> PyResult<()> {
+        let recorded = energy.current(py)?;
+        by_unknown!(self.like.get().element(), E => {
+            let (x, energy) = (x.typed::<E>()?, recorded.get().typed::<E>()?);
+            self.run::<E>(py, |solver| solver.minimise(energy, x))
+        })
+    }
+
     /// Declares fields that the operator and its transpose map to zero. They are copied.
     #[pyo3(signature = (*vectors))]
     fn set_null_space(&self, py: Python, vectors: Fields) -> PyResult<()> {
@@ -301,6 +192,15 @@ impl Solver {
     #[pyo3(signature = (*vectors))]
     fn set_near_null_space(&self, py: Python, vectors: Fields) -> PyResult<()> {
         by_unknown!(self.like.get().element(), E => self.change::<E>(py, &vectors, solve::Solver::set_near_null_space))
+    }
+
+    /// Makes the translations and the rotations of a solid the near-null space, from the positions of its nodes.
+    fn set_rigid_modes(&self, py: Python, positions: Py<Field>) -> PyResult<()> {
+        let (like, fields) = (self.like.get(), Fields(vec![positions]));
+        let refusal = || Err(like.wrong_type("vectors of two or three floats"));
+        by_float!(like.ty(), T => by_size!([2, 3], like.element().count(), N => {
+            self.change::<Vector<T, N>>(py, &fields, |solver, fields| solver.set_rigid_modes(fields[0]))
+        }, else refusal()))
     }
 
     /// Fixes the scalars of the unknown where `is_fixed` is not zero, as a boundary condition does.

@@ -1,15 +1,20 @@
 //! The class `Mesh`.
 
+mod bvh;
+mod elements;
+
 use std::{collections::BTreeMap, path::PathBuf};
 
+pub use bvh::Bvh;
 use costate::ndarray::{Array2, ArrayD, aview2};
 use costate_meshes::{self as meshes, CellKind, MeshError, Relation};
+pub use elements::{FunctionSpace, QuadraturePoint, Region, Sample};
 use numpy::{IntoPyArray, PyArray1, PyArray2, ToPyArray};
 use pyo3::prelude::*;
 
 use crate::{
     arrays::rounded,
-    errors::{argument_error, exception},
+    errors::{FirstFailure, argument_error, exception},
 };
 
 const KINDS: [(&str, CellKind); 6] = [
@@ -99,6 +104,12 @@ impl Mesh {
         Self::of("FileError", py.detach(|| meshes::Mesh::read(path)))
     }
 
+    /// As `read`, from the contents of such a file.
+    #[staticmethod]
+    fn parse(py: Python, contents: &[u8]) -> PyResult<Self> {
+        Self::of("FileError", py.detach(|| meshes::Mesh::parse(contents)))
+    }
+
     /// A surface of triangles from polygons, which may be concave.
     #[staticmethod]
     fn surface(py: Python, vertices: &Bound<PyAny>, faces: Vec<Vec<usize>>) -> PyResult<Self> {
@@ -151,6 +162,22 @@ impl Mesh {
             return Err(exception("ShapeError", "`keep` has a boolean for each cell".into()));
         }
         Ok(Self(self.0.filter(|cell| keep[cell])))
+    }
+
+    /// The cells at all of whose vertices `contains(x, y, z)` is true, on the same vertices.
+    fn within(&self, contains: &Bound<PyAny>) -> PyResult<Self> {
+        let failure = FirstFailure::default();
+        let test = |[x, y, z]: [f64; 3]| failure.run(|| contains.call1((x, y, z))?.is_truthy());
+        let part = self.0.within(|vertex| test(vertex).unwrap_or(false));
+        failure.finish(Self(part))
+    }
+
+    /// The same cells and groups, with each vertex at the three coordinates that `map(x, y, z)` gives.
+    fn mapped(&self, map: &Bound<PyAny>) -> PyResult<Self> {
+        let failure = FirstFailure::default();
+        let moved = |[x, y, z]: [f64; 3]| failure.run(|| map.call1((x, y, z))?.extract());
+        let mesh = self.0.mapped(|vertex| moved(vertex).unwrap_or(vertex));
+        Self::of("ArgumentError", failure.finish(mesh)?)
     }
 
     /// The same cells, without groups and without the vertices that no cell uses.
