@@ -177,14 +177,14 @@ impl<'a, T: Real> WorldContacts<'a, T> {
 
     fn require_apart(self, group: &Group, pair: Expr<i32>, [a, b]: [&Solid<T>; 2]) {
         let tables = &self.contacts.tables;
-        let [first, second] = group.sides.each_ref().map(|side| tables.integer(side.geom, pair));
+        let [first, second] = group.sides.each_ref().map(|side| tables.integer(side.line, pair));
         let [kind, other_kind] = [a, b].map(|solid| match solid.shape {
             Shape::Mesh(_) => "mesh".into(),
             shape => format!("{shape:?}").to_lowercase(),
         });
         let message = format!(
-            "in world {{}}, the geoms with the numbers {{}} and {{}} may touch, but contact between \
-             the shapes {kind} and {other_kind} is not supported; exclude the pair, or change a shape"
+            "in world {{}}, the {kind} of line {{}} and the {other_kind} of line {{}} may touch, but \
+             contact between such geoms is not supported; exclude the pair, or change a shape"
         );
         let are_apart = are_apart(a, b, tables.real(group.margin, pair));
         assert(are_apart, &message, (self.world.number, first, second));

@@ -45,6 +45,8 @@ pub struct Side {
     /// The number of a mesh is in `mesh`, and not here.
     pub shape: Shape,
     pub geom: Column<i32>,
+    /// That of the geom in its file.
+    pub line: Column<i32>,
     /// The place in [`PairTables::geoms`].
     pub place: Column<i32>,
     pub link: Column<i32>,
@@ -197,6 +199,7 @@ impl TableBuilder<'_> {
         Side {
             shape: kind_of(geom(pairs[0])),
             geom: integer(&|pair| pair.geoms[side]),
+            line: integer(&|pair| geom(pair).location.line as usize),
             place: integer(&|pair| geoms.partition_point(|&geom| geom < pair.geoms[side])),
             link: integer(&|pair| links.partition_point(|&link| link < last_dof(pair))),
             mesh: integer(&|pair| if let Shape::Mesh(mesh) = geom(pair).shape { mesh } else { 0 }),

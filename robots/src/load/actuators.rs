@@ -29,6 +29,8 @@ pub fn add_to(model: &mut Model, names: &mut Names, document: &Document) -> Resu
         if !physics.flags.actuation || physics.actuatorgroupdisable.contains(&group) {
             disable(&mut actuator, element)?;
         }
+        // MuJoCo still clamps the zero force of an actuator whose group is disabled.
+        actuator.forcerange.take_if(|_| !physics.flags.actuation);
         actuator.ctrlrange.take_if(|_| !physics.flags.clampctrl);
         names.add("actuator", element, model.actuators.len())?;
         model.actuators.push(actuator);
@@ -152,6 +154,5 @@ fn disable(actuator: &mut Actuator, element: &Element) -> Result<()> {
     }
     (actuator.gaintype, actuator.gainprm) = (Gain::Fixed, [0.0; 10]);
     (actuator.biastype, actuator.biasprm) = (Bias::None, [0.0; 10]);
-    actuator.forcerange = None;
     Ok(())
 }

@@ -29,6 +29,7 @@ pub struct BodyDraft<'a> {
     pub moves: bool,
     pub is_mocap: bool,
     pub may_fuse: bool,
+    pub may_be_simple: bool,
     pub gravcomp: f64,
     pub joints: Vec<JointDraft<'a>>,
     pub geoms: Vec<GeomDraft<'a>>,
@@ -47,6 +48,7 @@ impl<'a> BodyDraft<'a> {
             moves: false,
             is_mocap: false,
             may_fuse: true,
+            may_be_simple: true,
             gravcomp: 0.0,
             joints: Vec::new(),
             geoms: Vec::new(),
@@ -88,7 +90,8 @@ pub fn read<'a>(
 
         let Some((Member { element, frame, class }, parent)) = pending.pop() else { break };
         let given = Attributes::of(element);
-        given.ignore(&["user", "sleep", "simple"]);
+        given.ignore(&["user", "sleep"]);
+        let is_allowed = |name| given.keyword(name, &[("auto", true), ("false", false)], true);
         let own_transform = read_transform(&given, &document.compiler)?;
         body = BodyDraft {
             transform: frame * own_transform,
@@ -96,7 +99,8 @@ pub fn read<'a>(
             mass: MassProperties { frame: own_transform, ..Default::default() },
             moves: bodies[parent].moves,
             is_mocap: given.boolean("mocap", false)?,
-            may_fuse: given.keyword("fuse", &[("auto", true), ("false", false)], true)?,
+            may_fuse: is_allowed("fuse")?,
+            may_be_simple: is_allowed("simple")?,
             gravcomp: given.number("gravcomp", 0.0)?,
             ..BodyDraft::empty(element, given.name(), parent)
         };

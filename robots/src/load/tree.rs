@@ -13,7 +13,8 @@ use super::{
 use crate::{
     Model,
     error::Result,
-    model::{Body, Geom, Shape, Site},
+    inertia::is_simple,
+    model::{Body, Geom, JointKind, Shape, Site},
 };
 
 /// MuJoCo's least mass and moment of inertia for a body that has a joint.
@@ -132,6 +133,17 @@ pub fn add_to(model: &mut Model, names: &mut Names, bodies: &[BodyDraft]) -> Res
         for (element, site) in &body.sites {
             names.add("site", element, model.sites.len())?;
             model.sites.push(Site { body: number, ..site.clone() });
+        }
+    }
+    refuse_unsimplified(model, bodies)
+}
+
+/// MuJoCo's shortcuts for a simple body change its physics unless it is free, and here they are always taken.
+fn refuse_unsimplified(model: &Model, bodies: &[BodyDraft]) -> Result<()> {
+    for (number, body) in bodies.iter().enumerate().filter(|(_, body)| !body.may_be_simple) {
+        let is_constrained = body.joints.iter().any(|draft| draft.joint.kind != JointKind::Free);
+        if is_constrained && is_simple(model, number) {
+            return Err(body.element.unsupported("simple=\"false\" on a body that is simple"));
         }
     }
     Ok(())

@@ -142,13 +142,13 @@ fn slopes_in_single_precision_are_those_of_finite_differences() -> Result<()> {
 fn shapes_without_a_collider_may_come_close_but_not_touch() -> Result<()> {
     let slide = |(k, shape)| {
         format!(
-            "<body name='{k}' pos='0.05 0.03 0.1'><joint type='slide'/><geom {shape} euler='0 0 20'/></body>"
+            "\n<body name='{k}' pos='0.05 0.03 0.1'><joint type='slide'/><geom {shape} euler='0 0 20'/></body>"
         )
     };
     let rod = "type='capsule' size='0.1 0.3' zaxis='1 1 0'";
     let mut bodies =
         String::from_iter([CAN, EGG, BRICK, PYRAMID].into_iter().enumerate().map(slide));
-    _ = write!(bodies, "<body pos='0.05 0.03 0.1'><joint type='slide'/><geom {rod}/></body>");
+    _ = write!(bodies, "\n<body pos='0.05 0.03 0.1'><joint type='slide'/><geom {rod}/></body>");
     let text = format!(
         "<default><geom conaffinity='0'/></default>{MESHES}
          <worldbody><geom {DRUM} conaffinity='1'/>{bodies}</worldbody>"
@@ -163,7 +163,8 @@ fn shapes_without_a_collider_may_come_close_but_not_touch() -> Result<()> {
     for body in 0..5 {
         let heights = std::array::from_fn(|k| if k == body { -1e-4 } else { 1e-4 });
         let message = step_from(heights).unwrap_err().to_string();
-        assert!(message.contains("cylinder") && message.contains("not supported"), "{message}");
+        let parts = ["cylinder of line 4", &format!("line {}", 5 + body), "not supported"];
+        assert!(parts.iter().all(|part| message.contains(part)), "{message}");
     }
     Ok(())
 }

@@ -185,6 +185,19 @@ fn flags_remove_what_they_disable() {
 }
 
 #[test]
+fn a_disabled_group_keeps_its_range_of_forces_and_disabled_actuation_does_not() {
+    let motor = r#"<actuator> <motor joint="j" group="1" forcerange="1 2"/> </actuator>"#;
+    for (option, range) in [
+        (r#"<option actuatorgroupdisable="1"/>"#, Some([1.0, 2.0])),
+        (r#"<option> <flag actuation="disable"/> </option>"#, None),
+    ] {
+        let model = parse(&[option, motor].concat(), HINGE);
+        let motor = &model.actuators()[0];
+        assert_eq!((motor.gainprm[0], motor.forcerange), (0.0, range));
+    }
+}
+
+#[test]
 fn a_keyframe_is_completed_and_normalised() {
     let model = parse(
         r#"<keyframe> <key name="up" qpos="0 0 5 0 2" qvel="7"/> </keyframe>"#,

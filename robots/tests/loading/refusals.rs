@@ -36,6 +36,11 @@ fn what_would_change_the_physics_is_refused_with_its_element_and_line() {
         (r#"<option><flag sleep="enable"/></option>"#, "flag", "sleep"),
         (r#"<default><joint springyield="1"/></default>"#, "joint", "springyield"),
         (r#"<default><geom colour="red"/></default>"#, "geom", "colour"),
+        (
+            r#"<worldbody><body simple="false"><joint/><geom size="1"/></body></worldbody>"#,
+            "body",
+            "simple",
+        ),
         (r#"<deformable><flex/></deformable>"#, "flex", "element"),
         (r#"<actuator><motor joint="j" delay="1"/></actuator>"#, "motor", "delay"),
         (r#"<actuator><motor joint="j" kp="1"/></actuator>"#, "motor", "kp"),

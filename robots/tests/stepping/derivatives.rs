@@ -1,12 +1,37 @@
-//! Second derivatives, the matrices of a step, and smoothed contacts.
+//! Derivatives by parameters, second derivatives, the matrices of a step, and smoothed contacts.
 
-use costate::{ndarray::ArrayD, prelude::*};
-use costate_robots::Settings;
+use costate::{ndarray::ArrayD, optim::check_gradient, prelude::*};
+use costate_robots::{Parameter::*, Settings};
 
 use super::{ball, batch, leg, loss_of};
 
 fn relative_gap(a: &ArrayD<f64>, b: &ArrayD<f64>) -> f64 {
     (a - b).abs().sum() / b.abs().sum()
+}
+
+/// The random robots cover the other parameters.
+#[test]
+fn places_springs_and_gears_have_their_derivatives() -> Result<()> {
+    let model = leg("<default><joint stiffness='2' armature='0.01' frictionloss='0.05'/></default>
+         <tendon><fixed stiffness='3' damping='0.2'><joint joint='knee' coef='2'/></fixed></tendon>
+         <actuator><position joint='knee' kp='3' kv='0.1'/></actuator>");
+    let mut varying = vec![BodyCentreOfMass, BodyPosition, JointStiffness, DofArmature, Gravity];
+    varying.extend([DofFrictionLoss, TendonStiffness, TendonDamping, ActuatorGear, ActuatorBias]);
+    let settings = Settings { varying: varying.clone(), ..Settings::default() };
+    let (rt, worlds) = batch::<f64>(&model, 1, settings)?;
+    let (loss, measure) = loss_of(&rt, &worlds)?;
+    rt.fill(worlds.ctrl, 0.4)?;
+    rt.fill(worlds.parameter(DofFrictionLoss)?, 0.05)?;
+    worlds.advance(5)?;
+    let fields: Vec<_> = varying.iter().map(|&it| worlds.parameter(it)).collect::<Result<_>>()?;
+    let rollout = || worlds.advance(2).and_then(|()| measure.launch(()));
+    let gradient = rt.record(&[&fields], rollout)?.gradient(loss)?;
+    for (parameter, &field) in varying.iter().zip(&fields) {
+        assert!(gradient.read(field)?.abs().sum() > 1e-6, "{parameter:?} has no effect");
+    }
+    let check = check_gradient(&rt, &[&fields], loss, rollout)?;
+    assert!(check.error() < 1e-5, "{check}");
+    Ok(())
 }
 
 #[test]
