@@ -20,11 +20,6 @@ impl Joint {
 }
 
 impl Model {
-    /// A degree of freedom, and those on its way to the root.
-    pub(crate) fn dofs_from(&self, dof: Option<usize>) -> impl Iterator<Item = usize> {
-        std::iter::successors(dof, |&dof| self.dofs[dof].parent)
-    }
-
     /// The positions `qpos`, moved by a displacement with an entry for each degree of freedom.
     /// On constants it needs no kernel.
     ///

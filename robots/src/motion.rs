@@ -82,7 +82,7 @@ impl<T: Real> Forces<T> {
             return;
         }
         let mut used = (0..jacobian.len()).rev().filter(|&dof| !is_zero(jacobian[dof])).peekable();
-        let mut branch = std::iter::successors(used.peek().copied(), |&dof| model.dofs[dof].parent);
+        let mut branch = model.dofs_from(used.peek().copied());
         if used.all(|dof| branch.any(|above| above == dof)) {
             self.damping.add_outer(coefficient, jacobian);
         }

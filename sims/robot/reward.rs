@@ -4,8 +4,8 @@ use costate::prelude::*;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::quantity::{Derived, Quantity};
-use super::robots::{Robots, Row, set_row, sum};
+use super::quantity::{DataArray, Derived, Quantity};
+use super::robots::{Robots, Row, set_row};
 use super::setup::Setup;
 use crate::common::Source;
 use crate::common::numbers::{Number, Positive};
@@ -87,11 +87,17 @@ impl Term {
         Ok(Self { quantity, rate, target, measure, weight, is_final })
     }
 
+    /// Whether it depends on the controls of the step before.
+    pub fn needs_earlier_controls(&self) -> bool {
+        let quantity = &self.quantity;
+        self.rate && (quantity.array == DataArray::Ctrl || quantity.needs() == Derived::Sensors)
+    }
+
     fn value<T: Real>(&self, residuals: Row<T>) -> Expr<T> {
-        let squares = sum(residuals.iter().map(|residual| residual.squared()));
+        let squares: Expr<T> = residuals.iter().map(|residual| residual.squared()).sum();
         self.weight
             * match self.measure {
-                Measure::Sum => sum(residuals),
+                Measure::Sum => residuals.into_iter().sum(),
                 Measure::Squares => squares,
                 Measure::Norm => squares.sqrt(),
             }
@@ -144,9 +150,11 @@ impl<T: Real> Reward<T> {
 
     /// In a kernel after a step: its reward.
     pub fn total(&self, robots: &Robots<T>, world: Expr<i32>, is_last: Expr<bool>) -> Expr<T> {
-        sum(self.terms.iter().zip(self.residuals(robots, world)).map(|(term, residuals)| {
-            let value = term.value(residuals);
-            if term.is_final { select::<T>(is_last, value, 0.0) } else { value }
-        }))
+        let values =
+            self.terms.iter().zip(self.residuals(robots, world)).map(|(term, residuals)| {
+                let value = term.value(residuals);
+                if term.is_final { select::<T>(is_last, value, 0.0) } else { value }
+            });
+        values.sum()
     }
 }

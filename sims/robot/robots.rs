@@ -18,7 +18,6 @@ pub struct Robots<T: Real> {
     pub sensors: Sensors<T>,
     /// Puts all worlds at the start.
     pub reset: Kernel,
-    varying: Vec<(Parameter, Field<T>)>,
 }
 
 impl<T: Real> Robots<T> {
@@ -28,14 +27,7 @@ impl<T: Real> Robots<T> {
         let sensors = Sensors::new(&worlds)?;
         let reset =
             rt.kernel("reset", || parallel(count, |k| worlds.reset_world(k, setup.keyframe)))?;
-        let varying = settings.varying.iter().map(|&name| Ok((name, worlds.parameter(name)?)));
-        let varying = varying.collect::<Result<_>>()?;
-        Ok(Self { rt: rt.clone(), setup: setup.clone(), count, worlds, sensors, reset, varying })
-    }
-
-    /// The field of a parameter that was listed as varying.
-    pub fn parameter(&self, parameter: Parameter) -> Field<T> {
-        self.varying.iter().find(|(name, _)| *name == parameter).expect("it is listed").1
+        Ok(Self { rt: rt.clone(), setup: setup.clone(), count, worlds, sensors, reset })
     }
 
     /// Takes one control step.
@@ -148,8 +140,4 @@ pub fn row<T: Real>(field: Field<T>, at: Expr<i32>, size: usize) -> Row<T> {
 /// In a kernel: sets the first entries of a row of a matrix.
 pub fn set_row<T: Real>(field: Field<T>, at: Expr<i32>, values: impl IntoIterator<Item = Expr<T>>) {
     values.into_iter().enumerate().for_each(|(k, value)| field.set((at, k), value));
-}
-
-pub fn sum<T: Real>(terms: impl IntoIterator<Item = Expr<T>>) -> Expr<T> {
-    terms.into_iter().fold(Expr::zero(), |sum, term| sum + term)
 }

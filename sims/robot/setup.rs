@@ -1,5 +1,6 @@
 //! What the scenes of all tasks have: the model, the `[world]` table, and names of its elements.
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -33,7 +34,7 @@ impl PartialEq for Setup {
     fn eq(&self, other: &Self) -> bool {
         let key = |Self { model, substeps, keyframe, smoothing, description }: &Self| {
             let stepping = (model.options.timestep, model.options.integrator, *substeps);
-            (description.clone(), stepping, *keyframe, *smoothing)
+            (description.clone(), model.actuators().len(), stepping, *keyframe, *smoothing)
         };
         key(self) == key(other)
     }
@@ -47,6 +48,8 @@ pub struct WorldTable {
     integrator: Option<IntegratorName>,
     keyframe: Option<Spanned<String>>,
     smoothing: Option<Positive>,
+    #[serde(default)]
+    motors: bool,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +84,10 @@ impl Setup {
             };
             Ok((model, bytes.into()))
         })?;
+        note_other_files(source, file, &model)?;
+        if world.motors {
+            model.add_motors();
+        }
         if model.dofs().is_empty() {
             return Err(source.error(file, "the model has no joints"));
         }
@@ -112,13 +119,9 @@ impl Setup {
         world: WorldTable,
     ) -> Result<Self> {
         let setup = Self::load(source, file, world)?;
-        match setup.controls() {
-            0 => {
-                Err(source
-                    .error(file, "the model has no actuators, so there is nothing to control"))
-            }
-            _ => Ok(setup),
-        }
+        let complaint = "the model has no actuators, so there is nothing to control; \
+            `motors = true` in [world] drives each joint that has an `effort`";
+        if setup.controls() > 0 { Ok(setup) } else { Err(source.error(file, complaint)) }
     }
 
     /// The length of a control step, in seconds.
@@ -156,6 +159,14 @@ impl Setup {
         state.resize(self.state_size(), 0.0);
         state
     }
+}
+
+/// Has `source` read the model's includes and meshes too, so that `--resume` notices a change in them.
+fn note_other_files(source: &Source, file: &Spanned<String>, model: &Model) -> Result<()> {
+    let named = |path: &Path| Spanned::new(file.span(), path.display().to_string());
+    let folder = source.path(&named(Path::new(""))).unwrap_or_default();
+    let from_scene = |path: &PathBuf| named(path.strip_prefix(&folder).unwrap_or(path));
+    model.files().iter().try_for_each(|path| source.read(&from_scene(path)).map(drop))
 }
 
 /// The number of the element that has this name, among the `names` of all of its `kind`.

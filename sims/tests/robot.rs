@@ -69,6 +69,7 @@ fn a_policy_learns_resumes_exactly_and_runs_from_its_arrays() {
     let desk = with_puck(REACH);
     let report = desk.run("scene.toml --device cpu --out whole --export");
     let [before, after] = ["Before", "After"].map(|line| reported(&report, line, "episodes is"));
+    // No constant force gets more than 23.4, and the best gains of a saturated servo get 31.9.
     assert!(before < 22.0 && after > 26.0, "{report}");
 
     desk.run("scene.toml --device cpu --out parts --iterations 5");
@@ -109,6 +110,53 @@ fn ilqr_finds_the_fastest_push_within_the_limits() {
     assert!(ctrl.slice(s![9.., 0]).iter().all(|&force| force == -4.0), "{ctrl}");
     let [_, speed] = ctrl.iter().fold([0.0; 2], |state, &force| pushed(state, force));
     assert!(speed.abs() < 0.01, "{speed}");
+}
+
+#[test]
+fn ilqr_finds_the_optimum_of_a_cost_on_the_rate_of_the_controls() {
+    let scene = r#"model = "puck.xml"
+        trajectory.steps = 6
+        reward = [
+            { of = "qvel", weight = 4000, final = true },
+            { of = "ctrl", rate = true, measure = "squares", weight = -1 },
+        ]"#;
+    let desk = with_puck(scene);
+    desk.run("scene.toml --device interpreter --out run");
+    // A rise of the force stays to the end. It pays 4000 times the speed that it adds, and costs 400 rise².
+    let rise = |step: usize| 5.0 * (step..6).fold([0.0; 2], |state, _| pushed(state, 1.0))[1];
+    for (step, &force) in desk.read_npz("run/weights.npz")["ctrl"].iter().enumerate() {
+        assert_relative_eq!(force, (0..=step).map(rise).sum::<f32>(), max_relative = 1e-3);
+    }
+}
+
+#[test]
+fn a_urdf_robot_is_driven_within_its_effort() {
+    let urdf = r#"<robot name="slider"> <link name="rail"/>
+        <link name="puck"> <collision> <geometry> <sphere radius="0.1"/> </geometry> </collision> </link>
+        <joint name="along" type="prismatic">
+          <parent link="rail"/> <child link="puck"/> <limit effort="3"/> </joint> </robot>"#;
+    let scene = r#"model = "slider.urdf"
+        trajectory.steps = 2
+        reward = [{ of = "qvel", weight = 1 }]"#;
+    let desk = Desk::new(ROBOT, scene);
+    desk.write("slider.urdf", urdf);
+    desk.refuses("scene.toml", "`motors = true`");
+    desk.write("scene.toml", format!("{scene}\nworld.motors = true"));
+    desk.run("scene.toml --device interpreter --out run");
+    assert_eq!(desk.read_npz("run/weights.npz")["ctrl"].as_slice().unwrap(), [3.0, 3.0]);
+}
+
+#[test]
+fn a_run_does_not_resume_once_an_included_file_has_changed() {
+    let scene = r#"model = "main.xml"
+        trajectory.steps = 2
+        reward = [{ of = "qvel", weight = 1 }]"#;
+    let desk = with_puck(scene);
+    desk.write("main.xml", "<mujoco> <include file='puck.xml'/> </mujoco>");
+    desk.run("./scene.toml --device interpreter --out run --iterations 1");
+    desk.run("--device interpreter --out run --resume --iterations 1");
+    desk.write("puck.xml", PUCK.replace("0.5", "0.7"));
+    desk.refuses("--device interpreter --out run --resume", "has changed");
 }
 
 #[test]

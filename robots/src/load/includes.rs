@@ -11,9 +11,12 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-pub fn expand(root: &mut Element, path: &Path, folder: &Path) -> Result<()> {
-    let included = path.canonicalize().into_iter().collect();
-    Includer { folder, included, elements: 0 }.expand(root, 1)
+/// Gives the paths of the files that it has included.
+pub fn expand(root: &mut Element, path: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
+    let identities = path.canonicalize().into_iter().collect();
+    let mut includer = Includer { folder, paths: Vec::new(), identities, elements: 0 };
+    includer.expand(root, 1)?;
+    Ok(includer.paths)
 }
 
 /// Looks for a file from `folder`, and then from the folder of the file that holds `element`.
@@ -27,7 +30,9 @@ pub fn locate(file: &str, folder: &Path, element: &Element) -> PathBuf {
 struct Includer<'a> {
     /// That of the main file.
     folder: &'a Path,
-    included: HashSet<PathBuf>,
+    paths: Vec<PathBuf>,
+    /// The canonical paths of those files, and of the main one.
+    identities: HashSet<PathBuf>,
     elements: usize,
 }
 
@@ -55,8 +60,9 @@ impl Includer<'_> {
         include.refuse_unread()?;
         let path = locate(file, self.folder, include);
         let identity = path.canonicalize().map_err(|error| Error::Io { path: path.clone(), error });
-        let is_new = self.included.insert(identity.map_err(|error| include.invalid(error))?);
+        let is_new = self.identities.insert(identity.map_err(|error| include.invalid(error))?);
         include.ensure(is_new, format!("`{file}` is included twice, or includes itself"))?;
+        self.paths.push(path.clone());
         xml::parse(&xml::read_text(&path).map_err(|error| include.invalid(error))?, &path)
     }
 }

@@ -1,6 +1,9 @@
 //! Mesh assets: their convex hulls and their inertias. Each is read when a geom first uses it.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use nalgebra::Matrix3;
 
@@ -31,6 +34,7 @@ pub struct MeshAssets<'a> {
     elements: HashMap<&'a str, &'a Element>,
     loaded: HashMap<&'a str, MeshAsset>,
     pub hulls: Vec<Mesh>,
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +56,7 @@ impl<'a> MeshAssets<'a> {
             let is_new = elements.insert(name, element).is_none();
             element.ensure(is_new, format!("another mesh is called `{name}` too"))?;
         }
-        Ok(Self { elements, loaded: HashMap::new(), hulls: Vec::new() })
+        Ok(Self { elements, loaded: HashMap::new(), hulls: Vec::new(), files: Vec::new() })
     }
 
     pub fn get(&mut self, name: &'a str, geom: &Element, of: &Document<'a>) -> Result<MeshAsset> {
@@ -61,8 +65,11 @@ impl<'a> MeshAssets<'a> {
         }
         let unknown = || geom.invalid(format!("there is no mesh called `{name}`"));
         let element = *self.elements.get(name).ok_or_else(unknown)?;
-        let (asset, hull) = read(element, of, self.hulls.len())?;
+        let given = of.defaults.apply(element, "mesh", MAIN_CLASS)?;
+        let file = given.text("file").map(|file| locate_mesh(file, element, of));
+        let (asset, hull) = read(&given, file.as_deref(), self.hulls.len())?;
         self.hulls.push(hull);
+        self.files.extend(file);
         self.loaded.insert(name, asset);
         Ok(asset)
     }
@@ -88,8 +95,13 @@ fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-fn read<'a>(element: &'a Element, of: &Document<'a>, number: usize) -> Result<(MeshAsset, Mesh)> {
-    let given = of.defaults.apply(element, "mesh", MAIN_CLASS)?;
+fn locate_mesh(file: &str, element: &Element, document: &Document) -> PathBuf {
+    let file = if document.compiler.strippath { file_name(file) } else { file };
+    locate(file, &document.folder.join(document.compiler.meshdir), element)
+}
+
+fn read(given: &Attributes, file: Option<&Path>, number: usize) -> Result<(MeshAsset, Mesh)> {
+    let element = given.element;
     given.ignore(&["name", "content_type", "material", "smoothnormal"]);
     given.ignore(&["normal", "texcoord", "facetexcoord"]);
     let most_corners = given.integer("maxhullvert", -1)?;
@@ -105,7 +117,7 @@ fn read<'a>(element: &'a Element, of: &Document<'a>, number: usize) -> Result<(M
     let refquat = unit_quaternion(given.array("refquat")?.unwrap_or([1.0, 0.0, 0.0, 0.0]));
     let refquat = refquat.ok_or_else(|| element.invalid("`refquat` is zero"))?;
 
-    let Surface { vertices, mut triangles } = read_surface(&given, of)?;
+    let Surface { vertices, mut triangles } = read_surface(given, file)?;
     let place = |vertex| (refquat.inverse() * (single(vertex) - refpos)).component_mul(&scale);
     let vertices = Vec::from_iter(vertices.into_iter().map(|vertex| place(vertex.into())));
     if scale.product() < 0.0 {
@@ -145,18 +157,15 @@ struct Surface {
     triangles: Vec<[usize; 3]>,
 }
 
-fn read_surface(given: &Attributes, document: &Document) -> Result<Surface> {
+fn read_surface(given: &Attributes, file: Option<&Path>) -> Result<Surface> {
     let element = given.element;
     if element.peek("builtin").is_some() || !element.children.is_empty() {
         return Err(element.unsupported("a mesh that is built in, or that a plugin makes"));
     }
-    if let Some(file) = given.text("file") {
-        let compiler = &document.compiler;
-        let file = if compiler.strippath { file_name(file) } else { file };
-        if file.to_lowercase().ends_with(".msh") {
+    if let Some(path) = file {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("msh")) {
             return Err(element.unsupported("MuJoCo's MSH files; convert this one to OBJ or STL"));
         }
-        let path = locate(file, &document.folder.join(compiler.meshdir), element);
         let mesh =
             costate_meshes::Mesh::read(path).map_err(|error| element.invalid(error))?.triangles();
         let triangles = mesh.cells().map(|cell| [cell[0], cell[1], cell[2]]).collect();

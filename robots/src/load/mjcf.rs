@@ -45,6 +45,7 @@ pub fn read(root: &Element, folder: &Path) -> Result<Model> {
         keyframes: Vec::new(),
         qpos0: Vec::new(),
         qpos_spring: Vec::new(),
+        files: geoms.meshes.files,
     };
     let mut names = Names::default();
     tree::add_to(&mut model, &mut names, &bodies)?;

@@ -52,10 +52,13 @@ impl Model {
 fn read(text: &str, path: &Path) -> Result<Model> {
     let mut root = xml::parse(text, path)?;
     let folder = path.parent().unwrap_or(path);
+    let mut included = Vec::new();
     match root.tag.as_str() {
-        "mujoco" => includes::expand(&mut root, path, folder)?,
+        "mujoco" => included = includes::expand(&mut root, path, folder)?,
         "robot" => root = urdf::translate(root, folder)?,
         _ => return Err(root.invalid("the outermost element must be <mujoco> or <robot>")),
     }
-    mjcf::read(&root, folder)
+    let mut model = mjcf::read(&root, folder)?;
+    model.files.extend(included);
+    Ok(model)
 }

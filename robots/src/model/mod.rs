@@ -1,6 +1,9 @@
 //! A robot and its surroundings, as read from a file: all defaults applied, in SI units and radians.
 
 mod elements;
+mod motors;
+
+use std::path::PathBuf;
 
 pub use elements::*;
 
@@ -26,6 +29,7 @@ pub struct Model {
     pub(crate) qpos0: Vec<f64>,
     /// The positions at which the joints' springs are at rest.
     pub(crate) qpos_spring: Vec<f64>,
+    pub(crate) files: Vec<PathBuf>,
 }
 
 macro_rules! accessors {
@@ -61,6 +65,8 @@ impl Model {
         keyframes: Keyframe;
         /// The positions in which the file places the bodies.
         qpos0: f64;
+        /// The included files and the meshes that were read with the main file.
+        files: PathBuf;
     }
 
     /// The length of `act`: the number of actuators that have an activation.
@@ -68,8 +74,13 @@ impl Model {
         self.actuators.iter().filter(|actuator| actuator.activation.is_some()).count()
     }
 
+    /// A degree of freedom, and those on its way to the root.
+    pub(crate) fn dofs_from(&self, dof: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(dof, |&dof| self.dofs[dof].parent)
+    }
+
     /// The degrees of freedom that move a body, from its own last one to the root's first.
     pub(crate) fn dofs_above(&self, body: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.bodies[body].last_dof, |&dof| self.dofs[dof].parent)
+        self.dofs_from(self.bodies[body].last_dof)
     }
 }

@@ -26,6 +26,8 @@ fn included_files_and_meshes_are_found() {
     assert_near(&[model.bodies()[1].mass], &[1000.0]);
     assert_near(&model.geoms()[0].placement.pos, &[0.25, -0.5, 0.75]);
     assert_says(&model.geoms()[0].location, &["tip.xml, line 2"]);
+    let files = ["meshes/tip.obj", "parts/assets.xml", "parts/arm.xml", "parts/tip.xml"];
+    assert_eq!(model.files(), files.map(|file| folder.join(file)));
 
     write(folder, "parts/tip.xml", "<any>\n<include file='parts/../main.xml'/> </any>");
     assert_says(Model::load(&main).unwrap_err(), &["tip.xml, line 2", "includes itself"]);

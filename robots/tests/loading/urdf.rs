@@ -91,3 +91,13 @@ fn errors_speak_of_the_lines_and_tags_of_the_file() {
         assert_says(Model::parse(&ARM.replace(right, wrong)).unwrap_err(), &words);
     }
 }
+
+#[test]
+fn a_joint_with_an_effort_gets_one_motor_unless_it_mimics_another() {
+    let wrist = r#""revolute"> <limit effort="5"/> <mimic joint="shoulder"/>"#;
+    let mut model = Model::parse(&ARM.replace(r#""fixed">"#, wrist)).unwrap();
+    model.add_motors();
+    model.add_motors();
+    let [motor] = model.actuators() else { panic!("{:?}", model.actuators()) };
+    assert_eq!((motor.name.as_str(), motor.ctrlrange), ("shoulder", Some([-30.0, 30.0])));
+}

@@ -78,7 +78,7 @@ impl Constant {
     /// In a kernel: gives the constant a value in one world.
     pub fn impose<T: Real>(&self, robots: &Robots<T>, world: Expr<i32>, value: Expr<T>) {
         let (model, parameters) = (&robots.setup.model, self.kind.parameters());
-        let field = |k: usize| robots.parameter(parameters[k]);
+        let field = |k: usize| robots.worlds.parameter(parameters[k]).expect("a fit varies it");
         for &element in &self.elements {
             match self.kind {
                 ConstantKind::Mass => {

@@ -14,7 +14,7 @@ use super::recording::Recording;
 use super::scene::FitScene;
 use super::segments::Segments;
 use crate::common::Parameter;
-use crate::robot::robots::{Robots, Row, row, set_row, sum};
+use crate::robot::robots::{Robots, Row, row, set_row};
 
 /// Added to each segment's mean squared residual, so that a perfect fit has a logarithm.
 const LEAST_ERROR: f64 = 1e-10;
@@ -94,7 +94,8 @@ impl<T: Real> Shooting<T> {
                     .iter()
                     .enumerate()
                     .for_each(|(k, &miss)| residuals.set((segment, frame, k), miss));
-                errors.add(segment, sum(scaled.into_iter().map(Expr::squared)) / numbers);
+                errors
+                    .add(segment, scaled.into_iter().map(Expr::squared).sum::<Expr<T>>() / numbers);
                 when(frame.lt(length as i32), || {
                     let controls =
                         (0..setup.controls()).map(|k| segments.ctrl.at((segment, frame, k)));

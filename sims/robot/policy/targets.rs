@@ -3,7 +3,7 @@
 use costate::prelude::*;
 
 use super::agent::Agent;
-use crate::robot::robots::{Row, sum};
+use crate::robot::robots::Row;
 
 /// A slope is clipped at this multiple of the typical one.
 const SLOPE_CLIP: f64 = 4.0;
@@ -95,7 +95,7 @@ fn actor_kernel<T: Real>(agent: &Agent<T>, targets: Field<T>) -> Result<Kernel<F
     rt.kernel("actor's targets", |slopes: Field<T>| {
         let slope = |[step, world]: [Expr<i32>; 2]| {
             let entries = Row::from_iter((0..controls).map(|k| slopes.at((step, world, k))));
-            let norm = sum(entries.iter().map(|entry| entry.squared())).sqrt();
+            let norm = entries.iter().map(|entry| entry.squared()).sum::<Expr<T>>().sqrt();
             (entries, norm.min(T::max_value()))
         };
         // The square of the mean root is a typical norm, which a few huge ones hardly move.

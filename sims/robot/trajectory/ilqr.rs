@@ -12,7 +12,7 @@ use ndarray::{Array3, ArrayView1, ArrayView2, Axis};
 
 use super::riccati::{self, LocalModel};
 use super::scene::TrajectoryScene;
-use super::trials::Trials;
+use super::trials::{Trials, full_state};
 use crate::common::Algorithm;
 use crate::robot::reward::{Measure, Reward};
 use crate::robot::robots::{Robots, Row, row, set_row, unless_blown_up};
@@ -49,25 +49,21 @@ impl<T: Real> Ilqr<T> {
         let reward = Reward::new(&robots, &scene.reward)?;
         let variables = rt.field::<T>("changes of the steps", [steps, columns])?;
         let outcomes = rt.field::<T>("outcomes of the steps", [steps, rows])?;
-        let applied = |step: Expr<i32>, k: usize| trials.applied.at((step, 0, k));
 
         let place = rt.kernel("place steps", || {
             parallel(steps, |step| {
-                let state = row(trials.reference, step, setup.state_size());
-                let change = row(variables, step, setup.tangent_size());
+                let reference = row(trials.reference, step, scene.state_size());
+                let change = row(variables, step, scene.tangent_size());
+                let mut state = robots.displaced(&reference, &change);
                 robots.worlds.reset_world(step, setup.keyframe);
-                robots.set_state(step, &robots.displaced(&state, &change));
-                // A rate of the controls starts from those of the step before.
-                when(step.gt(0), || {
-                    let earlier = (0..setup.controls()).map(|k| applied(step - 1, k));
-                    set_row(robots.worlds.ctrl, step, earlier);
-                });
+                set_row(robots.worlds.ctrl, step, state.split_off(setup.state_size()));
+                robots.set_state(step, &state);
             });
         })?;
         let steer = rt.kernel("steer steps", || {
             parallel(steps, |step| {
                 reward.begin_step(&robots, step);
-                let changes = row(variables, step, columns).split_off(setup.tangent_size());
+                let changes = row(variables, step, columns).split_off(scene.tangent_size());
                 let present = row(controls, step, setup.controls());
                 set_row(
                     robots.worlds.ctrl,
@@ -78,7 +74,7 @@ impl<T: Real> Ilqr<T> {
         })?;
         let collect = rt.kernel("collect steps", || {
             parallel(steps, |step| {
-                let state = robots.state(step);
+                let state = full_state(scene, &robots, step);
                 let fixed = Row::from_iter(state.iter().map(|&entry| stop_gradient(entry)));
                 let residuals = reward.residuals(&robots, step).concat();
                 set_row(
@@ -183,7 +179,7 @@ fn local_model<T: Real>(
     let (rows, columns) = jacobian.dim();
     let jacobian = DMatrix::from_fn(rows, columns, |i, j| jacobian[[i, j]].as_f64());
     let (mut gradient, mut hessian) = (DVector::zeros(columns), DMatrix::zeros(columns, columns));
-    let mut end = scene.setup.tangent_size();
+    let mut end = scene.tangent_size();
     for term in &scene.reward {
         let (first, size) = (end, term.quantity.entries.len());
         end += size;
@@ -206,6 +202,6 @@ fn local_model<T: Real>(
     }
     let ranges = scene.setup.control_ranges(f64::INFINITY).into_iter().zip(controls);
     let room = ranges.map(|(range, control)| range.map(|limit| limit - control.as_f64())).collect();
-    let transition = jacobian.rows(0, scene.setup.tangent_size()).into_owned();
+    let transition = jacobian.rows(0, scene.tangent_size()).into_owned();
     LocalModel { transition, gradient, hessian, room }
 }

@@ -36,11 +36,26 @@ struct TrajectoryTable {
 }
 
 impl TrajectoryScene {
+    /// The length of a state, as iLQR sees it: the robot's, and then the remembered controls.
+    pub fn state_size(&self) -> usize {
+        self.setup.state_size() + self.remembered_controls()
+    }
+
+    /// The length of a change of that state.
+    pub fn tangent_size(&self) -> usize {
+        self.setup.tangent_size() + self.remembered_controls()
+    }
+
+    /// The controls of the step before are part of the state if the reward depends on them.
+    pub fn remembered_controls(&self) -> usize {
+        if self.reward.iter().any(Term::needs_earlier_controls) { self.setup.controls() } else { 0 }
+    }
+
     /// The rows and the columns of a step's Jacobian: the next state and the reward's residuals, by
     /// the state and the controls.
     pub fn jacobian_shape(&self) -> [usize; 2] {
         let residuals = self.reward.iter().map(|term| term.quantity.entries.len()).sum();
-        [residuals, self.setup.controls()].map(|more: usize| self.setup.tangent_size() + more)
+        [residuals, self.setup.controls()].map(|more: usize| self.tangent_size() + more)
     }
 }
 

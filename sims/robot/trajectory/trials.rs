@@ -5,7 +5,7 @@ use costate::prelude::*;
 use super::scene::TrajectoryScene;
 use crate::common::Parameter;
 use crate::robot::reward::Reward;
-use crate::robot::robots::{Robots, row, set_row, sum};
+use crate::robot::robots::{Robots, Row, row, set_row};
 
 /// World k goes 2⁻ᵏ of the way.
 const STEP_LENGTHS: usize = 8;
@@ -36,7 +36,7 @@ impl<T: Real> Trials<T> {
     pub fn new(rt: &Runtime, scene: &TrajectoryScene) -> Result<Self> {
         let &TrajectoryScene { ref setup, steps, .. } = scene;
         let (actuators, size, tangent) =
-            (setup.controls(), setup.state_size(), setup.tangent_size());
+            (setup.controls(), scene.state_size(), scene.tangent_size());
         let robots = Robots::<T>::new(rt, setup, STEP_LENGTHS, Vec::new())?;
         let reward = Reward::new(&robots, &scene.reward)?;
         let controls = Parameter::<T>::new(rt, "ctrl", [steps, actuators], START_DEVIATION)?;
@@ -49,14 +49,14 @@ impl<T: Real> Trials<T> {
         let steer = rt.kernel("steer", |step: Expr<i32>, has_feedback: Expr<bool>| {
             parallel(STEP_LENGTHS, |world| {
                 reward.begin_step(&robots, world);
-                let state = robots.state(world);
+                let state = full_state(scene, &robots, world);
                 when(world.eq(0), || set_row(visited, step, state.iter().copied()));
                 let mut inputs = robots.difference(&row(reference, step, size), &state);
                 inputs.push(Expr::<T>::from(0.5).powf(world.cast::<T>()));
                 for (k, [low, high]) in setup.control_ranges(f64::INFINITY).into_iter().enumerate()
                 {
                     let terms = inputs.iter().enumerate().map(|(j, &x)| gains.at((step, k, j)) * x);
-                    let change = select::<T>(has_feedback, sum(terms), 0.0);
+                    let change = select::<T>(has_feedback, terms.sum::<Expr<T>>(), 0.0);
                     let control = (controls.field.at((step, k)) + change).clamp(low, high);
                     robots.worlds.ctrl.set((world, k), control);
                     applied.set((step, world, k), control);
@@ -103,4 +103,13 @@ impl<T: Real> Trials<T> {
         }
         watch(self.scene.steps)
     }
+}
+
+/// In a kernel: a world's state, and then the controls that the scene remembers.
+pub fn full_state<T: Real>(
+    scene: &TrajectoryScene,
+    robots: &Robots<T>,
+    world: Expr<i32>,
+) -> Row<T> {
+    [robots.state(world), row(robots.worlds.ctrl, world, scene.remembered_controls())].concat()
 }
