@@ -51,9 +51,15 @@ class Function:
         self._native, self._rollout = _native.Function(inputs, outputs), rollout
         self._gives_one = isinstance(outputs, Field)
         self._eager, self._eager_lock = _Call(), threading.Lock()
+        seed = self._native.runtime.field("key", dtype="uint32")
+        self._seeded = _native.Function([*self._native.inputs, seed], outputs)
+        """The same with one more input, from which the random numbers start."""
 
-    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
-        """Keywords go to the rollout. They are Python values, and have no derivatives."""
+    def __call__(self, *inputs: Any, key: Any = None, **keywords: Any) -> Any:
+        """A rollout that draws random numbers needs a `key` of `jax.random`.
+
+        Other keywords go to the rollout. They are Python values, and have no derivatives.
+        """
         fields = self._native.inputs
         if len(inputs) != len(fields):
             raise ArgumentError(f"the function takes {len(fields)} arrays, and not {len(inputs)}")
@@ -62,8 +68,14 @@ class Function:
                 raise DTypeError(f"field `{field.name}` has {dtype}, which needs `jax_enable_x64`")
         arrays, call = list(map(_accepted, fields, inputs)), _Call()
         call.graph = Graph(self._native.runtime, functools.partial(self._rollout, **keywords))
-        call.origin = self._native.origin()
-        outputs = _Operation(self, call).bind(arrays)
+        call.origin, is_random = self._native.origin(), call.graph._is_random
+        if is_random:
+            if key is None:
+                raise ArgumentError(
+                    "the rollout draws random numbers; pass a `key` of `jax.random`"
+                )
+            arrays.append(jax.random.bits(key, (), "uint32"))
+        outputs = _Operation(self, call, is_random).bind(arrays)
         return outputs[0] if self._gives_one else tuple(outputs)
 
     def __repr__(self) -> str:
@@ -74,7 +86,7 @@ def function(rollout: Callable[..., object], inputs: Any, outputs: Any) -> Funct
     """A differentiable function of an array for each field of `inputs`.
 
     A call writes those fields, runs `rollout()`, and gives the `outputs`: one array for one field,
-    and a tuple for a list. It changes no field. The other fields, the random numbers and Python's
+    and a tuple for a list. It changes no field. The other fields and Python's
     values are closed over as JAX closes over any value: under `jit`, as they were when the call was
     traced. The rollout may do what that of a `Graph` may.
     """
@@ -112,6 +124,7 @@ class _Operation:
 
     owner: Function
     call: _Call
+    is_random: bool
     kind: _Kind = "value"
     active: tuple[bool, ...] = ()
     """The inputs that a direction has arrays for. Weights have one for each output of floats."""
@@ -121,7 +134,7 @@ class _Operation:
 
     @property
     def function(self) -> _native.Function:
-        return self.owner._native
+        return self.owner._seeded if self.is_random else self.owner._native
 
     @property
     def floats(self) -> list[bool]:
@@ -169,6 +182,9 @@ class _Operation:
         active, graph = list(self.active), self.call.graph
 
         def work() -> None:
+            if self.is_random:
+                (seed := self.function.inputs[-1]).write(inputs[-1])
+                self.function.runtime.seed(seed[None])
             is_value = self.kind == "value"
             run = self.function.run(list(inputs), active, graph, out if is_value else [], stream)
             if not is_value:

@@ -44,11 +44,10 @@ def _exported(tensor: Tensor | None) -> Any:
     """An array that shares the tensor's memory."""
     if tensor is None:
         return None
-    tensor = tensor.detach().resolve_neg()
     if tensor._is_zerotensor():  # Forward mode makes zeros that have no memory.
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.is_cuda:
-        return to_dlpack(tensor.contiguous())
+        return to_dlpack((tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous())
     if not tensor.is_cpu:
         raise DeviceError(f"a tensor is on {tensor.device}, and not on the CPU or on CUDA")
     if tensor.dtype is torch.bfloat16:
@@ -71,6 +70,8 @@ class Function:
         """Keywords go to the rollout, and have no derivatives."""
         if len(inputs) != len(types := self._types[0]):
             raise ArgumentError(f"the function takes {len(types)} tensors, and not {len(inputs)}")
+        if torch._C._is_tracing():
+            raise ArgumentError("`torch.jit.trace` would keep the results as constants")
         tensors = list(map(_as_tensor, inputs, types))
         call = _Call(self, functools.partial(self._rollout, **keywords))
         if _are_transforms_active():
@@ -84,6 +85,10 @@ class Function:
             is_needed = any(call.active)
             outputs = _Value.apply(call, *tensors) if is_needed else call.evaluate(tensors)
         return outputs[0] if self._gives_one else outputs
+
+    def __deepcopy__(self, _: object) -> "Function":
+        """It has no state, so the copies of a module share it."""
+        return self
 
     def __repr__(self) -> str:
         return repr(self._native)
@@ -117,7 +122,7 @@ class _Call:
         if self.card is None:
             return tuple(map(torch.from_numpy, work(None, None)))
         results = tuple(torch.empty(shape, dtype=dtype, device=self.card) for dtype, shape in types)
-        work(list(map(to_dlpack, results)), torch.cuda.current_stream(self.card).cuda_stream)
+        work(list(map(to_dlpack, results)), torch._C._cuda_getCurrentRawStream(self.card.index))
         return results
 
     def evaluate(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -130,7 +135,13 @@ class _Call:
             results, self.linearisation = run(arrays, self.active, self.rollout, out, stream)
             return results
 
-        return self._run(work, self.function._types[1])
+        results = self._run(work, self.function._types[1])
+        if self.linearisation.is_random and torch._C._current_graph_task_id() >= 0:
+            raise NotDifferentiableError(
+                "a backward pass calls the function again, as after `checkpoint`, and its kernels "
+                "would draw other random numbers; draw those in PyTorch, and pass them in"
+            )
+        return results
 
     def product(self, direction: _Tensors | None, weights: _Tensors | None) -> _Tensors:
         """A tensor for each float output, or with `weights` for each active input."""

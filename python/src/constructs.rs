@@ -25,6 +25,18 @@ struct Trace {
 
 thread_local! {
     static TRACE: Cell<Option<Trace>> = const { Cell::new(None) };
+    static HAS_DRAWN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Also says whether `work` records or launches a kernel that draws random numbers.
+pub fn drawing<R>(work: impl FnOnce() -> R) -> (R, bool) {
+    let outer = HAS_DRAWN.replace(false);
+    let result = work();
+    (result, HAS_DRAWN.replace(outer))
+}
+
+pub fn note_drawing() {
+    HAS_DRAWN.set(true);
 }
 
 /// Runs the body of a kernel.
@@ -336,6 +348,7 @@ pub fn check(
 #[pyfunction]
 pub fn random(is_normal: bool) -> PyResult<Expr> {
     require_tracing()?;
+    note_drawing();
     Ok(by_float!(kernels_float(), T => match is_normal {
         true => costate::random_normal::<T>().into(),
         false => costate::random::<T>().into(),

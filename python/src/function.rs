@@ -3,15 +3,18 @@
 //! Results are NumPy's, unless the caller supplies arrays for them. Arrays on a card come as capsules, with the
 //! stream that their owner has been working on.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use costate::dynamic::DynField;
 use pyo3::prelude::*;
 
 use crate::{
-    errors::argument_error,
-    field::{Field, Fields, listed},
-    host::Host,
+    arrays::Array,
+    constructs::drawing,
+    cuda::{Region, Tensor},
+    errors::{argument_error, exception},
+    field::{Field, Fields, Port, listed, read_all, require_distinct, with_ports, write_all},
+    host::{Host, PinnedLine},
     runtime::Runtime,
     tape::{Derivative, GuardedTape, HeldSeed, begin_recording, end_recording},
 };
@@ -19,20 +22,13 @@ use crate::{
 /// An array or `None` for each of some fields.
 type Arrays<'py> = Vec<Option<Bound<'py, PyAny>>>;
 
-/// Fields, each with room for a seed.
-struct Side(Vec<(Py<Field>, OnceLock<Field>)>);
+/// Fields, each with a port for its seed.
+struct Side(Vec<(Py<Field>, Port)>);
 
 impl Side {
     fn new(fields: Fields) -> PyResult<Self> {
-        for (k, field) in fields.0.iter().enumerate() {
-            if fields.0[..k].iter().any(|earlier| earlier.is(field)) {
-                return Err(argument_error(format!(
-                    "field `{}` is listed twice",
-                    field.get().name
-                )));
-            }
-        }
-        Ok(Self(fields.0.into_iter().map(|field| (field, OnceLock::new())).collect()))
+        require_distinct(&fields.0)?;
+        Ok(Self(fields.0.into_iter().map(|field| (field, Port::default())).collect()))
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {
@@ -47,12 +43,25 @@ impl Side {
             .collect()
     }
 
-    fn seed(&self, arrays: &Arrays) -> PyResult<HeldSeed> {
-        let mut given =
-            self.0.iter().zip(arrays).filter_map(|(field, array)| Some((field, array.as_ref()?)));
-        given.try_fold(HeldSeed::default(), |seed, ((field, scratch), array)| {
-            seed.and(field.get(), array, scratch)
-        })
+    /// An array on the card is added to `lent`, and the sweep reads it where it lies.
+    fn seed<'py>(
+        &self,
+        arrays: &Arrays<'py>,
+        lent: &mut Vec<(DynField, Tensor<'py>)>,
+    ) -> PyResult<HeldSeed> {
+        let mut seed = HeldSeed::default();
+        for ((field, port), array) in self.0.iter().zip(arrays) {
+            let (field, Some(array)) = (field.get(), array) else { continue };
+            if let Array::Cuda(tensor) = field.accept(array)?
+                && let Some(port) = port.open(array.py(), field)?
+            {
+                lent.push((port, tensor));
+                seed = seed.and_field(field, port)?;
+            } else {
+                seed = seed.and(field, array)?;
+            }
+        }
+        Ok(seed)
     }
 }
 
@@ -80,6 +89,12 @@ impl Function {
         let Some(host) = outputs.0.first().map(|field| field.get().host.clone()) else {
             return Err(argument_error("a function needs at least one output"));
         };
+        if let Some(other) =
+            inputs.0.iter().chain(&outputs.0).find(|field| !Arc::ptr_eq(&field.get().host, &host))
+        {
+            let message = format!("field `{}` belongs to another runtime", other.get().name);
+            return Err(exception("FieldError", message));
+        }
         Ok(Self { host, inputs: Side::new(inputs)?, outputs: Side::new(outputs)? })
     }
 
@@ -116,38 +131,27 @@ impl Function {
                 arrays.len()
             )));
         }
-        let _turn = host.take_turn(py)?;
+        let (_turn, _line) = (host.take_turn(py)?, PinnedLine::to_caller(py)?);
         function.wait_for(py, stream)?;
         let start = host.run(py, |rt| rt.record(&[], || Ok(())))?;
         let evaluate = || {
-            function
-                .inputs
-                .fields()
-                .zip(&arrays)
-                .try_for_each(|(field, array)| field.write_from(array))?;
+            write_all(py, host, function.inputs.fields().zip(&arrays))?;
             begin_recording(py, host, owner, &function.inputs.chosen(&active))?;
-            let outcome = rollout.call0();
-            let tape = end_recording(
-                py,
-                host,
-                owner,
-                outcome.as_ref().err().map(|raised| raised.clone_ref(py)),
-            );
+            let (outcome, is_random) = drawing(|| PinnedLine::without(|| rollout.call0()));
+            let raised = outcome.as_ref().err().map(|raised| raised.clone_ref(py));
             let tape = outcome
-                .and(tape)?
+                .and(end_recording(py, host, owner, raised))?
                 .ok_or_else(|| argument_error("the rollout has left a block open"))?;
             let outputs = function.outputs.fields();
             let results = match out {
-                Some(out) => outputs
-                    .zip(out)
-                    .map(|(field, out)| field.read_into(&out).map(|()| out))
-                    .collect(),
-                None => outputs.map(|field| field.to_numpy(py)).collect::<PyResult<_>>(),
+                Some(out) => {
+                    read_all(py, host, outputs.zip(&out).map(|(field, out)| (field, field, out)))?;
+                    out
+                }
+                None => outputs.map(|field| field.to_numpy(py)).collect::<PyResult<_>>()?,
             };
-            Ok((
-                results?,
-                Linearisation { function: this.clone().unbind(), tape: GuardedTape::new(tape) },
-            ))
+            let (function, tape) = (this.clone().unbind(), GuardedTape::new(tape));
+            Ok((results, Linearisation { function, tape, is_random }))
         };
         let outcome = evaluate();
         host.run(py, |_| start.rewind_fields()).and(outcome)
@@ -171,6 +175,9 @@ impl Function {
 pub struct Linearisation {
     function: Py<Function>,
     tape: GuardedTape,
+    /// Whether the rollout has drawn random numbers.
+    #[pyo3(get)]
+    is_random: bool,
 }
 
 #[pymethods]
@@ -189,19 +196,27 @@ impl Linearisation {
         let function = self.function.get();
         let (host, side) =
             (&function.host, if weights.is_some() { &function.inputs } else { &function.outputs });
-        let _turn = host.take_turn(py)?;
+        let (_turn, _line) = (host.take_turn(py)?, PinnedLine::to_caller(py)?);
         function.wait_for(py, stream)?;
-        let direction = direction.map(|arrays| function.inputs.seed(&arrays)).transpose()?;
-        let weights = weights.map(|arrays| function.outputs.seed(&arrays)).transpose()?;
+        let mut lent = Vec::new();
+        let direction =
+            direction.map(|arrays| function.inputs.seed(&arrays, &mut lent)).transpose()?;
+        let weights =
+            weights.map(|arrays| function.outputs.seed(&arrays, &mut lent)).transpose()?;
+        let ports: Vec<(_, Region)> =
+            lent.iter().map(|(port, tensor)| (*port, tensor.region)).collect();
         let results = side.chosen(&wanted);
+        let sweep = |tape: &costate::Tape| match (&direction, &weights) {
+            (Some(direction), Some(weights)) => tape.weighted_hvp(&weights.seed, &direction.seed),
+            (Some(direction), None) => tape.jvp(&direction.seed, &listed(&results)),
+            (None, weights) => tape.vjp(&weights.as_ref().unwrap_or(&HeldSeed::default()).seed),
+        };
         let inner = host.run(py, |_| {
-            self.tape.sweep(|tape| match (&direction, &weights) {
-                (Some(direction), Some(weights)) => {
-                    tape.weighted_hvp(&weights.seed, &direction.seed)
-                }
-                (Some(direction), None) => tape.jvp(&direction.seed, &listed(&results)),
-                (None, weights) => tape.vjp(&weights.as_ref().unwrap_or(&HeldSeed::default()).seed),
-            })
+            let mut found = None;
+            let mut work = || self.tape.sweep(sweep).map(|inner| found = Some(inner));
+            // SAFETY: `accept` has checked the tensors, their stream has been waited for, and `lent` keeps them.
+            unsafe { with_ports(host, &ports, false, &mut work) }?;
+            Ok(found.expect("the sweep has succeeded"))
         })?;
         let derivative =
             Derivative { host: host.clone(), inner: Arc::new(inner), fields: Vec::new() };
@@ -210,10 +225,14 @@ impl Linearisation {
         let Some(out) = out else {
             return fields.map(|field| derivative.__getitem__(py, field)).collect();
         };
-        let read = |(field, out): (&Field, _)| {
-            field.read_like_into(&derivative.field(py, field)?, &out).map(|()| out)
-        };
-        fields.zip(out).map(read).collect()
+        let shown = fields.map(|field| Ok((field, derivative.field(py, field)?)));
+        let shown = shown.collect::<PyResult<Vec<_>>>()?;
+        read_all(
+            py,
+            host,
+            shown.iter().zip(&out).map(|((like, source), out)| (*like, source, out)),
+        )?;
+        Ok(out)
     }
 }
 

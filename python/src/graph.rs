@@ -9,6 +9,7 @@ use costate::{
 use pyo3::{prelude::*, types::PyDict};
 
 use crate::{
+    constructs::{drawing, note_drawing},
     errors::{Raise, argument_error},
     expr::Expr,
     field::{Field, Fields, listed},
@@ -28,16 +29,27 @@ pub struct Graph {
     graph: Arc<costate::Graph>,
     /// The graph itself, and the fields that it uses.
     keeper: Keeper,
+    /// Whether it is known to draw random numbers.
+    #[pyo3(get, name = "_is_random")]
+    is_random: bool,
 }
 
 impl Graph {
     fn of(host: &Arc<Host>, graph: costate::Graph, used: Keeper) -> Self {
         let graph = Arc::new(graph);
-        Self { host: host.clone(), keeper: Arc::new((graph.clone(), used)), graph }
+        Self {
+            host: host.clone(),
+            keeper: Arc::new((graph.clone(), used)),
+            graph,
+            is_random: false,
+        }
     }
 
     fn inputs(&self, given: Option<&Bound<PyDict>>) -> PyResult<Inputs> {
         keep(&self.keeper);
+        if self.is_random {
+            note_drawing();
+        }
         given.into_iter().flatten().try_fold(Inputs::new(), |inputs, (name, value)| {
             let name = &name.to_string();
             if let Ok(field) = value.cast::<Field>().map(Bound::get) {
@@ -102,8 +114,9 @@ impl Graph {
                 build.call(py, (), Some(&keywords)).map(drop)
             })
         };
-        let (graph, used) = keeping(|| host.run(py, |rt| rt.graph(declare)));
-        Ok(Self::of(host, graph?, used))
+        let ((graph, used), is_random) =
+            drawing(|| keeping(|| host.run(py, |rt| rt.graph(declare))));
+        Ok(Self { is_random, ..Self::of(host, graph?, used) })
     }
 
     /// Reads a graph that Python or Rust has saved. Its fields hold the saved contents, or zeros.

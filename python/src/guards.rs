@@ -11,6 +11,8 @@ enum Place {
     /// A variable of an enclosing function.
     Cell,
     Global(Py<PyString>),
+    /// No global has this name, so it stands for one of Python's own functions.
+    Builtin(Py<PyString>),
     Attribute(Py<PyString>),
     /// The entries of a list, a dictionary or an array, which are compared with a copy.
     Contents,
@@ -30,6 +32,7 @@ impl Guard {
         let place = match &*guard.getattr("kind")?.extract::<String>()? {
             "cell" => Place::Cell,
             "global" => Place::Global(name),
+            "builtin" => Place::Builtin(name),
             "attribute" => Place::Attribute(name),
             _ => Place::Contents,
         };
@@ -52,6 +55,7 @@ impl Guard {
         let present = match &self.place {
             Place::Cell => contents_of_cell(owner).ok(),
             Place::Global(name) => owner.cast::<PyDict>()?.get_item(name)?,
+            Place::Builtin(name) => return Ok(!owner.cast::<PyDict>()?.contains(name)?),
             Place::Attribute(name) => owner.getattr_opt(name)?,
             Place::Contents => Some(owner.clone()),
         };

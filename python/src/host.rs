@@ -5,7 +5,7 @@ use std::{
     cell::{Cell, RefCell},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -31,11 +31,12 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 /// What keeps the memory of a field allocated.
 pub type Keeper = Arc<dyn Any + Send + Sync>;
 
-/// This process is the fork of one that had started a runtime.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+/// The forks that lie between this process and the first that started a runtime.
+static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
+    static PINNED_LINE: Cell<Option<Source>> = const { Cell::new(None) };
     static KEPT: RefCell<Option<Vec<Keeper>>> = const { RefCell::new(None) };
 }
 
@@ -46,13 +47,13 @@ pub struct Host {
     /// here they wait.
     turn: ReentrantMutex<()>,
     pub cuda: Option<crate::cuda::Card>,
+    forks: usize,
 }
 
 impl Host {
     pub fn start(py: Python, device: &str) -> PyResult<Arc<Self>> {
         static IS_WATCHING: PyOnceLock<()> = PyOnceLock::new();
         IS_WATCHING.get_or_try_init(py, || watch_for_forks(py))?;
-        refuse_in_fork()?;
         py.detach(|| Self::on(device.parse()?)).raise()
     }
 
@@ -74,12 +75,17 @@ impl Host {
             cuda: crate::cuda::Card::of(device)?,
             rt,
             turn: ReentrantMutex::new(()),
+            forks: FORKS.load(Relaxed),
         }))
     }
 
     /// Keeps other threads out, between the steps of one call.
     pub fn take_turn(&self, py: Python) -> PyResult<ReentrantMutexGuard<'_, ()>> {
-        refuse_in_fork()?;
+        // A fork has none of the runtime's threads, and would wait for them for ever.
+        if self.forks != FORKS.load(Relaxed) {
+            let reason = "this process was forked after the runtime had started; make another here";
+            return Err(exception("DeviceError", reason.into()));
+        }
         if is_tracing() {
             let reason =
                 "a launch, or a read or a write of the host's, does not belong inside a kernel";
@@ -118,15 +124,8 @@ impl Host {
 
 fn watch_for_forks(py: Python) -> PyResult<()> {
     let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? else { return Ok(()) };
-    let note = PyCFunction::new_closure(py, None, None, |_, _| IS_FORKED.store(true, Relaxed))?;
+    let note = PyCFunction::new_closure(py, None, None, |_, _| _ = FORKS.fetch_add(1, Relaxed))?;
     register.call((), Some(&[("after_in_child", note)].into_py_dict(py)?)).map(drop)
-}
-
-/// A fork has none of the threads that the runtimes share, and would wait for them for ever.
-fn refuse_in_fork() -> PyResult<()> {
-    let reason = "this process was forked after a runtime had started, and so cannot use one; start it \
-                  by `multiprocessing.get_context(\"spawn\")`";
-    if IS_FORKED.load(Relaxed) { Err(exception("DeviceError", reason.into())) } else { Ok(()) }
 }
 
 /// Runs Python code while the runtime is in the middle of something. An exception ends that call.
@@ -172,8 +171,33 @@ impl Drop for Attribution {
     }
 }
 
-/// The innermost line of Python that is running, outside this package.
+/// While this lives, the many steps of one call share one search for the caller's line.
+pub struct PinnedLine(Option<Source>);
+
+impl PinnedLine {
+    pub fn to_caller(py: Python) -> PyResult<Self> {
+        callers_line(py).map(|line| Self(PINNED_LINE.replace(Some(line))))
+    }
+
+    /// Runs Python code, which has lines of its own.
+    pub fn without<R>(work: impl FnOnce() -> R) -> R {
+        let _pinned = Self(PINNED_LINE.take());
+        work()
+    }
+}
+
+impl Drop for PinnedLine {
+    fn drop(&mut self) {
+        PINNED_LINE.set(self.0);
+    }
+}
+
+/// The innermost line of Python that is running, outside this package and the libraries of arrays.
 pub fn callers_line(py: Python) -> PyResult<Source> {
+    const LIBRARIES: [&str; 3] = ["torch/", "jax/", "numpy/"];
+    if let Some(line) = PINNED_LINE.get() {
+        return Ok(line);
+    }
     static FOLDER: PyOnceLock<String> = PyOnceLock::new();
     let folder = FOLDER.get_or_try_init(py, || {
         let file = py.import("costate.errors")?.getattr("__file__")?.to_string();
@@ -184,7 +208,8 @@ pub fn callers_line(py: Python) -> PyResult<Source> {
     while let Some(frame) = next.filter(|frame| !frame.is_none()) {
         let file = frame.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_filename"))?;
         let file = file.cast::<pyo3::types::PyString>()?.to_string_lossy();
-        if !file.starts_with(folder) {
+        let installed = file.rsplit_once("-packages/").map_or("", |(_, rest)| rest);
+        if !file.starts_with(folder) && !LIBRARIES.iter().any(|name| installed.starts_with(name)) {
             let line = frame.getattr(intern!(py, "f_lineno"))?.extract().unwrap_or(0);
             return Ok(Source { file: intern(&file), line });
         }

@@ -14,7 +14,7 @@ use pyo3::{
 use smallvec::SmallVec;
 
 use crate::{
-    constructs::{is_tracing, note_type, tracing},
+    constructs::{drawing, is_tracing, note_drawing, note_type, tracing},
     dtype::DType,
     errors::{Raise, argument_error, to_error},
     expr::Expr,
@@ -189,6 +189,7 @@ struct Variant {
     slots: Vec<Slot>,
     guards: Vec<Guard>,
     fields: Keeper,
+    is_random: bool,
 }
 
 #[pymethods]
@@ -251,6 +252,9 @@ impl Kernel {
     #[inline]
     fn launch(&self, py: Python, variant: &Variant, inputs: &Inputs) -> PyResult<()> {
         keep(&variant.fields);
+        if variant.is_random {
+            note_drawing();
+        }
         let launch = |_: &costate::Runtime| variant.kernel.launch(inputs.iter().copied());
         // A recording only notes the launch, which takes less time than releasing the GIL.
         if is_recording(&self.host) && !is_tracing() {
@@ -322,7 +326,7 @@ impl Kernel {
                 slots.iter().zip(&arguments).map(stand_in).collect::<PyResult<Vec<_>>>()?;
             body.bind(py).call1((stand_ins,))?.try_iter()?.map(|guard| Guard::of(&guard?)).collect()
         };
-        let (recorded, fields) = keeping(|| {
+        let record = || {
             self.host.run_at(py, self.line, |rt| {
                 let mut guards = Err(Error::Interrupted);
                 let kernel = rt.dyn_kernel(&self.name, &parameters, |inputs| {
@@ -332,8 +336,9 @@ impl Kernel {
                 });
                 Ok((guards?, kernel?))
             })
-        });
-        recorded.map(|(guards, kernel)| Variant { kernel, slots, guards, fields })
+        };
+        let ((recorded, fields), is_random) = drawing(|| keeping(record));
+        recorded.map(|(guards, kernel)| Variant { kernel, slots, guards, fields, is_random })
     }
 
     /// As a method, it takes its object first.
@@ -342,10 +347,26 @@ impl Kernel {
         object: Option<Bound<'py, PyAny>>,
         _class: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        match object {
-            Some(object) => this.py().import("types")?.call_method1("MethodType", (this, object)),
-            None => Ok(this.into_any()),
+        let (py, kernel) = (this.py(), this.get());
+        let Some(object) = object else { return Ok(this.into_any()) };
+        let bind = |function: &Bound<'py, PyAny>| {
+            py.import("types")?.call_method1("MethodType", (function, &object))
+        };
+        let Some(Ok(attributes)) = object.getattr_opt("__dict__")?.map(Bound::cast_into::<PyDict>)
+        else {
+            return bind(this.as_any());
+        };
+        // The object keeps its own records, so that they and their fields go when it does. A copy of it has this
+        // entry too, and must not use it.
+        let key = format!("_kernel_{}_{:p}", kernel.name, this.as_ptr());
+        if let Some(entry) = attributes.get_item(&key)?
+            && entry.get_item(0)?.is(&object)
+        {
+            return entry.get_item(1);
         }
+        let method = bind(&kernel.definition.bind(py).getattr("function")?)?;
+        let own = Self::new(kernel.host.clone(), &method)?.into_bound_py_any(py)?;
+        attributes.set_item(key, (&object, &own, &this)).map(|()| own)
     }
 
     fn __repr__(&self) -> String {

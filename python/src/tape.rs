@@ -16,7 +16,7 @@ use pyo3::{
 use crate::{
     arrays::{Array, readable},
     errors::{argument_error, is_pending, to_error},
-    field::{Field, Fields, listed},
+    field::{Field, Fields, listed, require_distinct},
     host::{Host, Keeper},
     scopes::{self, Open},
 };
@@ -36,26 +36,19 @@ impl HeldSeed {
         }
         let refusal =
             |_| argument_error("a seed is a dictionary from fields to arrays, or a `Derivative`");
-        given.cast::<PyDict>().map_err(refusal)?.items().iter().try_fold(
-            Self::default(),
-            |seed, item| {
-                let (field, values): (Bound<Field>, Bound<PyAny>) = item.extract()?;
-                seed.and(field.get(), &values, &OnceLock::new())
-            },
-        )
+        let given = given.cast::<PyDict>().map_err(refusal)?;
+        let (fields, values): (Vec<Py<Field>>, _) = (given.keys().extract()?, given.values());
+        require_distinct(&fields)?;
+        let mut pairs = fields.iter().zip(values);
+        pairs.try_fold(Self::default(), |seed, (field, values)| seed.and(field.get(), &values))
     }
 
-    /// An array on a card goes into `scratch`, which is made if need be.
-    pub fn and(
-        mut self,
-        field: &Field,
-        values: &Bound<PyAny>,
-        scratch: &OnceLock<Field>,
-    ) -> PyResult<Self> {
+    pub fn and(mut self, field: &Field, values: &Bound<PyAny>) -> PyResult<Self> {
         let py = values.py();
         if !field.ty().is_float() {
             return Err(field.wrong_type("floats"));
         }
+        let scratch;
         let source = match values.cast::<Field>() {
             Ok(source) if source.get().element() == field.element() => source.get(),
             Ok(source) => return Err(source.get().wrong_type(field.element())),
@@ -64,21 +57,24 @@ impl HeldSeed {
                     self.seed = by_float!(field.ty(), T => self.seed.and(field.of::<T>()?, &readable::<T>(&array)?.as_array()));
                     return Ok(self);
                 }
-                array => {
-                    if scratch.get().is_none() {
-                        let (name, handle) = (&field.name, field.handle());
-                        let made = Field::owned(py, &field.host, name, |rt| {
-                            rt.dyn_field_like(name, &handle, handle.element_type())
-                        });
-                        let _ = scratch.set(made?);
-                    }
-                    let scratch = scratch.get().expect("it has just been set");
-                    scratch.write_array(py, &array).map(|()| scratch)?
+                Array::Cuda(_) => {
+                    let (name, handle) = (&field.name, field.handle());
+                    scratch = Field::owned(py, &field.host, name, |rt| {
+                        rt.dyn_field_like(name, &handle, handle.element_type())
+                    })?;
+                    scratch.write_from(values).map(|()| &scratch)?
                 }
             },
         };
         self.held.push(source.keeper());
-        self.seed = by_float!(field.ty(), T => self.seed.and_field(field.of::<T>()?, source.of()?));
+        self.and_field(field, source.handle())
+    }
+
+    /// The caller keeps `source`, which has the elements of `field`.
+    pub fn and_field(mut self, field: &Field, source: DynField) -> PyResult<Self> {
+        self.seed = by_float!(field.ty(), T => {
+            self.seed.and_field(field.of::<T>()?, source.of().ok_or_else(|| field.wrong_type("floats"))?)
+        });
         Ok(self)
     }
 }

@@ -147,6 +147,22 @@ def test_a_function_waits_for_the_stream_in_both_directions(rt: cs.Runtime) -> N
 
 
 @needs_torch
+def test_arrays_of_one_call_may_share_memory_and_differ_in_kind(rt: cs.Runtime) -> None:
+    a, b = rt.field("a", 2, cs.vec3), rt.field("b", 2, cs.vec3)
+    (shifted,) = rt.tree(cs.root.dense(2, offset=[-1]).place("shifted", cs.vec3))
+
+    @rt.kernel
+    def run() -> None:
+        for i in a:
+            a[i], shifted[i - 1] = a[i] * b[i], 2 * shifted[i - 1]
+
+    given = torch.arange(7.0, device="cuda", requires_grad=True)
+    f, unaligned = costate.torch.function(run, [a, b, shifted], [a, shifted]), given[1:].view(2, 3)
+    torch.autograd.backward(f(unaligned, unaligned, unaligned), [unaligned.detach()] * 2)
+    assert torch.equal(given.grad, 2 * given**2 + 2 * given)
+
+
+@needs_torch
 @pytest.mark.parametrize("make", rollouts.ALL)
 def test_gradcheck(rt: cs.Runtime, make: Callable[[cs.Runtime], rollouts.Rollout]) -> None:
     rollout = make(rt)

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ def test_a_gradient_belongs_to_the_fields_as_they_were_at_the_call(rt: cs.Runtim
     def run() -> None:
         x[None] *= scale[None] * (1 + cs.random())
 
-    f = function(run, x, x)
+    f = functools.partial(function(run, x, x), key=jax.random.key(0))
     first, pull_back = jax.vjp(f, jnp.float32(1))
     scale.fill(20)
     assert pull_back(jnp.float32(1))[0] == first
@@ -107,3 +108,18 @@ def test_a_rollout_may_use_the_rest_of_the_library(rt: cs.Runtime) -> None:
 
     slopes = jax.jacobian(function(rollout, load, x))(jnp.array([4.0, 2.0]))
     np.testing.assert_allclose(slopes, [[0, 0.5], [0.5, 0]], atol=1e-9)
+
+
+def test_random_numbers_follow_a_key(rt: cs.Runtime) -> None:
+    x, keys = rt.field("x"), jax.random.split(jax.random.key(0), 3)
+
+    @rt.kernel
+    def shake() -> None:
+        x[None] *= cs.random()
+
+    f, one = function(shake, x, x), jnp.float32(1)
+    values, slopes = jax.jit(jax.vmap(lambda key: jax.value_and_grad(f)(one, key=key)))(keys)
+    assert len(set(values.tolist())) == 3 and values.tolist() == slopes.tolist()
+    assert f(one, key=keys[1]) == values[1]
+    with pytest.raises(cs.ArgumentError, match="`key`"):
+        f(one)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,33 @@ def quotients_that_round_to_a_whole_number(x: Any, n: Any) -> Any:
 def strings(x: Any, n: Any) -> Any:
     weights = {"u00": 2, "u01": 3}
     return sum(weights.get(f"u{k:02}", 0) * x for k in range(3)) + ("01" in "u01")
+
+
+class Base:
+    def scaled(self, y: Any) -> Any:
+        return 2 * y
+
+
+class Derived(Base):
+    shift = 3
+
+    def scaled(self, y: Any) -> Any:
+        return super().scaled(y) + getattr(self, "shift")
+
+
+DERIVED = Derived()
+
+
+@program
+def objects(x: Any, n: Any) -> Any:
+    kinds = isinstance(x, float) + 2 * isinstance(n, float) + 4 * np.isscalar(x) + (n in {1, 2})
+    return DERIVED.scaled(x) + kinds + operator.mul(x, np.array([x, 2.5]).copy().astype(int).sum())
+
+
+@program
+def extrema_of_nan(x: Any, n: Any) -> Any:
+    y = x if n else math.nan
+    return np.maximum(y, 0) + np.clip(y, 0, 1) if n < 1 else np.minimum(n, 2)
 
 
 @program
@@ -309,6 +337,34 @@ def test_a_kernel_follows_attributes_of_any_class_and_reloaded_code(rt: cs.Runti
         setattr(*change)
         run()
         assert x[None] == wanted
+
+
+def test_a_kernel_follows_defaults_methods_and_new_globals(
+    rt: cs.Runtime, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def helper(by: float = 1) -> float:
+        return abs(by)
+
+    x, table, record = rt.field("x"), {"k": 1.0}, np.ones(1, [("k", "f4")])[0]
+    get = table.get
+
+    @rt.kernel
+    def run() -> None:
+        x[None] = helper() * get("k", 0) * record["k"]
+
+    def value() -> Any:
+        run()
+        return x[None]
+
+    assert value() == 1
+    helper.__defaults__ = (2,)
+    assert value() == 2
+    table["k"] = 3
+    assert value() == 6
+    record["k"] = 5
+    assert value() == 30
+    monkeypatch.setitem(globals(), "abs", lambda y: -y)
+    assert value() == -30
 
 
 def test_types_that_python_leaves_open(rt: cs.Runtime) -> None:

@@ -1,6 +1,7 @@
 """What cannot be recorded, or fails on the device, raises an error that names its line."""
 
 import collections
+import copy
 import gc
 import linecache
 import os
@@ -163,6 +164,35 @@ def assignment_in_a_comprehension(x: cs.Field) -> None:
     x[0] = [total := total + k for k in range(3)][0] + total  # here
 
 
+@refused("a vector is a value")
+def change_for_the_caller(x: cs.Field) -> None:
+    def push(force: Any) -> None:
+        force[0] += x[0]  # here
+
+    push(np.zeros(2))
+
+
+@refused("a vector is a value")
+def change_to_the_items_of_a_list(x: cs.Field) -> None:
+    for v in [cs.vector(x[0], 1)]:
+        v *= 2  # here
+
+
+@refused("would be written once")
+def out_of_numpy(x: cs.Field) -> None:
+    np.add(SMALL, 1, out=SMALL)  # here
+
+
+@refused("`max` takes other arguments")
+def key_on_the_device(x: cs.Field) -> None:
+    x[0] = max(x[1], x[2], key=abs)  # here
+
+
+@refused("`copy` cannot be recorded")
+def standard_library(x: cs.Field) -> None:
+    copy.copy(COUNTER)  # here
+
+
 @refused("cannot be recorded")
 def catching(x: cs.Field) -> None:
     try:  # here
@@ -302,6 +332,15 @@ def test_a_recording_that_raises_puts_the_fields_back(rt: cs.Runtime) -> None:
     assert raised.value.place is not None and raised.value.place[0] == __file__
 
 
+def test_seeds_that_overlap_are_refused(rt: cs.Runtime) -> None:
+    x = rt.field("x", (), cs.vec2)
+    with rt.record(x) as tape:
+        pass
+    assert tape.vjp({x.component(0): 1, x.component(1): 2})[x].tolist() == [1, 2]
+    with pytest.raises(cs.ArgumentError, match="`x` and `x.1` overlap"):
+        tape.vjp({x: [1, 1], x.component(1): 1})
+
+
 def test_blocks_end_in_order(rt: cs.Runtime) -> None:
     outer, inner = rt.record(), rt.detached()
     outer.__enter__()
@@ -339,15 +378,15 @@ def test_ctrl_c_ends_a_long_recording_while_other_threads_run(rt: cs.Runtime) ->
 def test_a_forked_process_is_refused_and_does_not_hang(rt: cs.Runtime) -> None:
     x = rt.field("x", 1 << 20)
     if not (child := os.fork()):
-        refusals = 0
+        status = 1
         try:
             signal.alarm(20)
-            for call in x.read, cs.Runtime:
-                with pytest.raises(cs.DeviceError, match="forked"):
-                    call()
-                refusals += 1
+            with pytest.raises(cs.DeviceError, match="forked"):
+                x.read()
+            (own := cs.Runtime("cpu").field("own", 1 << 20)).fill(2)
+            status = int(own[5])
         finally:
-            os._exit(refusals)
+            os._exit(status)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
@@ -360,8 +399,16 @@ def test_a_field_goes_with_its_last_use(rt: cs.Runtime) -> None:
         def _step(self) -> None:
             self.x[0] += 1
 
+        method = rt.kernel(_step)
+
     simulation = Simulation()
     simulation.step()
+    simulation.method()
+    twin = copy.copy(simulation)
+    twin.x = rt.field("other", 10)
+    twin.method()
+    assert (simulation.x[0], twin.x[0]) == (2, 1)
+    del twin
     field = weakref.ref(simulation.x)
     del simulation
     gc.collect()

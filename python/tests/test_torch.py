@@ -1,9 +1,11 @@
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import costate as cs
 from costate.torch import function
@@ -155,3 +157,20 @@ def test_a_change_in_place_does_not_spoil_a_second_derivative(rt: cs.Runtime) ->
     assert slope == 12 and f(0.1) == pytest.approx(1e-3, rel=1e-14)
     with pytest.raises(cs.NotDifferentiableError, match="changed in place"):
         torch.autograd.grad(slope, start)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_what_would_give_a_wrong_result_is_refused(rt: cs.Runtime) -> None:
+    x, given = rt.field("x", (), cs.vec2), torch.ones(2, device=place(rt), requires_grad=True)
+
+    @rt.kernel
+    def shake() -> None:
+        x[None] *= cs.random()
+
+    f = copy.deepcopy(function(shake, x, x))
+    with pytest.raises(cs.NotDifferentiableError, match="random"):
+        checkpoint(f, given, use_reentrant=True).sum().backward()
+    with pytest.raises(cs.ArgumentError, match="constants"):
+        torch.jit.trace(lambda y: f(y), given)
+    with pytest.raises(cs.ArgumentError, match="overlap"):
+        function(shake, x, [x, x.component(0)])

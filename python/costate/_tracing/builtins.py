@@ -46,6 +46,27 @@ def _whole(name: str) -> Function:
     return lambda x: apply("int", apply(name, x) if "f" in x.dtype.numpy else x)
 
 
+def _keeping_nan(name: str) -> Function:
+    """NumPy's extrema give a NaN where the device's ignore it."""
+
+    def extreme(first: Any, *others: Any) -> Any:
+        result = apply(name, first, *others)
+        for value in first, *others:
+            result = apply("where", apply("isnan", value), value, result)
+        return result
+
+    return extreme
+
+
+def _is_instance(value: Any, classes: Any) -> bool:
+    """A value of the device is also like the number or the array that it stands for."""
+    if not isinstance(value, Expr):
+        return isinstance(value, classes)
+    array = np.zeros(value.shape, value.dtype.numpy)
+    likes = [array] if value.shape else [array[()], array.item()]
+    return any(isinstance(like, classes) for like in [value, *likes])
+
+
 def _log(x: Any, base: Any = None) -> Any:
     return apply("log", x) if base is None else apply("log", x) / apply("log", base)
 
@@ -86,6 +107,7 @@ ON_DEVICE: dict[Any, Function] = {
     any: lambda values: functools.reduce(operator.or_, map(truth, values)),
     all: lambda values: functools.reduce(operator.and_, map(truth, values)),
     bool: truth,
+    isinstance: _is_instance,
     int: functools.partial(apply, "int"),
     float: functools.partial(apply, "float"),
     round: _whole("round"),
@@ -99,6 +121,7 @@ ON_DEVICE: dict[Any, Function] = {
     math.log2: lambda x: _log(x, 2),
     math.log10: lambda x: _log(x, 10),
     math.hypot: lambda *entries: _value(entries).norm(),
+    math.dist: lambda a, b: (_value(a) - b).norm(),
     math.copysign: lambda x, y: apply("where", y < 0, -abs(x), abs(x)),
     math.radians: lambda x: x * (math.pi / 180),
     math.degrees: lambda x: x * (180 / math.pi),
@@ -109,7 +132,10 @@ ON_DEVICE: dict[Any, Function] = {
     np.log2: lambda x: _log(x, 2),
     np.log10: lambda x: _log(x, 10),
     np.round: functools.partial(apply, "round"),
-    np.clip: functools.partial(apply, "clamp"),
+    np.clip: _keeping_nan("clamp"),
+    np.minimum: _keeping_nan("minimum"),
+    np.maximum: _keeping_nan("maximum"),
+    np.isscalar: lambda x: isinstance(x, Expr) and not x.shape,
     np.where: functools.partial(apply, "where"),
     np.array: _value,
     np.asarray: _value,
@@ -153,8 +179,6 @@ for _name in [
     "floor",
     "ceil",
     "sign",
-    "minimum",
-    "maximum",
 ]:
     for _module in math, np:
         if hasattr(_module, _name):
@@ -166,10 +190,12 @@ for _type in np.float32, np.float64, np.int32, np.uint32, np.int64:
 _PURE: set[Any] = {
     *(abs, pow, sum, len, enumerate, zip, tuple, list, dict, slice, str, isinstance, sorted, map),
     *(itertools.combinations, itertools.permutations, itertools.pairwise, itertools.chain),
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg),
     *(functools.reduce, functools.partial, np.zeros, np.ones, np.full, np.eye, np.arange),
     *(function for function in vars(math).values() if callable(function)),
 }
 _PURE_METHODS = {"items", "keys", "values", "get", "index", "count"}
+TAKE_FUNCTIONS: set[Any] = {map, min, max, sorted, functools.partial, functools.reduce}
 LIST_METHODS = {"append", "extend", "insert", "pop", "reverse"}
 
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import sysconfig
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Self
@@ -16,7 +17,7 @@ import numpy as np
 from .. import _native
 from .._native import Expr, Field, Kernel, apply
 from ..errors import KernelError
-from .builtins import ALWAYS, LIST_METHODS, ON_DEVICE, is_pure, truth
+from .builtins import ALWAYS, LIST_METHODS, ON_DEVICE, TAKE_FUNCTIONS, is_pure, truth
 from .flow import Flow, Trace
 from .guards import Guard, is_fixed_module, is_ours
 from .source import Definition
@@ -55,6 +56,7 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     ord("s"): str,
 }
 _CHOICE = "#choice"
+_LIBRARIES = sysconfig.get_path("stdlib"), *np.__path__
 
 
 def negation(condition: Any) -> Any:
@@ -70,6 +72,15 @@ def _checked(value: Any) -> Any:
     elif type(value).__module__ not in ("builtins", "itertools") and not is_ours(value):
         usable(value)
     return value
+
+
+def _on_device(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    try:
+        return ON_DEVICE[function](*arguments, **keywords)
+    except TypeError as error:
+        if is_ours(error):
+            raise
+        raise KernelError(f"on the device, `{function.__name__}` takes other arguments") from None
 
 
 class Expressions(Flow, abc.ABC):
@@ -131,7 +142,7 @@ class Expressions(Flow, abc.ABC):
         if name in (module := self.outer.__globals__):
             return self.trace.guards.note(Guard("global", module, name, module[name]))
         if hasattr(builtins, name):
-            return getattr(builtins, name)
+            return self.trace.guards.note(Guard("builtin", module, name, getattr(builtins, name)))
         raise KernelError(f"`{name}` is not defined")
 
     def evaluate(self, node: ast.expr) -> Any:
@@ -154,6 +165,8 @@ class Expressions(Flow, abc.ABC):
                 return self.look_up(node.id)
             case ast.Tuple():
                 return tuple(self.evaluate_all(node.elts))
+            case ast.Set():
+                return _checked(set(self.evaluate_all(node.elts)))
             case ast.List():
                 return self.trace.own(self.evaluate_all(node.elts))
             case ast.Dict() if None not in node.keys:
@@ -210,7 +223,10 @@ class Expressions(Flow, abc.ABC):
 
     def attribute(self, owner: Any, name: str) -> Any:
         member = getattr(type(owner), name, None)
+        if isinstance(owner, super) and not isinstance(getattr(owner, name), MethodType):
+            raise KernelError("only methods can be reached through `super`")
         if isinstance(member, property) and member.fget and not is_ours(member.fget):
+            self.trace.guards.note(Guard("attribute", type(owner), name, member))
             return self.call(member.fget, [owner], {})
         if isinstance(owner, np.ndarray) and name not in ("shape", "ndim", "size", "dtype"):
             return getattr(apply("value", owner), name)
@@ -352,6 +368,9 @@ class Expressions(Flow, abc.ABC):
 
     def _call(self, node: ast.Call) -> Any:
         function, arguments = self.evaluate(node.func), self.evaluate_all(node.args)
+        if function is super and not arguments:
+            receiver = next(value for name, value in self.variables.items() if name[0] != "#")
+            return super(self.look_up("__class__"), receiver)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -374,11 +393,19 @@ class Expressions(Flow, abc.ABC):
             return self.call(function.func, arguments, keywords)
         if is_ours(function):
             return self._call_natively(function, arguments, keywords)
+        if function is getattr and len(arguments) == 2:
+            return self.attribute(*arguments)
+        if (
+            "out" in keywords
+            and not isinstance(function, FunctionType | MethodType)
+            or (isinstance(function, np.ufunc) and len(arguments) > function.nin)
+        ):
+            raise KernelError("`out` would be written once, as the kernel is recorded; assign it")
         if isinstance(function, Hashable) and not isinstance(function, MethodType):
             if function in ALWAYS:
                 return ALWAYS[function](*arguments, **keywords)
             if function in ON_DEVICE and has_expr([arguments, *keywords.values()]):
-                return ON_DEVICE[function](*arguments, **keywords)
+                return _on_device(function, arguments, keywords)
             if is_pure(function):
                 self._check_arguments(function, [*arguments, *keywords.values()])
                 return self.trace.own(self._call_natively(function, arguments, keywords))
@@ -391,9 +418,7 @@ class Expressions(Flow, abc.ABC):
                 return function(**keywords)
             return self.call(function.__func__, [owner, *arguments], keywords)
         if isinstance(function, FunctionType):
-            # A notebook that reloads a module gives the old functions new code.
-            self.trace.guards.note(Guard("attribute", function, "__code__", function.__code__))
-            return self.closure(function)(*arguments, **keywords)
+            return self._inline(function, arguments, keywords)
         if isinstance(method := getattr(type(function), "__call__", None), FunctionType):  # noqa: B004
             return self.call(method, [function, *arguments], keywords)
         name = getattr(function, "__name__", type(function).__name__)
@@ -401,6 +426,21 @@ class Expressions(Flow, abc.ABC):
             f"`{name}` cannot be recorded, and would run only once; call it outside the kernel, "
             "and pass its result in"
         )
+
+    def _inline(
+        self, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        # A notebook that reloads a module gives the old functions new code and new defaults.
+        for name in "__code__", "__defaults__", "__kwdefaults__":
+            if value := getattr(function, name):
+                self.trace.guards.note(Guard("attribute", function, name, value))
+        try:
+            return self.closure(function)(*arguments, **keywords)
+        except KernelError as error:
+            if not function.__code__.co_filename.startswith(_LIBRARIES):
+                raise
+            # Without a place, it gets that of the call.
+            raise KernelError(f"`{function.__name__}` cannot be recorded ({error})") from None
 
     def _check_arguments(self, function: Any, arguments: list[Any]) -> None:
         """A pure function is pure only on plain values: `len` calls any `__len__`."""
@@ -412,7 +452,8 @@ class Expressions(Flow, abc.ABC):
             )
             if isinstance(value, Field) and not is_sized:
                 usable(value)
-            if not is_sized and not callable(value):
+            is_function = callable(value) and function in TAKE_FUNCTIONS
+            if not is_sized and not is_function and not isinstance(value, type | np.dtype):
                 _checked(value)
 
     def _call_natively(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:

@@ -16,7 +16,7 @@ _FIXED_PACKAGES = {"costate", "numpy", "math", "itertools", "functools", "builti
 
 
 class Guard(NamedTuple):
-    kind: Literal["cell", "global", "attribute", "contents"]
+    kind: Literal["cell", "global", "builtin", "attribute", "contents"]
     owner: Any
     name: str
     value: Any
@@ -63,7 +63,7 @@ def _copy(value: Any, depth: int = 16) -> Any:
     """The value itself if nothing in it can change."""
     if isinstance(value, np.ndarray):
         return value if is_large(value) else value.copy()
-    if isinstance(value, set):
+    if isinstance(value, set | np.void):
         return value.copy()
     if depth and isinstance(value, dict):
         same_kind = copy.copy(value)
@@ -98,6 +98,8 @@ class Guards:
             )
         if isinstance(value, MappingView | MappingProxyType | bytearray | memoryview):
             raise KernelError(f"`{name}` is a `{type(value).__name__}`; make it a list")
+        if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, list | dict):
+            self.watch(value.__self__, name)
         key = ("contents", id(value), "")
         if key not in self.all and (contents := _copy(value)) is not value:
             self.all[key] = Guard("contents", value, name, contents)

@@ -129,3 +129,35 @@ def effects_of(nodes: Sequence[ast.AST]) -> Effects:
     for node in nodes:
         visit(node, False)
     return Effects(assigned, changed, ast.Break in jumps, ast.Return in jumps)
+
+
+@functools.lru_cache(maxsize=256)
+def unread_updates(definition: Definition) -> dict[ast.stmt, str]:
+    """The statements that update a parameter or the item of a loop, which nothing then reads."""
+    nodes = list(ast.walk(definition))
+    loops = [node for node in nodes if isinstance(node, ast.For | ast.While)]
+    shared = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    shared |= {
+        name for x in loops if isinstance(x, ast.For) for name in effects_of([x.target]).assigned
+    }
+    inner = [node for node in nodes[1:] if isinstance(node, Definition)]
+
+    def is_read(name: str, update: ast.stmt) -> bool:
+        around = [loop for loop in loops if update in ast.walk(loop)]
+        repeated = {node for part in around + inner for node in ast.walk(part)}
+        repeated -= set(ast.walk(update))
+        end = update.end_lineno or 0, update.end_col_offset or 0
+        loads = [node for node in nodes if isinstance(node, ast.Name) and node.id == name]
+        return any(
+            isinstance(node.ctx, ast.Load)
+            and (node in repeated or (node.lineno, node.col_offset) > end)
+            for node in loads
+        )
+
+    found: dict[ast.stmt, str] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AugAssign):
+            effects = effects_of([node])
+            names = effects.changed | (effects.assigned if type(node) is ast.AugAssign else set())
+            found.update((node, name) for name in names & shared if not is_read(name, node))
+    return found

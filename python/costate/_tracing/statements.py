@@ -16,7 +16,7 @@ from ..errors import KernelError
 from .builtins import truth
 from .expressions import Expressions
 from .flow import BREAK, NO_JUMP, RESULT, RETURN, SKIP, Trace
-from .source import Definition, effects_of, syntax_of
+from .source import Definition, effects_of, syntax_of, unread_updates
 from .spans import Axis, Span, Visit, index_of
 from .values import Text, Unavailable, has_expr, usable
 
@@ -66,7 +66,7 @@ class Closure:
         file = self.outer.file if isinstance(self.outer, Frame) else self.outer.__code__.co_filename
         frame = Frame(self.trace, self.outer, effects_of(statements).assigned, file)
         frame.variables.update(parameters)
-        frame.is_kernel = is_kernel
+        frame.is_kernel, frame.unread = is_kernel, unread_updates(self.definition)
         self.trace.calls += 1
         frame.run(statements)
         self.trace.calls -= 1
@@ -84,6 +84,8 @@ class Frame(Expressions):
 
     is_kernel = False
     """It is the kernel's own function, whose outermost loops are parallel."""
+    unread: dict[ast.stmt, str]
+    """From `unread_updates`."""
 
     def closure(self, definition: Definition | FunctionType) -> Closure:
         if isinstance(definition, FunctionType):
@@ -115,6 +117,12 @@ class Frame(Expressions):
                 return
 
     def _execute(self, node: ast.stmt) -> None:
+        updated = self.variables.get(name := self.unread.get(node, ""))
+        if isinstance(updated, Expr | np.ndarray) and updated.shape:
+            raise KernelError(
+                f"a vector is a value, so this changes only `{name}`, which is not read again; "
+                "return the new value, or store it"
+            )
         match node:
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass

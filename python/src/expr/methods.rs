@@ -4,7 +4,7 @@ use costate::dynamic::ScalarType;
 use pyo3::{
     prelude::*,
     pyclass::CompareOp,
-    types::{PyIterator, PyList, PyTuple},
+    types::{PyFloat, PyIterator, PyList, PyTuple},
 };
 
 use super::{Expr, operators::Operator::*};
@@ -86,6 +86,17 @@ impl Expr {
     /// A copy in which the entries at `key` are `value`.
     fn replace(&self, key: &Bound<PyAny>, value: Self) -> PyResult<Self> {
         self.with_item(key, &value)
+    }
+
+    /// The same value. As none is ever changed in place, this only serves code that is written for NumPy.
+    fn copy(&self) -> Self {
+        self.clone()
+    }
+
+    /// Its entries in another type.
+    fn astype(&self, dtype: &Bound<PyAny>) -> PyResult<Self> {
+        let is_float = dtype.is(dtype.py().get_type::<PyFloat>());
+        if is_float { self.float() } else { self.cast(DType::of(dtype)?.scalar()) }
     }
 
     /// The sum of the entries.

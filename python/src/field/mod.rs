@@ -4,7 +4,10 @@ mod transfer;
 
 use std::{
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use costate::{
@@ -18,6 +21,7 @@ use pyo3::{
     types::{PyDict, PyTuple},
 };
 
+pub use self::transfer::{Port, read_all, with_ports, write_all};
 use crate::{
     arrays::{self, CPU, CUDA, readable, rounded},
     constructs::{is_tracing, note_type, require_tracing},
@@ -38,8 +42,39 @@ pub struct Field {
     pub name: String,
     pub ranges: Vec<Range<i32>>,
     keeper: Keeper,
-    /// A field without memory of its own, through which arrays on a card come and go.
-    port: OnceLock<(DynField, Keeper)>,
+    port: Port,
+    identity: Identity,
+}
+
+#[derive(Clone, Copy)]
+struct Identity {
+    /// A field shares this with its components.
+    whole: u64,
+    component: Option<usize>,
+}
+
+impl Identity {
+    fn new() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self { whole: COUNT.fetch_add(1, Relaxed), component: None }
+    }
+}
+
+/// Refuses fields that share a scalar, since the values of one would replace those of the other.
+pub fn require_distinct(fields: &[Py<Field>]) -> PyResult<()> {
+    for (k, field) in fields.iter().map(Py::get).enumerate() {
+        let overlaps = |other: &&Field| {
+            let (a, b) = (field.identity, other.identity);
+            a.whole == b.whole && a.component.zip(b.component).is_none_or(|(a, b)| a == b)
+        };
+        if let Some(other) = fields[..k].iter().map(Py::get).find(overlaps) {
+            let (a, b) = (&other.name, &field.name);
+            return Err(argument_error(format!(
+                "the fields `{a}` and `{b}` overlap; list one of them"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// One field, or any nest of lists and tuples of them.
@@ -107,7 +142,8 @@ impl Field {
             name: name.into(),
             ranges,
             keeper,
-            port: OnceLock::new(),
+            port: Port::default(),
+            identity: Identity::new(),
         })
     }
 
@@ -130,7 +166,8 @@ impl Field {
             name,
             ranges: self.ranges.clone(),
             keeper,
-            port: OnceLock::new(),
+            port: Port::default(),
+            identity: Identity::new(),
         }
     }
 
@@ -263,11 +300,10 @@ impl Field {
                 self.element()
             )));
         }
-        Ok(self.counterpart(
-            format!("{}.{number}", self.name),
-            self.component_handle(number),
-            self.keeper(),
-        ))
+        let (name, handle) = (format!("{}.{number}", self.name), self.component_handle(number));
+        let identity =
+            Identity { component: self.identity.component.or(Some(number)), ..self.identity };
+        Ok(Self { identity, ..self.counterpart(name, handle, self.keeper()) })
     }
 
     /// Its contents as a new NumPy array, or in `out`, which may be any array on the CPU or on its card.
@@ -278,7 +314,7 @@ impl Field {
         out: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         match out {
-            Some(out) => self.read_into(&out).map(|()| out),
+            Some(out) => read_all(py, &self.host, [(self, self, &out)]).map(|()| out),
             None => self.to_numpy(py),
         }
     }
