@@ -172,6 +172,11 @@ class _Operation:
 
         return unravel(jax.lax.map(scalar, jnp.arange(zeros.size)).astype(zeros.dtype))
 
+    def launch(self) -> None:
+        if self.is_random:
+            self.function.runtime.seed(self.function.inputs[-1][None])
+        self.call.graph()
+
     def compute(self, context: Any, results: _Arrays, *operands: Any) -> None:
         is_on_card = results[0].__dlpack_device__()[0] != 1
         if is_on_card and self.function.outputs[0].__dlpack_device__()[0] == 1:
@@ -179,14 +184,13 @@ class _Operation:
         share = (lambda buffer: buffer.__dlpack__()) if is_on_card else np.asarray
         stream = context.stream if is_on_card else None
         out, (inputs, *seeds) = list(map(share, results)), self.split(list(map(share, operands)))
-        active, graph = list(self.active), self.call.graph
+        active = list(self.active)
 
         def work() -> None:
-            if self.is_random:
-                (seed := self.function.inputs[-1]).write(inputs[-1])
-                self.function.runtime.seed(seed[None])
             is_value = self.kind == "value"
-            run = self.function.run(list(inputs), active, graph, out if is_value else [], stream)
+            run = self.function.run(
+                list(inputs), active, self.launch, out if is_value else [], stream
+            )
             if not is_value:
                 direction = None if self.kind == "vjp" else _spread(seeds[0], active)
                 weights = None if self.kind == "jvp" else _spread(seeds[-1], self.floats)
