@@ -2,19 +2,17 @@
 
 use costate::{ndarray::ArrayD, prelude::*};
 
-/// A field with one axis, from the scalars of its elements in order. An empty one has one element of
-/// zeros, since a field cannot have none.
+/// A field with one axis, from the scalars of its elements in order.
 pub fn table<E: Element>(
     rt: &Runtime,
     name: &str,
     scalars: impl IntoIterator<Item = E::Scalar>,
 ) -> Result<Field<E>> {
-    let (mut scalars, width) = (Vec::from_iter(scalars), E::SHAPE.iter().product::<usize>());
-    let len = (scalars.len() / width).max(1);
-    scalars.resize(len * width, E::Scalar::default());
+    let scalars = Vec::from_iter(scalars);
+    let len = scalars.len() / E::SHAPE.iter().product::<usize>();
     let field = rt.field(name, [len])?;
     let array = ArrayD::from_shape_vec([&[len], E::SHAPE].concat(), scalars);
-    rt.write(field, &array.expect("the length was made to fit"))?;
+    rt.write(field, &array.expect("the scalars make whole elements"))?;
     Ok(field)
 }
 

@@ -40,8 +40,8 @@ impl<T: Real, const D: usize> Region<T, D> {
         form: impl Fn(&QuadraturePoint<T, D>, Sample<V, D>, Sample<V, D>) -> Expr<T> + 'a,
     ) -> Term<'a, V::Element> {
         self.term(move |at, u| {
-            let stray = stop_gradient(form(at, u, Sample::zero()));
-            assert(!stray.abs().gt(0.0), "a weak form has a term without the test function", ());
+            let untested = stop_gradient(form(at, u, Sample::zero()));
+            assert(!untested.abs().gt(0.0), "a weak form has a term without the test function", ());
             Sample::zero().differentiate(|test| form(at, u, test))
         })
     }
@@ -53,13 +53,15 @@ impl<T: Real, const D: usize> Region<T, D> {
         let entries = self.cells.chunks(self.nodes_per_cell).flat_map(|nodes| {
             nodes.iter().flat_map(move |&row| nodes.iter().map(move |&column| [row, column]))
         });
-        let first = Rc::new((self.clone(), flux));
-        let second = first.clone();
-        Term::from_kernels(
-            entries,
-            move |u, residual| first.0.add_residual(&first.1, u, residual),
-            move |u, matrix| second.0.add_jacobian(&second.1, u, matrix),
-        )
+        let flux = Rc::new(flux);
+        let add_residual = {
+            let (region, flux) = (self.clone(), flux.clone());
+            move |u, residual| region.add_residual(&*flux, u, residual)
+        };
+        let region = self.clone();
+        Term::from_kernels(entries, add_residual, move |u, matrix| {
+            region.add_jacobian(&*flux, u, matrix)
+        })
     }
 
     /// A node of no cell would make the system singular, so every term holds it at zero.

@@ -27,6 +27,8 @@ pub struct Region<T: Real, const D: usize> {
     weights: Constants<T>,
     positions: Field<Vector<T, D>>,
     pub(super) strays: Option<Field<i32>>,
+    /// In one dimension a facet is a point, which has no tangent to give it a normal.
+    pub(super) end_normals: Option<Field<Vector<T, D>>>,
 }
 
 /// Numbers that an unrolled loop takes as constants, and another from a field.
@@ -70,6 +72,7 @@ impl<T: Real, const D: usize> Region<T, D> {
             weights: Constants::new(owner, "weights", rule.iter().map(|point| point.1).collect())?,
             positions,
             strays,
+            end_normals: None,
         })
     }
 
@@ -110,8 +113,11 @@ impl<T: Real, const D: usize> Region<T, D> {
         let nodes = Vec::from_iter((0..self.nodes_per_cell).map(|local| self.node(cell, local)));
         let at_point = |point: Expr<i32>| {
             let shapes = Vec::from_iter((0..nodes.len()).map(|local| self.shape(point, local)));
-            let (cell, rule) = ((cell, self.dimensions), (&shapes[..], self.weights.at(point)));
-            body(point, &QuadraturePoint::new(cell, &nodes, rule, self.positions));
+            let rule = (&shapes[..], self.weights.at(point));
+            let mut at =
+                QuadraturePoint::new((cell, self.dimensions), &nodes, rule, self.positions);
+            at.normal = self.end_normals.map_or(at.normal, |normals| normals.at(cell));
+            body(point, &at);
         };
         match self.is_unrolled() {
             true => (0..self.points_per_cell).for_each(|point| at_point(point.into())),

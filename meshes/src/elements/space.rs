@@ -4,13 +4,14 @@ use std::sync::{Mutex, PoisonError};
 
 use costate::ndarray::{ArrayD, Axis};
 use costate::{IntoValue, Owner, prelude::*};
+use nalgebra::Vector3;
 use rustc_hash::FxHashMap;
 
 use super::Region;
-use crate::Mesh;
 use crate::cell::CellKey;
 use crate::error::ensure;
 use crate::tables::{indices, points};
+use crate::{CellKind, Mesh};
 
 const HIGHEST_QUADRATURE: usize = 20;
 
@@ -49,10 +50,9 @@ impl<T: Real, const D: usize> FunctionSpace<T, D> {
         let (mut nodes, mut middles) = (vertices.to_vec(), FxHashMap::default());
         let parts = kind.nodes(degree).split_off(kind.corners());
         for cell in mesh.cells() {
-            for key in parts.iter().map(|part| CellKey::of_part(cell, part)) {
-                middles.entry(key).or_insert_with(|| {
-                    let curved = mesh.middles.get(&key).copied();
-                    nodes.push(curved.unwrap_or_else(|| mesh.mean(key.vertices())));
+            for part in &parts {
+                middles.entry(CellKey::of_part(cell, part)).or_insert_with(|| {
+                    nodes.push(middle(mesh, cell, part));
                     nodes.len() - 1
                 });
             }
@@ -65,7 +65,9 @@ impl<T: Real, const D: usize> FunctionSpace<T, D> {
             true => None,
             false => Some(owner.adopt(indices(rt, "stray nodes", &strays)?)),
         };
-        let (owner, rt, mesh) = (Mutex::new(owner), rt.clone(), mesh.oriented());
+        // A curve or a surface in a larger space keeps the side that its corners give it.
+        let mesh = if kind.dimension() == D { mesh.oriented() } else { mesh.clone() };
+        let (owner, rt) = (Mutex::new(owner), rt.clone());
         Ok(Self { owner, rt, mesh, degree, nodes, middles, positions, strays })
     }
 
@@ -128,7 +130,21 @@ impl<T: Real, const D: usize> FunctionSpace<T, D> {
         let cells = self.cell_nodes(part)?;
         let mut owner = self.owner.lock().unwrap_or_else(PoisonError::into_inner);
         let element = (part.kind(), self.degree);
-        Region::new(&mut owner, element, degree, cells, self.positions, self.strays)
+        let mut region =
+            Region::new(&mut owner, element, degree, cells, self.positions, self.strays)?;
+        if D == 1 && part.kind() == CellKind::Point {
+            region.end_normals =
+                Some(owner.adopt(points(&self.rt, "normals", &self.end_normals(part))?));
+        }
+        Ok(region)
+    }
+
+    /// For each of some points on a line, the direction away from the first cell that has it.
+    fn end_normals(&self, ends: &Mesh) -> Vec<[f64; 3]> {
+        let away = |(end, cells): (usize, &[usize])| {
+            [(ends.centre(end)[0] - self.mesh.centre(cells[0])[0]).signum(), 0.0, 0.0]
+        };
+        ends.incidence(&self.mesh).rows().enumerate().map(away).collect()
     }
 
     /// The nodes of each cell of a part in turn. Each is oriented as the first cell of the mesh that has
@@ -171,4 +187,16 @@ impl<T: Real, const D: usize> FunctionSpace<T, D> {
         );
         Ok(())
     }
+}
+
+/// The node in the middle of a `part` of a cell. A file of serendipity elements has only those of the edges. A face
+/// or a cell then bulges as their shape functions say, since a flat one would cost an order of accuracy.
+fn middle(mesh: &Mesh, cell: &[usize], part: &[usize]) -> [f64; 3] {
+    let given = |part| mesh.middles.get(&CellKey::of_part(cell, part)).copied();
+    let straight = |part: &[usize]| Vector3::from(mesh.mean(part.iter().map(|&k| cell[k])));
+    given(part).unwrap_or_else(|| {
+        let edges = mesh.kind().edges().iter().filter(|edge| edge.iter().all(|k| part.contains(k)));
+        let bulges = edges.filter_map(|edge| Some(Vector3::from(given(edge)?) - straight(edge)));
+        (straight(part) + bulges.sum::<Vector3<f64>>() * 2.0 / part.len() as f64).into()
+    })
 }

@@ -1,6 +1,7 @@
 //! Reads OBJ, STL, PLY and Gmsh files, and writes VTK.
 //!
-//! Only PLY has a crate that reads what programs really write, and that says where a file is wrong.
+//! A crate reads the header and the binary data of PLY. For the other formats, no crate both reads what programs
+//! really write and says where a file is wrong.
 
 mod gmsh;
 mod gmsh_cells;

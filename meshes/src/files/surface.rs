@@ -7,6 +7,9 @@ use crate::error::{Result, ensure};
 use crate::mesh::{check_indices, check_vertices};
 use crate::{CellKind, Mesh};
 
+/// Triangles cover a polygon if their vector areas sum to its own within this share.
+const GAP: f64 = 1e-6;
+
 impl Mesh {
     /// A surface of triangles from polygons, each a list of three or more vertices counted from zero.
     /// They may be concave.
@@ -61,5 +64,9 @@ fn triangulate(face: &[usize], vertices: &[[f64; 3]]) -> Vec<[usize; 3]> {
         true => [a, c, b],
         false => [a, b, c],
     };
-    ears.as_chunks().0.iter().map(|ear| upright(ear.map(|k| face[k as usize]))).collect()
+    let ears =
+        Vec::from_iter(ears.as_chunks().0.iter().map(|ear| upright(ear.map(|k| face[k as usize]))));
+    // The ears of a polygon that crosses itself leave a gap in the surface, which the fan never does.
+    let gap = ears.iter().map(area).sum::<Vector3<f64>>() - normal;
+    if gap.norm() <= GAP * normal.norm() { ears } else { fan }
 }

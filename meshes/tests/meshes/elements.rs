@@ -84,6 +84,40 @@ fn a_file_of_the_second_order_gives_curved_elements() -> Result<()> {
     Ok(())
 }
 
+/// The top of a box is a dome, `z = 1 + x (1 - x) + y (1 - y)`, which the 20 nodes of its hexahedron hold exactly.
+#[test]
+fn a_serendipity_element_keeps_its_curved_faces() -> Result<()> {
+    let places = "000 200 220 020 002 202 222 022 100 010 001 210 201 120 221 021 102 012 212 122";
+    let dome = |[x, y, z]: [f64; 3]| [x, y, z * (1.0 + x * (1.0 - x) + y * (1.0 - y))];
+    let (mut nodes, mut tags) = (String::new(), String::new());
+    for (tag, place) in (1..).zip(places.split(' ')) {
+        let [x, y, z] = dome([0, 1, 2].map(|axis| f64::from(place.as_bytes()[axis] - b'0') / 2.0));
+        nodes += &format!("{tag} {x} {y} {z}\n");
+        tags += &format!(" {tag}");
+    }
+    let file = format!(
+        "$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n20\n{nodes}$EndNodes\n$Elements\n1\n1 17 0{tags}\n$EndElements"
+    );
+    let (rt, mesh) = (Runtime::new(Device::interpreter())?, Mesh::parse(file.as_bytes())?);
+    let space = FunctionSpace::<f64, 3>::new(&rt, &mesh, 2)?;
+    let volume = integrate(&rt, &space.region(&mesh)?, |_| [1.0.into()])?[0];
+    assert_relative_eq!(volume, 4.0 / 3.0, epsilon = 1e-14);
+    Ok(())
+}
+
+#[test]
+fn the_ends_of_a_line_face_outwards_and_a_flat_shell_keeps_its_side() -> Result<()> {
+    let (rt, line) = (Runtime::new(Device::interpreter())?, warped(Line, 3)?);
+    let space = FunctionSpace::<f64, 1>::new(&rt, &line, 2)?;
+    let ends = space.region(&line.boundary())?;
+    assert_eq!(integrate(&rt, &ends, |at| [at.normal[0], at.position.dot(at.normal)])?, [0.0, 1.0]);
+
+    let clockwise = warped(Triangle, 1)?;
+    let shell = FunctionSpace::<f64, 3>::new(&rt, &clockwise, 1)?;
+    assert_relative_eq!(integrate(&rt, &shell.region(&clockwise)?, |at| [at.normal.z()])?[0], -1.0);
+    Ok(())
+}
+
 /// The errors of the value and of the gradient, for Poisson's equation with the solution `exp(x) cos(2y)`.
 fn poisson_errors<const D: usize>(mesh: &Mesh, degree: usize) -> Result<Vec<f64>> {
     let rt = runtime();

@@ -73,7 +73,11 @@ fn each_format_gives_the_same_closed_surface() {
     for text in [obj(), text_stl(), text_ply()] {
         files.extend([format!("\u{feff}{text}"), text.replace('\n', "\r\n"), text].map(Vec::from));
     }
-    files.push(text_stl().to_uppercase().into());
+    files.extend([text_stl(), text_ply()].map(|text| text.to_uppercase().into()));
+    let loose =
+        text_ply().replace('\n', " \n\n").replace("255", "nan").replace("3 3 1", "3.0 3. 1");
+    let latin_1 = [b"ply\ncomment caf\xe9\n", &binary_ply()[4..]].concat();
+    files.extend([loose.into(), latin_1]);
     for file in files {
         let mesh = Mesh::parse(&file).unwrap();
         assert_eq!((mesh.vertices().len(), mesh.cells().len()), (4, 4));
@@ -90,7 +94,10 @@ fn faults_are_refused_with_their_place() {
         (text_stl(), "vertex 0 2", "vertex 0 inf", "line 5: a vertex has the coordinate inf"),
         (text_ply(), "3 3 1 2", "3 3 1 4", "face 3: there is no vertex 4"),
         (text_ply(), "3 3 1 2", "3 3 1 -1", "face 3: there is no vertex -1"),
-        (text_ply(), "0 2 0", "0 x 0", "Line 14"),
+        (text_ply(), "0 2 0", "0 x 0", "line 14: expected a number"),
+        (text_ply(), "vertex 4", "vertex 3", "line 15: it has more numbers than the header says"),
+        (text_ply(), "face 4", "face 3", "line 19: there are more lines than the header counts"),
+        (text_ply(), "float z", "real z", "line 7: expected a line of a PLY header"),
         (text_ply(), "face 4", "face 4000000000", "too short"),
         (text_ply(), "face 4", "face 0", "it has no faces"),
     ] {
@@ -114,6 +121,15 @@ fn a_concave_polygon_is_covered_once_at_any_scale() {
         });
         assert_relative_eq!(areas.inspect(|&area| assert!(area > 0.0)).sum::<f64>(), 3.0);
     }
+}
+
+#[test]
+fn a_face_that_crosses_itself_leaves_no_hole() {
+    let vertices = vec![[0., 0., 0.], [4., 0., 0.], [1., 3., 0.], [2., 3., 0.], [1., 1., 1.]];
+    let sides = (0..4).map(|k| vec![k, (k + 1) % 4, 4]);
+    let pyramid = Mesh::surface(vertices, sides.chain([vec![3, 2, 1, 0]])).unwrap();
+    assert_eq!(pyramid.boundary().cells().len(), 0);
+    assert_relative_eq!(enclosed_volume(&pyramid), 1.5);
 }
 
 #[test]
