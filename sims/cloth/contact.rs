@@ -38,18 +38,37 @@ impl<T: Real> Obstacles<T> {
     /// In a kernel: finds the plane of a particle at `x`. `last` is its velocity in the step before, if any.
     ///
     /// An obstacle may be a sheet, with no inside. So a particle is behind one if it has gone through its
-    /// last plane, and the way to the closest point has turned around.
+    /// last plane or through a triangle, and the way to the closest point leads back through that.
     pub fn find_plane(&self, particle: Expr<i32>, x: Vector<T, 3>, last: Option<Vector<T, 3>>) {
         let closest = self.bvh.closest_point(x, f64::INFINITY);
         let touches = closest.distance.lt(TOUCHING * self.contact.thickness.0);
         let away = select(touches, closest.normal, x - closest.position).normalized();
         let is_behind = last.map_or(false.into(), |velocity| {
             let plane = self.plane_after(particle, velocity);
+            let (has_crossed, facing) = self.crossing(particle, x, velocity);
             (touches | plane.distance.lt(0.0)) & away.dot(plane.normal).lt(0.0)
+                | has_crossed & away.dot(facing).lt(0.0)
         });
         let normal = select(is_behind, -away, away);
         self.distance.set(particle, normal.dot(x - closest.position));
         self.normal.set(particle, normal);
+    }
+
+    /// Whether a particle that was clear of the obstacles has gone through a triangle on its way to `x`, and the
+    /// normal on the side that it came from. In a corner that triangle need not be the one that gave its plane.
+    fn crossing(
+        &self,
+        particle: Expr<i32>,
+        x: Vector<T, 3>,
+        velocity: Vector<T, 3>,
+    ) -> (Expr<bool>, Vector<T, 3>) {
+        let (step, clearance) = (self.time_step * velocity, self.distance.at(particle));
+        let may_cross =
+            clearance.gt(TOUCHING * self.contact.thickness.0) & step.norm().gt(clearance);
+        let (direction, reach) =
+            (select(may_cross, step, Vector::unit(0)), select::<T>(may_cross, step.norm(), 0.0));
+        let hit = self.bvh.cast_ray(x - step, direction, reach);
+        (hit.found, -hit.normal.dot(step).sign() * hit.normal)
     }
 
     fn plane_after(&self, particle: Expr<i32>, velocity: Vector<T, 3>) -> SignedDistance<T, 3> {

@@ -11,6 +11,9 @@ use crate::common::numbers::{Coordinates, Count, LARGEST, NonNegative, Number, P
 use crate::common::{ObservationTable, Observations, Source, Training, Unknown};
 
 const MAX_SIDE: usize = 1024;
+/// A box of pins grows by this share of the largest coordinate, so that it holds the particles on its sides
+/// although a file has rounded them to `f32`.
+const PIN_MARGIN: f64 = f32::EPSILON as f64;
 
 /// A cloth whose material is unknown, what it can hit, and a recording of its motion.
 #[derive(Clone, Debug, PartialEq)]
@@ -211,7 +214,8 @@ fn read_pins(
                 i as usize * rows + j as usize
             }
             (None, [_, _, _]) => {
-                let gap = |k: usize| (&start.row(k) - &ndarray::aview1(&numbers)).pow2().sum();
+                let gap =
+                    |k: usize| (0..3).map(|a| (start[[k, a]] - numbers[a]).powi(2)).sum::<f64>();
                 (0..count).min_by(|&a, &b| gap(a).total_cmp(&gap(b))).unwrap_or_default()
             }
             (grid, _) => {
@@ -223,10 +227,12 @@ fn read_pins(
         };
         is_pinned[particle] = true;
     }
+    let margin = PIN_MARGIN * start.fold(0.0, |most, x| x.abs().max(most));
     for table in &cloth.pin_boxes {
         let PinBox { corner: Coordinates(low), size: Coordinates(size) } = table.as_ref();
-        let holds =
-            |&k: &usize| (0..3).all(|a| (low[a]..=low[a] + size[a]).contains(&start[[k, a]]));
+        let holds = |&k: &usize| {
+            (0..3).all(|a| (low[a] - margin..=low[a] + size[a] + margin).contains(&start[[k, a]]))
+        };
         let held = Vec::from_iter((0..count).filter(holds));
         if held.is_empty() {
             return Err(source.error(table, "no particle starts in this box"));

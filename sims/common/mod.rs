@@ -17,7 +17,6 @@
 
 mod algorithm;
 mod arrays;
-mod chaos;
 mod checkpoint;
 mod command;
 mod dataset;
@@ -39,6 +38,7 @@ mod run;
 mod signals;
 mod simulation;
 mod source;
+mod stall;
 mod start;
 mod stepper;
 mod trainer;

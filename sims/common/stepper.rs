@@ -10,7 +10,7 @@ use costate::{Field, Runtime};
 use ndarray::{Array1, Axis, arr0};
 
 use super::arrays::{self, Arrays};
-use super::chaos::is_chaotic;
+use super::stall::Stall;
 use super::training::Method;
 use super::{Algorithm, Parameter, Simulation, Training};
 
@@ -82,8 +82,15 @@ impl Stepper {
             Kind::Descent(descent) => descent,
             Kind::Own(algorithm) => return algorithm.iterate(done, seed),
             Kind::Search(minimiser) => {
-                let is_new = minimiser.visits().is_empty() || minimiser.step()?;
-                return Ok(is_new.then_some(minimiser.present()?.loss));
+                if !(minimiser.visits().is_empty() || minimiser.step()?) {
+                    let here = minimiser.present()?.clone();
+                    let objective = &objective(&self.rt, &self.ranks, self.simulation.clone())?;
+                    let stall = Stall { objective, parameters: &self.parameters, here: &here };
+                    let Some(lower) = stall.way_out()? else { return Ok(None) };
+                    // The pair tells the search the curvature along the valley.
+                    minimiser.resume([here, lower])?;
+                }
+                return Ok(Some(minimiser.present()?.loss));
             }
         };
         let fields: Vec<_> = self.parameters.iter().map(|p| p.field).collect();
@@ -123,8 +130,8 @@ impl Stepper {
     pub fn is_in_chaos(&self) -> costate::Result<bool> {
         let Kind::Search(minimiser) = &self.kind else { return Ok(false) };
         let Some(here) = minimiser.visits().last() else { return Ok(false) };
-        let objective = objective(&self.rt, &self.ranks, self.simulation.clone())?;
-        is_chaotic(&objective, &self.parameters, here)
+        let objective = &objective(&self.rt, &self.ranks, self.simulation.clone())?;
+        Stall { objective, parameters: &self.parameters, here }.is_chaotic()
     }
 
     /// Forgets the earlier iterations, since the loss has become another function.

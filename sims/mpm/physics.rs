@@ -10,7 +10,7 @@ use super::grid::Grid;
 use super::muscles::Rhythm;
 use super::parts::Kind;
 use super::scene::Setup;
-use super::substances::{pick, solid_stress};
+use super::substances::solid_stress;
 use crate::common::{Parameter, table};
 
 pub struct Continuum<T: Real, const D: usize> {
@@ -42,13 +42,12 @@ impl<T: Real, const D: usize> Continuum<T, D> {
             (_, liquid) => liquid.is_some().into(),
         };
         let solids = table::<i32>(rt, "solid", each_part().map(|p| setup.solid_of(p) as i32))?;
-        let density = |p: Expr<i32>| {
-            let each = setup.solids.iter().map(|(_, solid)| vector::<T, 1>([solid.density]));
-            match setup.solids.iter().all(|(_, solid)| solid.density == 1.0) {
-                true => 1.0.into(),
-                false => select::<T>(is_liquid(p), 1.0, pick(solids.at(p), each)[0]),
-            }
-        };
+        // Only the ratios of masses matter. The grid takes a node for empty by its mass, so the lightest is one.
+        let lightest =
+            setup.parts.iter().map(|part| setup.density_of(part)).fold(f64::MAX, f64::min);
+        let are_alike = setup.parts.iter().all(|part| setup.density_of(part) == lightest);
+        let masses = each_part().map(|part| T::of(setup.density_of(part) / lightest));
+        let masses = (!are_alike).then(|| table::<T>(rt, "particle mass", masses)).transpose()?;
 
         let mut parameters = Vec::new();
         let rhythm = setup.muscles.as_ref().map(|own| Rhythm::new(rt, setup, own, &mut parameters));
@@ -101,8 +100,9 @@ impl<T: Real, const D: usize> Continuum<T, D> {
                 let (own, affine) = (v.at(p), c.at(p) - 4.0 * dt / (dx * dx) * stress);
                 for StencilNode { node, weight, arm, .. } in Spline::Quadratic.stencil(x.at(p), dx)
                 {
-                    momentum.add(node, weight * density(p) * (own + affine * arm));
-                    mass.add(node, weight * density(p));
+                    let share = masses.map_or(weight, |masses| weight * masses.at(p));
+                    momentum.add(node, share * (own + affine * arm));
+                    mass.add(node, share);
                 }
             });
         })?;

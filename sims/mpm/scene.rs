@@ -193,6 +193,11 @@ impl<const D: usize> Setup<D> {
         self.solids.iter().position(|(name, _)| *name == part.material).unwrap_or_default()
     }
 
+    /// The mass of each particle of a part, where one of the liquid has 1.
+    pub(super) fn density_of(&self, part: &Part<D>) -> f64 {
+        if part.kind == Kind::Liquid { 1.0 } else { self.solids[self.solid_of(part)].1.density }
+    }
+
     /// The particles whose centre should move to the right: all but the liquid.
     pub(super) fn runners(&self) -> impl Iterator<Item = [f64; D]> {
         let solids = self.parts.iter().filter(|part| part.kind != Kind::Liquid);

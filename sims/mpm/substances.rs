@@ -92,7 +92,7 @@ pub fn solid_stress<T: Real, const D: usize>(
 }
 
 /// In a kernel: the option with a given number, or zero if there is none at all.
-pub fn pick<E>(number: Expr<i32>, options: impl Iterator<Item = E>) -> E
+fn pick<E>(number: Expr<i32>, options: impl Iterator<Item = E>) -> E
 where
     E: Element<Value = E> + costate::IntoValue<E> + std::iter::Sum,
 {

@@ -76,6 +76,19 @@ fn the_default_scene_finds_its_material_from_clean_positions_and_from_noisy_ones
     }
 }
 
+/// The stiffness matters so much more that its rounding stalls a search along the gradient.
+#[test]
+fn a_slight_damping_is_found_beside_the_stiffness() {
+    let scene = "
+        world = { time_step = 0.005, steps = 500, gravity = [0, -9.8, 0], newton_steps = 1 }
+        cloth = { particles = [5, 1], size = [0.1, 1], mass = 0.05, pins = [[0, 0]] }
+        material = { stiffness = { guess = 12, truth = 4 }, damping = { guess = 3e-4, truth = 1e-4 } }
+        observations.every = 10
+        training.optimiser = 'l-bfgs'";
+    let report = Desk::new(CLOTH, scene).run("scene.toml --device cpu:1 --iterations 20");
+    assert!(reported(&report, "Found damping", "the error is") < 5.0, "{report}");
+}
+
 #[test]
 fn a_users_own_start_and_recording_are_fitted() {
     let scene = edit(SMALL, &[("mass = 0.3", "mass = 0.3, start = 'start.npy'")]);
@@ -125,6 +138,23 @@ fn a_mesh_lands_on_a_sheet_and_slides_as_coulombs_law_says() {
     assert!((acceleration - (6.0 - 0.25 * 10.0)).abs() < 0.05, "{acceleration}");
 }
 
+/// In the step before it lands, the chain is nearer to the side of the dome than to the floor.
+#[test]
+fn a_fall_into_a_corner_does_not_go_through_the_floor() {
+    let scene = "
+        world = { time_step = 0.05, steps = 14, gravity = [0, -10, 0], newton_steps = 3 }
+        cloth = { particles = [2, 1], size = [0.002, 1], offset = [1.012, 1, 0], mass = 0.01 }
+        material = { stiffness = { guess = 1, truth = 1 }, damping = { guess = 0.1, truth = 0.1 } }
+        obstacles = [{ mesh = 'bundled:dome.obj' }, { mesh = 'bundled:disc.obj', scale = 5 }]
+        contact = { thickness = 0.005, stiffness = 100 }
+        observations.every = 2
+        training.optimiser = 'l-bfgs'";
+    let (rt, simulation) = build::<Sheet>(scene, Device::interpreter(), 1, 0, 1.0);
+    simulation.rollout(&mut |_| Ok(())).unwrap();
+    let x = simulation.state(&rt).unwrap();
+    assert!(x.outer_iter().all(|x| x[1] > 0.0), "{x}");
+}
+
 #[test]
 fn gradients_agree_through_contact_with_a_curved_obstacle() {
     let dome = "{ mesh = 'bundled:dome.obj', scale = 0.5, offset = [0.4, -0.55, 0.3] }";
@@ -134,7 +164,7 @@ fn gradients_agree_through_contact_with_a_curved_obstacle() {
 
 #[test]
 fn a_mesh_is_pinned_by_points_and_by_boxes() {
-    let pins = "pins = [[-0.5, 0.31, 0]], pin_boxes = [{ corner = [-0.301, 0, -1], size = [1, 1, 2] }], bend";
+    let pins = "pins = [[-0.5, 0.31, 0]], pin_boxes = [{ corner = [-0.29999999, 0.3, 0], size = [0, 0, 0] }], bend";
     let scene = edit(SLIDE, &[("bend", pins), ("steps = 40", "steps = 2")]);
     let (rt, simulation) = build::<Sheet>(&scene, Device::cpu(), 1, 0, 1.0);
     simulation.rollout(&mut |_| Ok(())).unwrap();
@@ -144,7 +174,7 @@ fn a_mesh_is_pinned_by_points_and_by_boxes() {
     refused::<Sheet>(
         &scene,
         &[
-            ("[-0.301, 0, -1]", "[3, 0, -1]", "no particle starts in this box"),
+            ("-0.29999999", "-0.2999", "no particle starts in this box"),
             ("[-0.5, 0.31, 0]", "[0, 0]", "expected 3 numbers, found 2"),
             ("scale = 0.2", "shear = 1", "either `particles` and a `size`"),
             (

@@ -141,6 +141,24 @@ fn each_part_has_its_own_material_and_mass() {
 }
 
 #[test]
+fn only_the_ratios_of_densities_matter() {
+    let scene = edit(&three_blocks("corotated"), &[("steps = 30", "steps = 4")]);
+    let light = edit(
+        &scene,
+        &[
+            ("density = 3", "density = 3e-9"),
+            ("poisson", "density = 1e-9, poisson"),
+            ("mu = 9", "density = 1e-9, mu = 9"),
+        ],
+    );
+    assert_abs_diff_eq!(
+        (&motion(&light)[4] - &motion(&scene)[4]).abs().sum(),
+        0.0,
+        epsilon = 1e-10
+    );
+}
+
+#[test]
 fn poissons_ratio_and_the_stiffness_of_two_parts_are_found_together() {
     let scene = edit(&three_blocks("neo-hookean"), &[("'adam', rate = 0.1", "'l-bfgs'")]);
     let report = Desk::new(MPM, &scene).run("scene.toml --device cpu --iterations 40");
