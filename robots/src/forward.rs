@@ -57,7 +57,7 @@ pub struct Equations<T: Real> {
     weigh: Kernel<Field<T>>,
     weights: Output<T, InverseWeights<Stored<T>>>,
     assemble: Kernel<Field<T>>,
-    dynamics: Output<T, Dynamics<Stored<T>>>,
+    pub dynamics: Output<T, Dynamics<Stored<T>>>,
 }
 
 impl<T: Real> Equations<T> {

@@ -16,6 +16,7 @@ mod kinematics;
 mod load;
 pub mod model;
 mod motion;
+mod packed;
 mod parameters;
 mod sensors;
 mod spatial;

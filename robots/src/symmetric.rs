@@ -60,9 +60,7 @@ impl<T: Real> Symmetric<Expr<T>> {
     pub fn factor(&self) -> Factors<Expr<T>> {
         let mut rows = self.0.clone();
         for last in (0..rows.len()).rev() {
-            // Rounding can take the pivot of a very stiff system to zero or below.
-            let least = self.0[last][last] * T::epsilon();
-            let reciprocal = 1.0 / rows[last][last].clamp(stop_gradient(least), f64::INFINITY);
+            let reciprocal = inverse_pivot(rows[last][last], self.0[last][last]);
             let used = Vec::from_iter((0..last).filter(|&k| !is_zero(rows[last][k])));
             for (count, &row) in used.iter().enumerate().rev() {
                 let multiplier = rows[last][row] * reciprocal;
@@ -78,9 +76,20 @@ impl<T: Real> Symmetric<Expr<T>> {
     }
 }
 
+/// Rounding can take the pivot of a very stiff system to zero or below, so it gets a floor.
+pub fn inverse_pivot<T: Real>(pivot: Expr<T>, diagonal: Expr<T>) -> Expr<T> {
+    1.0 / pivot.clamp(stop_gradient(diagonal * T::epsilon()), f64::INFINITY)
+}
+
 /// `L` below the diagonal, and the reciprocals of `D` on it.
 #[derive(Clone, Debug)]
 pub struct Factors<V>(pub Symmetric<V>);
+
+impl<V: Copy> Factors<V> {
+    pub fn map<W: Copy>(&self, function: impl FnMut(V) -> W) -> Factors<W> {
+        Factors(self.0.map(function))
+    }
+}
 
 impl<T: Real> Factors<Expr<T>> {
     pub fn solve(&self, right: &[Expr<T>]) -> Vec<Expr<T>> {

@@ -12,7 +12,7 @@ use crate::{
     forward::Equations,
     kinematics::{body_motions, joint_forces},
     spatial::Spatial,
-    symmetric::{Factors, add_scaled},
+    symmetric::add_scaled,
 };
 
 const FIRST_ORDER_ONLY: &str =
@@ -72,10 +72,8 @@ impl<T: Real> ImplicitDerivative<T> {
                     add_scaled(&mut residual, -force, &row.jacobian);
                 }
 
-                let stored = world.rows(solver.linearisation.field);
-                let factors = solver.linearisation.layout.factors.0.map(|entry| stored.load(entry));
                 let vanishing = |&entry| vanishing(entry, settings.second_derivatives);
-                let step = Factors(factors).solve(&Vec::from_iter(residual.iter().map(vanishing)));
+                let step = solver.divide(world, &Vec::from_iter(residual.iter().map(vanishing)));
                 let mut qacc = world.rows(from).read(dofs);
                 add_scaled(&mut qacc, (-1.0).into(), &step);
                 world.rows(to).write(&qacc);

@@ -5,6 +5,7 @@
 //! term is smooth within each of a few *zones*, such as sticking, sliding and separating.
 
 mod contacts;
+mod hessian;
 mod implicit;
 mod law;
 mod newton;

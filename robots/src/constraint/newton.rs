@@ -7,16 +7,18 @@ use costate::{Owner, prelude::*};
 
 use super::{
     contacts::WorldContacts,
+    hessian::{self, Hessian, add_term},
     law::{Law, Response},
     pairs::Class,
     records::{Record, Records},
 };
 use crate::{
-    batch::{Output, OutputBuilder, Stored, World},
+    batch::{Output, OutputBuilder, Rows, Stored, World},
     dynamics::Dynamics,
     forward::Equations,
+    packed::{Packed, packed_len},
     spatial::is_zero,
-    symmetric::{Factors, Symmetric, add_scaled, dot},
+    symmetric::{Factors, add_scaled, dot},
 };
 
 const MAX_ITERATIONS: i32 = 200;
@@ -26,7 +28,8 @@ const SEARCH_TOLERANCE: f64 = 0.02;
 
 /// The Hessian at the solution, and the zones of the rows in which it was taken.
 pub struct Linearisation<V> {
-    pub factors: Factors<V>,
+    /// `None` if they are packed, in the first rows of the field.
+    factors: Option<Factors<V>>,
     pub zones: Vec<V>,
 }
 
@@ -34,6 +37,8 @@ pub struct Solver<T> {
     find_contacts: Kernel<Expr<T>>,
     minimise: Kernel<([Field<T>; 2], Expr<bool>)>,
     pub linearisation: Output<T, Linearisation<Stored<T>>>,
+    /// The vector on which packed factors work.
+    scratch: Field<T>,
 }
 
 impl<T: Real> Solver<T> {
@@ -46,7 +51,10 @@ impl<T: Real> Solver<T> {
                 records.fill(contacts, equations.contacts_of(world, reach), world)
             });
         })?;
-        let output = OutputBuilder::new(0);
+        let dofs = equations.model.dofs.len();
+        let is_packed = !hessian::can_unroll(&equations.dynamics.layout, &contacts.tables.classes);
+        let scratch = batch.field(owner, "Newton step", if is_packed { dofs } else { 0 })?;
+        let output = OutputBuilder::new(if is_packed { packed_len(dofs) } else { 0 });
         let minimise = owner.rt.kernel(
             "robot: solve",
             |[qacc, stored]: [Field<T>; 2], is_exact: Expr<bool>| {
@@ -57,24 +65,23 @@ impl<T: Real> Solver<T> {
                         contacts: equations.contacts_of(world, Expr::zero()),
                         dynamics: equations.dynamics_of(world),
                         world,
+                        is_packed,
+                        rows: [stored, scratch].map(|field| world.rows(field)),
                     };
                     let warmstart = equations.inputs.qacc_warmstart;
-                    let solution = problem.minimise(
-                        &world.read(warmstart, equations.model.dofs.len()),
-                        |at| {
-                            output.write(world.rows(stored), |writer| Linearisation {
-                                factors: Factors(at.factors.0.map(|entry| writer.store(entry))),
-                                zones: at.zones.iter().map(|&zone| writer.store(zone)).collect(),
-                            });
-                        },
-                    );
+                    let solution = problem.minimise(&world.read(warmstart, dofs), |at| {
+                        output.write(world.rows(stored), |writer| Linearisation {
+                            factors: at.factors.as_ref().map(|all| all.map(|x| writer.store(x))),
+                            zones: at.zones.iter().map(|&zone| writer.store(zone)).collect(),
+                        });
+                    });
                     world.rows(qacc).write(&solution);
                     when(is_exact, || world.write(warmstart, &solution));
                 });
             },
         )?;
         let linearisation = output.finish(owner, batch, "factors of the Hessian")?;
-        Ok(Self { find_contacts, minimise, linearisation })
+        Ok(Self { find_contacts, minimise, linearisation, scratch })
     }
 
     /// Sets `qacc` to the solution for contacts that act from `reach` beyond their margin. If that is zero, the
@@ -85,6 +92,13 @@ impl<T: Real> Solver<T> {
             self.minimise.launch(([qacc, self.linearisation.field], reach == 0.0))
         })
     }
+
+    /// In a kernel: `H⁻¹ right`, for the Hessian at the last solution.
+    pub fn divide(&self, world: World, right: &[Expr<T>]) -> Vec<Expr<T>> {
+        let Output { field, layout, .. } = &self.linearisation;
+        let rows = [*field, self.scratch].map(|field| world.rows(field));
+        hessian::solve(layout.factors.as_ref().map(|all| all.map(|x| rows[0].load(x))), rows, right)
+    }
 }
 
 struct Problem<'a, T: Real> {
@@ -93,27 +107,25 @@ struct Problem<'a, T: Real> {
     contacts: WorldContacts<'a, T>,
     dynamics: Dynamics<Expr<T>>,
     world: World,
+    is_packed: bool,
+    /// Those of the linearisation, and of the scratch vector.
+    rows: [Rows<T>; 2],
 }
 
-/// The cost near an iterate.
-struct Expansion<T> {
+/// The cost near an iterate, to first order.
+struct Slope<T> {
     gradient: Vec<Expr<T>>,
-    hessian: Symmetric<Expr<T>>,
     /// The size of the cost's terms, against which a gain is small or not.
     scale: Expr<T>,
 }
 
-impl<T: Real> Expansion<T> {
-    fn add(&mut self, response: &Response<T>, error: &[Expr<T>], jacobian: &[Vec<Expr<T>>]) {
-        self.scale -= dot(&response.force, error);
-        for (k, row) in jacobian.iter().enumerate() {
-            add_scaled(&mut self.gradient, -response.force[k], row);
-            let mut weighted = vec![Expr::zero(); row.len()];
-            for (l, other) in jacobian.iter().enumerate() {
-                add_scaled(&mut weighted, response.stiffness.at(k, l), other);
-            }
-            self.hessian.add_product(&weighted, row);
-        }
+impl<T: Real> Slope<T> {
+    fn add(&mut self, force: &[Expr<T>], error: &[Expr<T>], jacobian: &[Vec<Expr<T>>]) {
+        self.scale -= dot(force, error);
+        force
+            .iter()
+            .zip(jacobian)
+            .for_each(|(&part, row)| add_scaled(&mut self.gradient, -part, row));
     }
 }
 
@@ -140,24 +152,25 @@ impl<T: Real> Probe<T> {
 }
 
 impl<T: Real> Problem<'_, T> {
-    fn minimise(&self, guess: &[Expr<T>], keep: impl Fn(Linearisation<Expr<T>>)) -> Vec<Expr<T>> {
+    fn minimise(&self, guess: &[Expr<T>], keep: impl Fn(&Linearisation<Expr<T>>)) -> Vec<Expr<T>> {
         // A world that has blown up and been reset must not start from its old solution.
         let guess = guess.iter().copied();
         let iterate = Vec::from_iter(guess.map(|x| var::<T>(select::<T>(x.abs().lt(1e8), x, 0.0))));
         let (was_close, has_converged) = (var::<bool>(false), var::<bool>(false));
         repeat(MAX_ITERATIONS, |_| {
             let qacc = Vec::from_iter(iterate.iter().map(|entry| entry.get()));
-            let (expansion, zones) = self.expand(&qacc);
-            let factors = expansion.hessian.factor();
-            let direction = Vec::from_iter(factors.solve(&expansion.gradient).iter().map(|&x| -x));
-            keep(Linearisation { factors, zones });
+            let (slope, hessian, zones) = self.expand(&qacc);
+            let here = Linearisation { factors: hessian.factor(), zones };
+            let uphill = hessian::solve(here.factors.clone(), self.rows, &slope.gradient);
+            let direction = Vec::from_iter(uphill.iter().map(|&x| -x));
+            keep(&here);
 
-            let gain = -dot(&expansion.gradient, &direction);
+            let gain = -dot(&slope.gradient, &direction);
             let (step, is_exact) = self.search(&qacc, &direction, gain);
             iterate.iter().zip(direction).for_each(|(entry, change)| entry.add(step * change));
             // Convergence is quadratic, so one more step after a gain this small ends at the rounding error.
             // A gain that is not a number counts as small: the state is lost, and the result shows it.
-            let is_close = !gain.gt(expansion.scale * T::epsilon());
+            let is_close = !gain.gt(slope.scale * T::epsilon());
             has_converged.set(is_exact | (is_close & was_close.get()));
             was_close.set(is_close);
             when(has_converged.get(), break_loop);
@@ -179,7 +192,7 @@ impl<T: Real> Problem<'_, T> {
     }
 
     /// Also gives the zone of each row, and stores the error and the zone of each contact.
-    fn expand(&self, qacc: &[Expr<T>]) -> (Expansion<T>, Vec<Expr<T>>) {
+    fn expand(&self, qacc: &[Expr<T>]) -> (Slope<T>, Hessian<T>, Vec<Expr<T>>) {
         let Dynamics { inertia, force, rows, .. } = &self.dynamics;
         let size = |k: usize| {
             let inertia = inertia.at(k, k);
@@ -187,58 +200,54 @@ impl<T: Real> Problem<'_, T> {
         };
         let (gradient, scale) =
             (self.dynamics.unbalanced_force(qacc), (0..qacc.len()).map(size).sum());
-        let mut expansion = Expansion { gradient, hessian: inertia.clone(), scale };
-        let mut zones = Vec::new();
+        let (mut slope, mut matrix, mut zones) =
+            (Slope { gradient, scale }, inertia.clone(), vec![]);
         for row in rows {
-            let error = [row.error(qacc)];
+            let (error, jacobian) = ([row.error(qacc)], std::slice::from_ref(&row.jacobian));
             let zone = row.law.zone(&error);
-            expansion.add(
-                &row.law.respond(zone, &error),
-                &error,
-                std::slice::from_ref(&row.jacobian),
-            );
+            let Response { force, stiffness } = row.law.respond(zone, &error);
+            slope.add(&force, &error, jacobian);
+            add_term(&mut matrix, &stiffness, jacobian);
             zones.push(zone.cast());
         }
+        let packed = self.is_packed.then_some(Packed { entries: self.rows[0], size: qacc.len() });
+        let mut hessian = Hessian::new(matrix, packed);
         for class in self.classes() {
-            expansion = self.add_contacts(class, qacc, &expansion);
+            slope = self.add_contacts(class, qacc, slope, &mut hessian);
         }
-        (expansion, zones)
+        (slope, hessian, zones)
     }
 
     fn add_contacts(
         &self,
         (number, class): (usize, &Class),
         qacc: &[Expr<T>],
-        before: &Expansion<T>,
-    ) -> Expansion<T> {
+        before: Slope<T>,
+        hessian: &mut Hessian<T>,
+    ) -> Slope<T> {
         let gradient = Vec::from_iter(before.gradient.iter().map(|&entry| var::<T>(entry)));
-        let coupled = |&(row, column): &(usize, usize)| var::<T>(before.hessian.at(row, column));
-        let entries =
-            Vec::from_iter(class.couplings.iter().zip(class.couplings.iter().map(coupled)));
         let scale = var::<T>(before.scale);
-        let sum = || {
-            let mut hessian = before.hessian.clone();
-            for &(&(row, column), entry) in &entries {
-                *hessian.at_mut(row, column) = entry.get();
-            }
-            let gradient = gradient.iter().map(|entry| entry.get()).collect();
-            Expansion { gradient, hessian, scale: scale.get() }
+        let sum = || Slope {
+            gradient: gradient.iter().map(|entry| entry.get()).collect(),
+            scale: scale.get(),
         };
-        self.records.for_each((number, class), self.contacts, self.world, |record| {
-            let (contact, jacobian) = (&record.contact, self.jacobian(class, record));
-            let errors = jacobian.iter().zip(&contact.reference);
-            let error = Vec::from_iter(errors.map(|(row, &reference)| dot(row, qacc) - reference));
-            let zone = contact.law.zone(&error);
-            record.error.write(&error);
-            self.world.rows(self.equations.contacts.touching).set(record.zone_row, zone);
+        hessian.add_contacts(class, |add_term| {
+            self.records.for_each((number, class), self.contacts, self.world, |record| {
+                let (contact, jacobian) = (&record.contact, self.jacobian(class, record));
+                let errors = jacobian.iter().zip(&contact.reference);
+                let error =
+                    Vec::from_iter(errors.map(|(row, &reference)| dot(row, qacc) - reference));
+                let zone = contact.law.zone(&error);
+                record.error.write(&error);
+                self.world.rows(self.equations.contacts.touching).set(record.zone_row, zone);
 
-            let mut sum = sum();
-            sum.add(&contact.law.respond(zone, &error), &error, &jacobian);
-            entries
-                .iter()
-                .for_each(|&(&(row, column), entry)| entry.set(sum.hessian.at(row, column)));
-            gradient.iter().zip(sum.gradient).for_each(|(entry, value)| entry.set(value));
-            scale.set(sum.scale);
+                let (Response { force, stiffness }, mut sum) =
+                    (contact.law.respond(zone, &error), sum());
+                sum.add(&force, &error, &jacobian);
+                add_term(&stiffness, &jacobian);
+                gradient.iter().zip(sum.gradient).for_each(|(entry, value)| entry.set(value));
+                scale.set(sum.scale);
+            });
         });
         sum()
     }

@@ -117,6 +117,8 @@ impl<'a> JointDraft<'a> {
             model.dofs.push(Dof { joint: model.joints.len(), parent, ..self.dof });
         }
         body.joints.end += 1;
+        let last_dof = body.last_dof;
+        limits::CHAIN.check(model.dofs_from(last_dof).count(), &self.element.location)?;
         model.joints.push(Joint {
             body: number,
             coordinates: first_coordinate..model.qpos0.len(),

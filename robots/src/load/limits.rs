@@ -16,6 +16,8 @@ pub const ATTRIBUTES: SizeLimit = SizeLimit { most: 100, unit: "attributes of an
 pub const DEPTH: SizeLimit = SizeLimit { most: 500, unit: "levels of nested elements" };
 pub const DEFAULTS: SizeLimit = SizeLimit { most: 1000, unit: "defaults that a class inherits" };
 pub const DOFS: SizeLimit = SizeLimit { most: 256, unit: "degrees of freedom" };
+/// The factors of a chain's inertia are unrolled, and grow with the cube of its length.
+pub const CHAIN: SizeLimit = SizeLimit { most: 64, unit: "degrees of freedom that move one body" };
 pub const GEOMS: SizeLimit = SizeLimit { most: 10_000, unit: "geoms" };
 pub const PAIRS: SizeLimit = SizeLimit { most: 100_000, unit: "pairs of geoms that may touch" };
 pub const KEYFRAMES: SizeLimit = SizeLimit { most: 10_000, unit: "keyframes" };

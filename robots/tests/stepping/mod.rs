@@ -1,6 +1,7 @@
 //! The physics of a batch, and its derivatives.
 
 mod batches;
+mod crowds;
 mod derivatives;
 mod mechanics;
 mod random_robots;
