@@ -17,7 +17,7 @@ use crate::common::{
     Algorithm, DESIGN_MESH, DESIGN_PICTURE, Parameter, Scene, Simulation, Source, Training,
 };
 use optimiser::Designer;
-use physics::Structure;
+pub use physics::Structure;
 pub use scene::Brief;
 
 /// A cell with at least this density belongs to the part.

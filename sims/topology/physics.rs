@@ -14,16 +14,20 @@ use crate::common::{Parameter, table};
 
 type Index<const D: usize> = [Expr<i32>; D];
 
+/// The fields and the kernels that take a design to its compliance.
 pub struct Structure<T: Real, const D: usize> {
+    /// A number from 0 to 1 for each cell.
     pub design: Parameter<T>,
     /// The filtered design.
     pub density: Field<f64>,
     /// By node, in row-major order.
     pub displacement: Field<Vector<f64, D>>,
+    /// The work of the loads.
     pub compliance: Field<T>,
     /// The share of the domain that is filled, less the share that may be.
     pub excess: Field<T>,
-    solver: Solver<Vector<f64, D>>,
+    /// It finds the displacement.
+    pub solver: Solver<Vector<f64, D>>,
     matrix: SparseMatrix<Vector<f64, D>>,
     forces: Field<Vector<f64, D>>,
     assemble: Kernel,
@@ -64,6 +68,7 @@ fn links<const D: usize>(nodes: [usize; D]) -> impl Iterator<Item = [usize; 3]> 
 }
 
 impl<T: Real, const D: usize> Structure<T, D> {
+    /// With a uniform design.
     pub fn new(rt: &Runtime, brief: &Brief) -> Result<Self> {
         let cells: [usize; D] = from_fn(|axis| brief.cells[axis]);
         let (nodes, count) = (cells.map(|len| len + 1), cells.iter().product::<usize>());
