@@ -51,7 +51,7 @@ impl<T: Real> Simulation<T> for RobotSimulation<T> {
         let (present, shorter) = self.time_steps();
         let substeps = 2 * self.0.shown().setup.substeps;
         format!(
-            "Its time step of {present} is probably too long: in [world], try \
+            "If that is an instability, its time step of {present} is too long: in [world], try \
              time_step = {shorter} with substeps = {substeps}"
         )
     }

@@ -3,6 +3,8 @@
 //! The cost is quadratic while no constraint changes its zone, unless a contact slides in an elliptic cone. So
 //! a full step that changes no zone ends at the minimum, and from the last step's solution one step mostly does.
 
+use std::ops::Range;
+
 use costate::{Owner, prelude::*};
 
 use super::{
@@ -22,6 +24,8 @@ use crate::{
 };
 
 const MAX_ITERATIONS: i32 = 200;
+/// The iterations that light trees get once the world as a whole has converged.
+const EXTRA_ITERATIONS: i32 = 8;
 const MAX_SEARCH_STEPS: i32 = 30;
 /// The line search ends when the slope of the cost is this share of its first.
 const SEARCH_TOLERANCE: f64 = 0.02;
@@ -65,6 +69,7 @@ impl<T: Real> Solver<T> {
                         contacts: equations.contacts_of(world, Expr::zero()),
                         dynamics: equations.dynamics_of(world),
                         world,
+                        trees: equations.model.trees(),
                         is_packed,
                         rows: [stored, scratch].map(|field| world.rows(field)),
                     };
@@ -107,6 +112,7 @@ struct Problem<'a, T: Real> {
     contacts: WorldContacts<'a, T>,
     dynamics: Dynamics<Expr<T>>,
     world: World,
+    trees: Vec<Range<usize>>,
     is_packed: bool,
     /// Those of the linearisation, and of the scratch vector.
     rows: [Rows<T>; 2],
@@ -115,13 +121,23 @@ struct Problem<'a, T: Real> {
 /// The cost near an iterate, to first order.
 struct Slope<T> {
     gradient: Vec<Expr<T>>,
-    /// The size of the cost's terms, against which a gain is small or not.
-    scale: Expr<T>,
+    /// For each tree, the size of the cost's terms that act on it, against which its gain is small or not.
+    scales: Vec<Expr<T>>,
 }
 
 impl<T: Real> Slope<T> {
-    fn add(&mut self, force: &[Expr<T>], error: &[Expr<T>], jacobian: &[Vec<Expr<T>>]) {
-        self.scale -= dot(force, error);
+    fn add(
+        &mut self,
+        trees: &[Range<usize>],
+        force: &[Expr<T>],
+        error: &[Expr<T>],
+        jacobian: &[Vec<Expr<T>>],
+    ) {
+        for (scale, dofs) in self.scales.iter_mut().zip(trees) {
+            let entries = jacobian.iter().flat_map(|row| &row[dofs.clone()]);
+            let acts = entries.fold(Expr::from(trees.len() == 1), |any, entry| any | entry.ne(0.0));
+            *scale -= select::<T>(acts, dot(force, error), 0.0);
+        }
         force
             .iter()
             .zip(jacobian)
@@ -157,6 +173,7 @@ impl<T: Real> Problem<'_, T> {
         let guess = guess.iter().copied();
         let iterate = Vec::from_iter(guess.map(|x| var::<T>(select::<T>(x.abs().lt(1e8), x, 0.0))));
         let (was_close, has_converged) = (var::<bool>(false), var::<bool>(false));
+        let extra_iterations = var::<i32>(0);
         repeat(MAX_ITERATIONS, |_| {
             let qacc = Vec::from_iter(iterate.iter().map(|entry| entry.get()));
             let (slope, hessian, zones) = self.expand(&qacc);
@@ -167,11 +184,19 @@ impl<T: Real> Problem<'_, T> {
 
             let gain = -dot(&slope.gradient, &direction);
             let (step, is_exact) = self.search(&qacc, &direction, gain);
-            iterate.iter().zip(direction).for_each(|(entry, change)| entry.add(step * change));
+            iterate.iter().zip(&direction).for_each(|(entry, &change)| entry.add(step * change));
             // Convergence is quadratic, so one more step after a gain this small ends at the rounding error.
             // A gain that is not a number counts as small: the state is lost, and the result shows it.
-            let is_close = !gain.gt(slope.scale * T::epsilon());
-            has_converged.set(is_exact | (is_close & was_close.get()));
+            let is_small = |gain: Expr<T>, scale: Expr<T>| !gain.gt(scale * T::epsilon());
+            let is_close = self.trees.iter().zip(&slope.scales).map(|(dofs, &scale)| {
+                is_small(-dot(&slope.gradient[dofs.clone()], &direction[dofs.clone()]), scale)
+            });
+            let is_close = is_close.fold(Expr::from(true), |all, is_close| all & is_close);
+            // The rounding of a heavy tree can keep the line search from ever settling a light one.
+            extra_iterations.add(is_small(gain, slope.scales.iter().copied().sum()).cast::<i32>());
+            let is_settled =
+                (is_close & was_close.get()) | extra_iterations.get().gt(EXTRA_ITERATIONS);
+            has_converged.set(is_exact | is_settled);
             was_close.set(is_close);
             when(has_converged.get(), break_loop);
         });
@@ -198,15 +223,15 @@ impl<T: Real> Problem<'_, T> {
             let inertia = inertia.at(k, k);
             force[k].squared() / inertia + inertia * qacc[k].squared()
         };
-        let (gradient, scale) =
-            (self.dynamics.unbalanced_force(qacc), (0..qacc.len()).map(size).sum());
+        let gradient = self.dynamics.unbalanced_force(qacc);
+        let scales = self.trees.iter().map(|dofs| dofs.clone().map(size).sum()).collect();
         let (mut slope, mut matrix, mut zones) =
-            (Slope { gradient, scale }, inertia.clone(), vec![]);
+            (Slope { gradient, scales }, inertia.clone(), vec![]);
         for row in rows {
             let (error, jacobian) = ([row.error(qacc)], std::slice::from_ref(&row.jacobian));
             let zone = row.law.zone(&error);
             let Response { force, stiffness } = row.law.respond(zone, &error);
-            slope.add(&force, &error, jacobian);
+            slope.add(&self.trees, &force, &error, jacobian);
             add_term(&mut matrix, &stiffness, jacobian);
             zones.push(zone.cast());
         }
@@ -225,12 +250,10 @@ impl<T: Real> Problem<'_, T> {
         before: Slope<T>,
         hessian: &mut Hessian<T>,
     ) -> Slope<T> {
-        let gradient = Vec::from_iter(before.gradient.iter().map(|&entry| var::<T>(entry)));
-        let scale = var::<T>(before.scale);
-        let sum = || Slope {
-            gradient: gradient.iter().map(|entry| entry.get()).collect(),
-            scale: scale.get(),
-        };
+        let carry = |values: &[Expr<T>]| Vec::from_iter(values.iter().map(|&x| var::<T>(x)));
+        let get = |vars: &[Var<T>]| vars.iter().map(|entry| entry.get()).collect();
+        let (gradient, scales) = (carry(&before.gradient), carry(&before.scales));
+        let sum = || Slope { gradient: get(&gradient), scales: get(&scales) };
         hessian.add_contacts(class, |add_term| {
             self.records.for_each((number, class), self.contacts, self.world, |record| {
                 let (contact, jacobian) = (&record.contact, self.jacobian(class, record));
@@ -243,10 +266,10 @@ impl<T: Real> Problem<'_, T> {
 
                 let (Response { force, stiffness }, mut sum) =
                     (contact.law.respond(zone, &error), sum());
-                sum.add(&force, &error, &jacobian);
+                sum.add(&self.trees, &force, &error, &jacobian);
                 add_term(&stiffness, &jacobian);
                 gradient.iter().zip(sum.gradient).for_each(|(entry, value)| entry.set(value));
-                scale.set(sum.scale);
+                scales.iter().zip(sum.scales).for_each(|(entry, value)| entry.set(value));
             });
         });
         sum()

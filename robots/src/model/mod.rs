@@ -74,6 +74,13 @@ impl Model {
         self.actuators.iter().filter(|actuator| actuator.activation.is_some()).count()
     }
 
+    /// The degrees of freedom of each tree of joints.
+    pub(crate) fn trees(&self) -> Vec<std::ops::Range<usize>> {
+        let roots = (0..self.dofs.len()).filter(|&dof| self.dofs[dof].parent.is_none());
+        let bounds = Vec::from_iter(roots.chain([self.dofs.len()]));
+        bounds.windows(2).map(|ends| ends[0]..ends[1]).collect()
+    }
+
     /// A degree of freedom, and those on its way to the root.
     pub(crate) fn dofs_from(&self, dof: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(dof, |&dof| self.dofs[dof].parent)

@@ -67,7 +67,7 @@ fn what_holds_a_body_carries_its_weight() -> Result<()> {
         <sensor><touch site='sole'/><touch site='crown'/></sensor>";
     let (rt, worlds) = worlds_of::<f64>(text, 1)?;
     let sensors = Sensors::new(&worlds)?;
-    worlds.advance(500)?;
+    worlds.advance(1500)?;
     let tape = rt.record(&[&worlds.qvel], || sensors.update())?;
     assert_within(1e-6, &row(&rt, sensors.sensordata, 0)?, &[GRAVITY, 0.0]);
     let weights = [0.0, 1.0, 2.0, 3.0].map(|mass| [0.0, 0.0, 0.0, 0.0, 0.0, mass * GRAVITY]);

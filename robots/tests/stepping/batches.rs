@@ -58,7 +58,7 @@ fn every_contact_of_a_crowd_counts() -> Result<()> {
         format!("<body pos='0 0 0.01'><joint type='slide'/>{}</body>", String::from_iter(feet));
     let soft = "<default><geom solimp='0.5 0.5 0.001'/></default>";
     let (rt, worlds) = batch::<f64>(&on_floor(&body, soft), 1, Settings::default())?;
-    worlds.advance(250)?;
+    worlds.advance(400)?;
     // One contact would sink by `g (1 - d) τ²`, and an inverse weight is a mean over three directions.
     let depth = 9.81 * 0.5 * 0.02 * 0.02 / 3.0 / 100.0;
     approx::assert_relative_eq!(rt.get(worlds.qpos, (0, 0))?, -depth, max_relative = 1e-6);

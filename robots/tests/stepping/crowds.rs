@@ -1,4 +1,4 @@
-//! Models with many degrees of freedom.
+//! Models with many bodies.
 
 use costate::{ndarray::ArrayD, prelude::*};
 use costate_robots::{Model, Settings};
@@ -29,6 +29,25 @@ fn packed_factors_give_what_unrolled_ones_do() -> Result<()> {
     for (packed, unrolled) in stacks(|_| 2)?.iter().zip(stacks(|stack| 2 << stack)?) {
         let gap = (packed - &unrolled).abs().sum() / unrolled.abs().sum();
         assert!(gap < 1e-10, "{gap}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gram_beside_a_tonne_converges_in_single_precision() -> Result<()> {
+    let bodies = "<body pos='5 0 0.5'><freejoint/><geom size='0.5' mass='1000'/></body>
+        <body pos='0 0 0.012' euler='10 20 0'><freejoint/><geom type='box' size='0.01 0.005 0.01' mass='0.001'/></body>";
+    let model = on_floor(bodies, "<option cone='elliptic'/>");
+    let (rt, rough) = batch::<f32>(&model, 1, Settings::default())?;
+    let (exact_rt, exact) = batch::<f64>(&model, 1, Settings::default())?;
+    exact_rt.set(exact.qvel, (0, 6), 0.3)?;
+    for step in 0..60 {
+        for (to, from) in [(rough.qpos, exact.qpos), (rough.qvel, exact.qvel)] {
+            rt.write(to, &exact_rt.read(from)?.mapv(|x| x as f32))?;
+        }
+        rough.step().and(exact.step())?;
+        let errors = rt.read(rough.qvel)?.mapv(f64::from) - exact_rt.read(exact.qvel)?;
+        assert!(errors.iter().all(|error| error.abs() < 5e-5), "step {step}: {errors}");
     }
     Ok(())
 }
