@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use clap::Parser;
 use costate::optim::{MovingAsymptotes, Objective};
 use costate::prelude::{Device, Runtime};
-use costate_sims::common::{Scene, Source};
-use costate_sims::topology::{Brief, Structure};
+use costate_sims::common::{Parameter, Scene, Source};
+use costate_sims::topology::{DesignProblem, Structure};
 
 #[derive(Parser)]
 struct Options {
@@ -31,7 +31,7 @@ struct Options {
     bench: bool,
 }
 
-fn brief(size: &str, radius: f64) -> Result<Brief> {
+fn problem(size: &str, radius: f64) -> Result<DesignProblem> {
     let cells = size.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     let rest = match cells[..] {
         [x, y] => format!(
@@ -49,7 +49,7 @@ fn brief(size: &str, radius: f64) -> Result<Brief> {
     let text = format!(
         "domain.cells = {cells:?}\nmaterial = {{ young_modulus = 1, poisson_ratio = 0.3 }}\n{rest}"
     );
-    Ok(Brief::parse(&Source::new::<Brief>(size, &text, ".".as_ref()))?.0)
+    Ok(DesignProblem::parse(&Source::new::<DesignProblem>(size, &text, ".".as_ref()))?.0)
 }
 
 fn seconds(work: impl FnOnce() -> costate::Result<()>) -> Result<f64> {
@@ -60,8 +60,9 @@ fn seconds(work: impl FnOnce() -> costate::Result<()>) -> Result<f64> {
 
 fn measure<const D: usize>(options: &Options, size: &str) -> Result<()> {
     let rt = Runtime::new(options.device)?;
-    let part = Structure::<f32, D>::new(&rt, &brief(size, options.radius)?)?;
+    let part = Structure::<f32, D>::new(&rt, &problem(size, options.radius)?)?;
     let (design, compliance) = (part.design.field, part.compliance);
+    rt.write(design, &Parameter::draw(std::slice::from_ref(&part.design), 0)[0])?;
     let objective = Objective::new(&rt, &[&design], compliance, || part.analyse(&rt))?;
     let mut optimiser = MovingAsymptotes::new(objective, part.excess);
     optimiser.bound(&design, 0.0..=1.0)?;

@@ -2,7 +2,7 @@
 
 use approx::assert_relative_eq;
 use costate::prelude::*;
-use costate_sims::topology::Brief;
+use costate_sims::topology::DesignProblem;
 
 use crate::support::*;
 
@@ -22,7 +22,7 @@ const BAR: &str = "
     loads = [{ from = [6, 1.5, 1], to = [6, 0, 0], force = [30, 0, 0] }]";
 
 fn compliance(scene: &str) -> f64 {
-    let (rt, simulation) = build::<Brief>(scene, Device::cpu(), 1, 0, 1.0);
+    let (rt, simulation) = build::<DesignProblem>(scene, Device::cpu(), 1, 0, 1.0);
     simulation.rollout(&mut |_| Ok(())).unwrap();
     rt.get(simulation.loss(), ()).unwrap()
 }
@@ -37,7 +37,7 @@ fn a_uniform_bar_stretches_as_hookes_law_says() {
 fn topology_gradients_agree() {
     let region = "\nregions = [{ from = [1, 0, 0], to = [2, 0.5, 1], solid = false }]";
     let bent = edit(BAR, &[("[30, 0, 0]", "[30, 2, -1]")]);
-    check_gradients::<Brief>(&(bent + region), 1, 0, 1.0);
+    check_gradients::<DesignProblem>(&(bent + region), 1, 0, 1.0);
 }
 
 /// The optimality criteria of Andreassen and others (2011) end at a compliance of 218.8.
@@ -82,8 +82,8 @@ fn topology_trains_on_every_back_end() {
 }
 
 #[test]
-fn a_brief_that_makes_no_sense_is_refused() {
-    refused::<Brief>(
+fn a_problem_that_makes_no_sense_is_refused() {
+    refused::<DesignProblem>(
         MBB,
         &[
             ("[60, 20]", "[60]", "expected 2 or 3 numbers"),
@@ -102,12 +102,25 @@ fn a_brief_that_makes_no_sense_is_refused() {
         (MBB, "[0, -1]", "[1, 0]", "no force acts"),
         (
             MBB,
+            "[domain]",
+            "regions = [{ from = [0, 19], to = [1, 20], solid = false }]\n[domain]",
+            "load lies in a void",
+        ),
+        (
+            MBB,
+            "[domain]",
+            "regions = [{ from = [59, 0], to = [60, 1], solid = false }]\n[domain]",
+            "support lies in a void",
+        ),
+        (
+            MBB,
             "[training]",
             "[[regions]]\nfrom = [0, 0]\nto = [40, 20]\nsolid = true\n[training]",
             "solid regions",
         ),
     ] {
-        let message = parse::<Brief>(&edit(scene, &[(from, to)])).err().expect(to).to_string();
+        let message =
+            parse::<DesignProblem>(&edit(scene, &[(from, to)])).err().expect(to).to_string();
         assert!(message.contains(complaint), "{message}");
     }
 }

@@ -18,12 +18,12 @@ use crate::common::{
 };
 use optimiser::Designer;
 pub use physics::Structure;
-pub use scene::Brief;
+pub use scene::DesignProblem;
 
 /// A cell with at least this density belongs to the part.
 const SOLID: f64 = 0.5;
 
-impl Scene for Brief {
+impl Scene for DesignProblem {
     const NAME: &str = "topology";
     const ABOUT: &str = "Designs the stiffest part that a volume of material allows";
     const BUNDLED: &[(&str, &str)] = &[
@@ -46,18 +46,22 @@ impl Scene for Brief {
 
 struct Part<T: Real, const D: usize> {
     rt: Runtime,
-    brief: Brief,
+    problem: DesignProblem,
     structure: Structure<T, D>,
 }
 
 impl<T: Real, const D: usize> Part<T, D> {
-    fn new(rt: &Runtime, brief: &Brief) -> Result<Self> {
-        Ok(Self { rt: rt.clone(), brief: brief.clone(), structure: Structure::new(rt, brief)? })
+    fn new(rt: &Runtime, problem: &DesignProblem) -> Result<Self> {
+        Ok(Self {
+            rt: rt.clone(),
+            problem: problem.clone(),
+            structure: Structure::new(rt, problem)?,
+        })
     }
 
     /// The solid cells with their densities, and their nodes with their displacements.
     fn to_vtk(&self) -> anyhow::Result<Vec<u8>> {
-        let (Brief { cells, cell_size, .. }, rt) = (&self.brief, &self.rt);
+        let (DesignProblem { cells, cell_size, .. }, rt) = (&self.problem, &self.rt);
         let kind = if D == 2 { CellKind::Quadrilateral } else { CellKind::Hexahedron };
         let size = Vec::from_iter(cells.iter().map(|&len| len as f64 * cell_size));
         let density = rt.read(self.structure.density)?.into_flat();
@@ -99,14 +103,14 @@ impl<T: Real, const D: usize> Simulation<T> for Part<T, D> {
     }
 
     fn describe(&self, _: f64) -> String {
-        format!("the compliance with {:.1}% of the volume", 100.0 * self.brief.volume)
+        format!("the compliance with {:.1}% of the volume", 100.0 * self.problem.volume)
     }
 
     fn algorithm(self: Rc<Self>, _: Training) -> Result<Option<Box<dyn Algorithm<T>>>> {
         let (Structure { design, excess, .. }, part) = (&self.structure, self.clone());
         let analyse = move || part.structure.analyse(&part.rt);
         let fields = [design.field, self.loss(), *excess];
-        Ok(Some(Box::new(Designer::new(&self.rt, fields, self.brief.move_limit, analyse)?)))
+        Ok(Some(Box::new(Designer::new(&self.rt, fields, self.problem.move_limit, analyse)?)))
     }
 
     /// The density of each cell.
@@ -119,7 +123,7 @@ impl<T: Real, const D: usize> Simulation<T> for Part<T, D> {
     }
 
     fn shapes(&self, rt: &Runtime) -> Result<Vec<Shape>> {
-        let (density, size) = (rt.read(self.structure.density)?, self.brief.cell_size);
+        let (density, size) = (rt.read(self.structure.density)?, self.problem.cell_size);
         Ok(if D == 2 {
             vec![pictures::sheet(&density, size)]
         } else {
@@ -130,7 +134,7 @@ impl<T: Real, const D: usize> Simulation<T> for Part<T, D> {
     fn figures(&self, rt: &Runtime) -> Result<Vec<(&'static str, Vec<Chart>)>> {
         Ok(vec![(
             DESIGN_PICTURE,
-            pictures::views(&rt.read(self.structure.density)?, self.brief.cell_size),
+            pictures::views(&rt.read(self.structure.density)?, self.problem.cell_size),
         )])
     }
 

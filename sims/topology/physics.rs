@@ -9,7 +9,7 @@ use costate::solve::{Solver, SparseMatrix};
 use ndarray::{Array1, ArrayD, Dimension, indices};
 
 use super::element::{is_upper, stiffness};
-use super::scene::Brief;
+use super::scene::DesignProblem;
 use crate::common::{Parameter, table};
 
 type Index<const D: usize> = [Expr<i32>; D];
@@ -69,18 +69,18 @@ fn links<const D: usize>(nodes: [usize; D]) -> impl Iterator<Item = [usize; 3]> 
 
 impl<T: Real, const D: usize> Structure<T, D> {
     /// With a uniform design.
-    pub fn new(rt: &Runtime, brief: &Brief) -> Result<Self> {
-        let cells: [usize; D] = from_fn(|axis| brief.cells[axis]);
+    pub fn new(rt: &Runtime, problem: &DesignProblem) -> Result<Self> {
+        let cells: [usize; D] = from_fn(|axis| problem.cells[axis]);
         let (nodes, count) = (cells.map(|len| len + 1), cells.iter().product::<usize>());
         let node_count = nodes.iter().product();
-        let start = ArrayD::from_elem(&cells[..], brief.uniform_design());
+        let start = ArrayD::from_elem(&cells[..], problem.uniform_design());
         let design = Parameter::<T>::starting_at(rt, "design", start)?.within(0.0..=1.0);
         let by_cell = |name| rt.field::<f64>(name, cells);
         let (density, moduli, given) =
             (by_cell("density")?, by_cell("moduli")?, by_cell("given density")?);
-        rt.write(given, &brief.given.mapv(|is_solid| is_solid.map_or(-1.0, f64::from)))?;
+        rt.write(given, &problem.given.mapv(|is_solid| is_solid.map_or(-1.0, f64::from)))?;
 
-        let radius = brief.filter_radius / brief.cell_size;
+        let radius = problem.filter_radius / problem.cell_size;
         let weight = |offset: &[i32; D]| {
             radius - offset.iter().map(|&k| f64::from(k).powi(2)).sum::<f64>().sqrt()
         };
@@ -105,8 +105,8 @@ impl<T: Real, const D: usize> Structure<T, D> {
         let numbers = links(nodes).map(|[row, _, number]| (row * neighbours + number) as i32);
         let link_numbers = table::<i32>(rt, "links", numbers)?;
         let blocks = rt.field::<Matrix<f64, D, D>>("cell stiffness", [1 << D, 1 << D])?;
-        let scale = brief.young_modulus * brief.cell_size.powi(D as i32 - 2);
-        rt.write(blocks, &(scale * stiffness::<D>(brief.poisson_ratio)))?;
+        let scale = problem.young_modulus * problem.cell_size.powi(D as i32 - 2);
+        rt.write(blocks, &(scale * stiffness::<D>(problem.poisson_ratio)))?;
         // The cells that have both nodes of a link as corners each add a block.
         let entry = |link: Expr<i32>| {
             let (node, step) =
@@ -123,9 +123,9 @@ impl<T: Real, const D: usize> Structure<T, D> {
         };
         let assemble = rt.kernel("assemble", || {
             parallel(cells, |cell| {
-                let (own, void) = (filtered(cell), brief.void_stiffness);
+                let (own, void) = (filtered(cell), problem.void_stiffness);
                 density.set(cell, own);
-                moduli.set(cell, void + (1.0 - void) * own.powf(brief.penalty));
+                moduli.set(cell, void + (1.0 - void) * own.powf(problem.penalty));
             });
             parallel(link_numbers.range(0), |k| matrix.values().set(k, entry(link_numbers.at(k))));
         })?;
@@ -134,14 +134,14 @@ impl<T: Real, const D: usize> Structure<T, D> {
             table::<Vector<f64, D>>(rt, name, scalars.iter().copied())
         };
         let (forces, displacement) =
-            (by_node("forces", &brief.forces)?, rt.field("displacement", [node_count])?);
-        let is_held = by_node("is held", &brief.is_held.mapv(f64::from))?;
+            (by_node("forces", &problem.forces)?, rt.field("displacement", [node_count])?);
+        let is_held = by_node("is held", &problem.is_held.mapv(f64::from))?;
         let coordinates = indices(&nodes[..])
             .into_iter()
             .flat_map(|node| from_fn::<_, D, _>(|axis| node[axis] as f64));
         let positions = by_node("positions", &coordinates.collect())?;
         let mut solver = Solver::conjugate_gradients(rt, displacement)?;
-        solver.tolerance = brief.tolerance;
+        solver.tolerance = problem.tolerance;
         solver.set_fixed(is_held, rt.field_like("held displacement", &displacement)?)?;
         solver.set_rigid_modes(positions)?;
 
@@ -154,7 +154,7 @@ impl<T: Real, const D: usize> Structure<T, D> {
             });
             parallel(cells, |cell| sums.component(1).add((), density.at(cell)));
             compliance.set((), sums.at(()).x().cast::<T>());
-            excess.set((), (sums.at(()).y() / count as f64 - brief.volume).cast::<T>());
+            excess.set((), (sums.at(()).y() / count as f64 - problem.volume).cast::<T>());
         })?;
         Ok(Self {
             design,

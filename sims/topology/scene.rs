@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use nalgebra::DMatrix;
 use ndarray::{Array1, Array2, ArrayD, Slice, s};
 use serde::Deserialize;
 use toml::Spanned;
@@ -16,7 +17,7 @@ const MAX_RADIUS: f64 = 32.0;
 
 /// A box of cells, its supports and loads, and the share of it that may be filled.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Brief {
+pub struct DesignProblem {
     pub(super) cells: Vec<usize>,
     pub(super) cell_size: f64,
     pub(super) young_modulus: f64,
@@ -34,7 +35,7 @@ pub struct Brief {
     pub(super) forces: Array1<f64>,
 }
 
-impl Brief {
+impl DesignProblem {
     /// The density of the designed cells at which the part has its whole volume.
     pub(super) fn uniform_design(&self) -> f64 {
         let count = |wanted| self.given.iter().filter(|&&given| given == wanted).count() as f64;
@@ -118,6 +119,8 @@ struct Grid<'a> {
     source: &'a Source,
     cells: &'a [usize],
     cell_size: f64,
+    /// As in [`DesignProblem`].
+    given: ArrayD<Option<bool>>,
 }
 
 impl Grid<'_> {
@@ -163,6 +166,18 @@ impl Grid<'_> {
         }
     }
 
+    /// For each node of a box, whether all the cells around it are to stay void.
+    fn are_in_void(&self, span: &[Range<usize>]) -> impl Iterator<Item = bool> {
+        let shape = Vec::from_iter(span.iter().map(|range| range.len() + 1));
+        ndarray::indices(shape).into_iter().map(move |at| {
+            let around = self.given.slice_each_axis(|axis| {
+                let node = span[axis.axis.index()].start + at[axis.axis.index()];
+                Slice::from(node.saturating_sub(1)..(node + 1).min(axis.len))
+            });
+            around.iter().all(|&cell| cell == Some(false))
+        })
+    }
+
     fn supports(&self, supports: &Spanned<Vec<Support>>, nodes: usize) -> Result<Array2<bool>> {
         let rank = self.cells.len();
         let (names, mut is_held) = (&"xyz"[..rank], Array2::from_elem((nodes, rank), false));
@@ -185,12 +200,18 @@ impl Grid<'_> {
                 }
             };
             let span = self.span(from, to.as_ref())?;
+            if self.are_in_void(&span).all(|is_void| is_void) {
+                return Err(self.source.error(from, "this support lies in a void region"));
+            }
             for &axis in &axes {
                 self.each_node(&span, |node, _| is_held[[node, axis]] = true);
                 motions.extend((0..1 << rank).map(|corner| rigid_motions(&span, corner, axis)));
             }
         }
-        if !has_full_rank(motions, rank * (rank + 1) / 2) {
+        let count = rank * (rank + 1) / 2;
+        if motions.is_empty()
+            || DMatrix::from_fn(motions.len(), count, |k, j| motions[k][j]).rank(1e-6) < count
+        {
             return Err(self
                 .source
                 .error(supports, "the supports leave the part free to slide or to turn"));
@@ -202,6 +223,9 @@ impl Grid<'_> {
         let mut forces = Array2::zeros(is_held.dim());
         for Load { from, to, force } in loads.as_ref() {
             let (span, force) = (self.span(from, to.as_ref())?, Array1::from(self.vector(force)?));
+            if self.are_in_void(&span).any(|is_void| is_void) {
+                return Err(self.source.error(from, "some of this load lies in a void region"));
+            }
             self.each_node(&span, |node, share| {
                 forces.slice_mut(s![node, ..]).scaled_add(share, &force)
             });
@@ -212,18 +236,17 @@ impl Grid<'_> {
         }
     }
 
-    fn regions(&self, regions: &[Region]) -> Result<ArrayD<Option<bool>>> {
-        let mut given = ArrayD::from_elem(self.cells, None);
+    fn add_regions(&mut self, regions: &[Region]) -> Result<()> {
         for Region { from, to, solid } in regions {
             let span = self.span(from, Some(to))?;
             if span.iter().any(Range::is_empty) {
                 return Err(self.source.error(to, "the region holds no cell"));
             }
-            given
+            self.given
                 .slice_each_axis_mut(|axis| Slice::from(span[axis.axis.index()].clone()))
                 .fill(Some(*solid));
         }
-        Ok(given)
+        Ok(())
     }
 }
 
@@ -236,19 +259,7 @@ fn rigid_motions(span: &[Range<usize>], corner: usize, axis: usize) -> Array1<f6
     (0..span.len()).map(along).chain(rotations).collect()
 }
 
-/// By elimination, for rows of whole numbers.
-fn has_full_rank(mut rows: Vec<Array1<f64>>, columns: usize) -> bool {
-    (0..columns).all(|column| {
-        let largest = rows.iter().max_by(|a, b| a[column].abs().total_cmp(&b[column].abs()));
-        let Some(pivot) = largest.filter(|row| row[column].abs() > 1e-6).cloned() else {
-            return false;
-        };
-        rows.iter_mut().for_each(|row| *row -= &(&pivot * (row[column] / pivot[column])));
-        true
-    })
-}
-
-pub fn parse(source: &Source) -> Result<(Brief, Training)> {
+pub fn parse(source: &Source) -> Result<(DesignProblem, Training)> {
     let File { domain, material, design, supports, loads, regions, training } = source.parse()?;
     let cells = Vec::from_iter(domain.cells.as_ref().iter().map(|count| count.0));
     if !(2..=3).contains(&cells.len()) {
@@ -270,9 +281,11 @@ pub fn parse(source: &Source) -> Result<(Brief, Training)> {
             _ => Ok(given.map_or(default, |given| given.as_ref().0)),
         };
     let cell_size = domain.cell_size.map_or(1.0, |size| size.0);
-    let grid = Grid { source, cells: &cells, cell_size };
+    let given = ArrayD::from_elem(&cells[..], None);
+    let mut grid = Grid { source, cells: &cells, cell_size, given };
+    grid.add_regions(&regions)?;
     let is_held = grid.supports(&supports, cells.iter().map(|len| len + 1).product())?;
-    let brief = Brief {
+    let problem = DesignProblem {
         cell_size,
         young_modulus: material.young_modulus.0,
         poisson_ratio,
@@ -282,14 +295,14 @@ pub fn parse(source: &Source) -> Result<(Brief, Training)> {
         void_stiffness: within(design.void_stiffness.as_ref(), 1e-9, [0.0, 0.1])?,
         tolerance: within(domain.tolerance.as_ref(), 1e-5, [0.0, 0.01])?,
         move_limit: training.move_limit.map_or(0.2, |limit| limit.0),
-        given: grid.regions(&regions)?,
         forces: grid.loads(&loads, &is_held)?.into_flat(),
+        given: grid.given,
         is_held: is_held.into_flat(),
         cells,
     };
-    if !(brief.uniform_design() > 0.0 && brief.uniform_design() <= 1.0) {
+    if !(problem.uniform_design() > 0.0 && problem.uniform_design() <= 1.0) {
         let message = "the volume must be more than that of the solid regions, and no more than the void ones leave";
         return Err(source.error(&design.volume, message));
     }
-    Ok((brief, Training::of_length(training.iterations.map(|count| count.0))))
+    Ok((problem, Training::of_length(training.iterations.map(|count| count.0))))
 }

@@ -15,6 +15,9 @@ use crate::{CellKind, Mesh};
 
 const HIGHEST_QUADRATURE: usize = 20;
 
+/// The most that the spacing of the floats at the nodes may be, as a share of a typical cell.
+const MOST_DISTORTION: f64 = 0.005;
+
 /// Lagrange elements of degree 1 or 2 on a mesh, in a space of `D` dimensions.
 ///
 /// The first nodes are the vertices of the mesh, in their order. Degree 2 adds one for each edge,
@@ -46,6 +49,11 @@ impl<T: Real, const D: usize> FunctionSpace<T, D> {
         let fits = vertices.iter().all(|vertex| vertex.get(D..) == vertices[0].get(D..));
         ensure!(fits, "the mesh does not lie in the space of its first {D} coordinates");
         mesh.check_cells(|number| format!("cell {number}"))?;
+        ensure!(
+            distance_in_cells(mesh, D) * T::epsilon().as_f64() < MOST_DISTORTION,
+            "the mesh is so far from the origin that rounding its positions would distort its cells; \
+             move it with `mapped`, or use `f64`"
+        );
 
         let (mut nodes, mut middles) = (vertices.to_vec(), FxHashMap::default());
         let parts = kind.nodes(degree).split_off(kind.corners());
@@ -199,4 +207,16 @@ fn middle(mesh: &Mesh, cell: &[usize], part: &[usize]) -> [f64; 3] {
         let bulges = edges.filter_map(|edge| Some(Vector3::from(given(edge)?) - straight(edge)));
         (straight(part) + bulges.sum::<Vector3<f64>>() * 2.0 / part.len() as f64).into()
     })
+}
+
+/// For the median cell, the largest of its first `axes` coordinates over its size.
+fn distance_in_cells(mesh: &Mesh, axes: usize) -> f64 {
+    let ratio = |cell: &[usize]| {
+        let first = mesh.position(cell[0]);
+        let size = cell.iter().map(|&k| (mesh.position(k) - first).norm()).fold(0.0, f64::max);
+        if size > 0.0 { first.rows(0, axes).amax() / size } else { 0.0 }
+    };
+    let mut ratios = Vec::from_iter(mesh.cells().map(ratio));
+    let middle = ratios.len() / 2;
+    *ratios.select_nth_unstable_by(middle, f64::total_cmp).1
 }

@@ -26,8 +26,15 @@ pub fn read_binary(bytes: &[u8]) -> Result<Mesh> {
     // Some programs pad the file.
     ensure!(
         count > 0 && len >= HEADER + RECORD * count,
-        "it is no OBJ, PLY or Gmsh file, and as a binary STL its {len} bytes do not hold the {count} \
+        "it is no OBJ, PLY or Gmsh file (meshio writes those with `file_format=\"gmsh\"`), and as a binary STL its {len} bytes do not hold the {count} \
          triangles that it declares"
+    );
+    let rest = &bytes[HEADER + RECORD * count..];
+    let are_triangles = rest.len() % RECORD == 0 && rest.iter().any(|&byte| byte != rest[0]);
+    ensure!(
+        !are_triangles,
+        "it holds {} more triangles than the {count} that it declares",
+        rest.len() / RECORD
     );
     let mut corners = Vec::with_capacity(3 * count);
     for (number, record) in bytes[HEADER..].chunks(RECORD).take(count).enumerate() {

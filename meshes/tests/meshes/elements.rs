@@ -259,6 +259,9 @@ fn misuse_is_refused() -> Result<()> {
         FunctionSpace::<f64, 2>::new(&rt, &warped(Hexahedron, 1)?, 1),
         "first 2 coordinates",
     );
+    let distant = mesh.mapped(|[x, y, z]| [x + 1e6, y, z])?;
+    assert_refused(FunctionSpace::<f32, 2>::new(&rt, &distant, 1), "far from the origin");
+    FunctionSpace::<f64, 2>::new(&rt, &distant, 1)?;
     let sliver = Mesh::surface(vec![[0.0; 3], [1.0; 3], [2.0; 3]], [[0, 1, 2]])?;
     assert_refused(
         FunctionSpace::<f64, 3>::new(&rt, &sliver, 1),

@@ -106,6 +106,9 @@ fn faults_are_refused_with_their_place() {
     for file in [binary_stl(), binary_ply()] {
         (0..file.len()).for_each(|len| assert!(Mesh::parse(&file[..len]).is_err()));
     }
+    let mut undercounted = binary_stl();
+    undercounted[80] -= 1;
+    assert_refused(Mesh::parse(&undercounted), "1 more triangles");
     assert_refused(Mesh::read("nowhere.obj"), "nowhere.obj: ");
 }
 
