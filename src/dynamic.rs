@@ -30,5 +30,5 @@ pub use crate::{
         },
     },
     ir::intern,
-    runtime::{DynKernel, Moment, OpenFrame, OpenLoan, OpenRecording},
+    runtime::{DynKernel, OpenFrame, OpenLoan, OpenRecording},
 };

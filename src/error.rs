@@ -185,6 +185,19 @@ impl From<io::Error> for Error {
 }
 
 impl Error {
+    /// Whether the values in the fields may be to blame, rather than the program or the device. A line search
+    /// tries a shorter step after such an error.
+    pub fn is_blow_up(&self) -> bool {
+        matches!(
+            self,
+            Self::AssertionFailed { .. }
+                | Self::OutOfBounds { .. }
+                | Self::DivisionByZero { .. }
+                | Self::NotFinite { .. }
+                | Self::NotConverged { .. }
+        )
+    }
+
     pub(crate) fn refused(kernel: &str, Refusal { at, reason, is_of_derivative }: Refusal) -> Self {
         let (kernel, reason) = (kernel.into(), reason.into());
         match is_of_derivative {

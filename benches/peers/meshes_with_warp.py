@@ -112,7 +112,8 @@ def add_stiffness(block: Block, log_stiffness: Floats, u: Vectors, values: Matri
     )
     for a in range(4):
         for b in range(4):
-            g, h = block.slopes[cell, a], block.slopes[cell, b]
+            g = block.slopes[cell, a]
+            h = block.slopes[cell, b]
             outer = wp.outer(pushed * g, pushed * h)
             entry = moduli[0] * wp.dot(g, h) * wp.identity(3, dtype=float)
             entry += moduli[1] * outer - pressure * wp.transpose(outer)

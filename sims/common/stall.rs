@@ -4,8 +4,8 @@
 //! Where a loss is smooth, its change over a short step is that step times the mean of the gradients at its ends.
 //! In a chaotic rollout the gradient follows ripples far finer than the step, and says nothing of that change.
 
+use costate::Result;
 use costate::optim::{Objective, Visit};
-use costate::{Error, Result};
 use ndarray::Array1;
 
 use super::Parameter;
@@ -68,13 +68,7 @@ impl Stall<'_, '_> {
         self.objective.set_point(start)?;
         match evaluated {
             Ok((loss, gradient)) => Ok(Some(Visit { point, loss, gradient })),
-            Err(
-                Error::AssertionFailed { .. }
-                | Error::OutOfBounds { .. }
-                | Error::DivisionByZero { .. }
-                | Error::NotFinite { .. }
-                | Error::NotConverged { .. },
-            ) => Ok(None),
+            Err(error) if error.is_blow_up() => Ok(None),
             Err(other) => Err(other),
         }
     }

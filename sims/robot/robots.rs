@@ -116,14 +116,9 @@ impl<T: Real> Robots<T> {
     }
 }
 
-/// Whether the error is that of a simulation which has become unstable.
-pub fn is_blow_up(error: &Error) -> bool {
-    matches!(error, Error::NotFinite { .. } | Error::AssertionFailed { .. })
-}
-
 /// The result of a trial that may go too far, which is then no error.
 pub fn unless_blown_up<R>(result: Result<R>) -> Result<Option<R>> {
-    result.map(Some).or_else(|error| if is_blow_up(&error) { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| if error.is_blow_up() { Ok(None) } else { Err(error) })
 }
 
 /// Entry `k` of a world's row, counting the scalars of its elements.

@@ -58,7 +58,7 @@ impl Interface<'_> {
     /// a number.
     #[track_caller]
     pub fn scalar<T: Scalar>(&self, name: &str, default: T) -> Result<Field<T>> {
-        let field = self.owner.borrow_mut().adopt(self.rt.field(name, [])?);
+        let field = self.owner.borrow_mut().adopt_visible(self.rt.field(name, [])?);
         self.export(name, &field, Some(default.constant().bits)).map(|()| field)
     }
 

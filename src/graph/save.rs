@@ -50,7 +50,8 @@ pub fn to_saved(graph: &Graph, wanted: &[&dyn AnyField], at: Source) -> Result<S
     for field in wanted.iter().flat_map(|field| field.members()) {
         with_contents.number(rt.locate(field, at)?.part());
     }
-    for &field in &graph.fields {
+    let inputs = plan.flattened().inputs();
+    for &field in graph.fields.iter().filter(|field| inputs.contains_key(&field.field.storage)) {
         if rt.session()?.tables.contains(&field.field.storage) {
             with_contents.number(field);
             tables.push(fields.number(field));

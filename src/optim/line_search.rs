@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, ArrayRef1, Zip};
 
-use super::{Objective, Visit, objective::is_blow_up};
+use super::{Objective, Visit};
 use crate::prelude::*;
 
 /// Wolfe's conditions: the share of the promised fall that a step must deliver, and the share of
@@ -112,7 +112,7 @@ fn attempt<T: Real>(objective: &Objective<T>, point: Array1<T>, ceiling: f64) ->
     });
     trial.or_else(|error| match error {
         Error::NotConverged { .. } => Ok(Trial::Unsolved(error)),
-        _ if is_blow_up(&error) => Ok(Trial::BlownUp),
+        _ if error.is_blow_up() => Ok(Trial::BlownUp),
         _ => Err(error),
     })
 }

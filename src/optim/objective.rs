@@ -329,7 +329,7 @@ impl<'a, T: Real> Objective<'a, T> {
         let Some(ranks) = &self.ranks else { return own };
         let mut sum = match &own {
             Ok(own) => own.clone(),
-            Err(error) if is_blow_up(error) => Array1::from_elem(size, T::nan()),
+            Err(error) if error.is_blow_up() => Array1::from_elem(size, T::nan()),
             Err(_) => return own,
         };
         ranks.sum(&mut sum)?;
@@ -394,18 +394,6 @@ impl<T: Real> Evaluation<'_, T> {
             Held::Sum { point, .. } => Ok(self.objective.sweep_terms(point, sweep)?.1),
         }
     }
-}
-
-/// Whether the values of the parameters may be to blame, rather than the program or the device.
-pub(super) fn is_blow_up(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::AssertionFailed { .. }
-            | Error::OutOfBounds { .. }
-            | Error::DivisionByZero { .. }
-            | Error::NotFinite { .. }
-            | Error::NotConverged { .. }
-    )
 }
 
 /// For argmin's other solvers. Its arithmetic takes a `Vec` whatever the version of ndarray.

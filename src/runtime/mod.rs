@@ -42,7 +42,7 @@ pub use frames::Purpose;
 pub use kernel::Kernel;
 pub use lend::OpenLoan;
 pub use memory::Memory;
-pub use moment::Moment;
+pub(crate) use moment::Moment;
 pub use owner::Owner;
 pub use record::{OpenFrame, OpenRecording};
 pub use rule::Changes;

@@ -11,13 +11,13 @@ pub struct Moment {
 
 impl Runtime {
     /// The present one.
-    pub fn moment(&self) -> Result<Moment> {
+    pub(crate) fn moment(&self) -> Result<Moment> {
         let session = self.session()?;
         Ok(Moment { state: self.guard(session.state.clone()), random_state: session.random_state })
     }
 
     /// Whether a field or the random numbers have changed. It may be true after a write that changed no value.
-    pub fn has_changed_since(&self, moment: &Moment) -> Result<bool> {
+    pub(crate) fn has_changed_since(&self, moment: &Moment) -> Result<bool> {
         let session = self.session()?;
         Ok(session.random_state != moment.random_state
             || !session.state.is(&*moment.state.hold()?))

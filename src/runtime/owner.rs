@@ -18,8 +18,16 @@ impl Owner {
         Self { rt: rt.clone(), trees: Vec::new() }
     }
 
-    /// Takes the whole tree of a field that has just been made.
+    /// Takes the whole tree of a field that has just been made. Users cannot name such a field when they save
+    /// a graph, so the file holds its contents if the graph reads them.
     pub fn adopt<F: AnyField>(&mut self, field: F) -> F {
+        let storage = field.untyped(Source::caller()).ok().map(|field| field.storage);
+        self.rt.lock.defer(move |session| session.tables.extend(storage));
+        self.adopt_visible(field)
+    }
+
+    /// The same for a field that users can name, whose contents are saved only if they do.
+    pub fn adopt_visible<F: AnyField>(&mut self, field: F) -> F {
         self.trees.extend(field.untyped(Source::caller()).map(|field| field.storage));
         field
     }

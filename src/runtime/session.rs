@@ -60,7 +60,7 @@ pub struct Session {
     pub later_launches: Weak<RefCell<LaterLaunches>>,
     /// The trees to free when the recording ends.
     pub discarded: Vec<StorageId>,
-    /// The storages that users cannot name, and that a graph therefore saves along with itself.
+    /// The storages that users cannot name, and that a graph which reads them therefore saves.
     pub tables: FxHashSet<StorageId>,
     pub mirrors: FxHashMap<(StorageId, Mirror), StorageId>,
     /// By a storage and the number of a `Mirror::Derivative` of it: the derivative that this shows.

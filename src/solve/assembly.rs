@@ -203,8 +203,7 @@ impl<T: Real, E: Unknown<Scalar = T>> Assembly<E> {
         let jacobian = SparseMatrix::new(rt, name, nodes, terms.iter().flat_map(Term::pattern))?;
         let table = |term: &Term<E>| {
             let table = workspace.field(&format!("{name}: cells"), term.cells.shape())?;
-            rt.write(table, &term.cells.mapv(|node| node as i32))?;
-            workspace.mark_as_table(&table).map(|()| table)
+            rt.write(table, &term.cells.mapv(|node| node as i32)).map(|()| table)
         };
         let tables = terms.iter().map(table).collect::<Result<Vec<_>>>()?;
         let all = || zip(&terms, tables.iter().copied());

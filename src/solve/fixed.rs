@@ -52,7 +52,6 @@ impl<T: Real, E: Unknown<Scalar = T>> Fixed<E> {
         let [free, held, argument] = [vector()?, vector()?, vector()?];
         let [image, load, unknown] = [vector()?, vector()?, vector()?];
         let typed = |vector: Unknowns<T>| vector.part().map(|part| Field::<E>::placed(part.field));
-        workspace.mark_as_table(&free)?;
         let negate = rt.kernel("solve: free unknowns", || {
             each(free, |at| at.set(free, at.of(free).eq(0.0).cast::<T>()));
         })?;

@@ -133,6 +133,8 @@ impl Krylov {
         work.put(argument, direction);
         work.run(prime)?;
 
+        // The host waits in each algebraic cycle anyway, so an iteration past the goal would be pure loss.
+        let waits = matches!(problem.operator(), Linear::Sliced(_));
         let (mut launched, mut batch, mut next_projection) = (0, 1, 1);
         loop {
             for _ in 0..batch.min(*budget - launched) {
@@ -155,6 +157,7 @@ impl Krylov {
                 squares if squares.is_nan() => Outcome::Diverged,
                 squares if squares <= entry(Entry::Goal) => Outcome::Reached,
                 _ if launched == *budget => Outcome::OutOfIterations,
+                _ if waits => continue,
                 squares => {
                     batch =
                         next_batch(launched, space.size / squares, squares / entry(Entry::Goal));

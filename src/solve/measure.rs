@@ -42,7 +42,7 @@ impl Scales {
         name: &'static str,
         maps: Maps,
     ) -> Result<Rc<Self>> {
-        Self::measure_with(work, system, name, maps, system.multigrid.as_ref())
+        Self::measure_with(work, system, name, maps, system.multigrid.as_ref(), None)
     }
 
     pub fn measure_with(
@@ -51,6 +51,7 @@ impl Scales {
         name: &'static str,
         maps: Maps,
         multigrid: Option<&Multigrid>,
+        earlier: Option<&Cycle>,
     ) -> Result<Rc<Self>> {
         let (space, ones) = (&system.space, system.space.fill(work, 1.0)?);
         let rows = maps.terms(work, space, &ones, SAMPLES)?;
@@ -77,7 +78,7 @@ impl Scales {
         }
         let multigrid = match (multigrid, maps.quick) {
             (Some(multigrid), Linear::Plain(operator)) => {
-                multigrid.cycle_for(work, space, operator, &sizes)?
+                multigrid.cycle_for(work, space, operator, &sizes, earlier)?
             }
             _ => None,
         };
@@ -145,7 +146,8 @@ impl ScalesCache {
                 if system.needs_check(work) {
                     system.check(work, maps.quick, &system.operator.jacobian(work, None)?)?;
                 }
-                if !work.is_replay && maps.magnitudes.is_none() {
+                let is_matrix = maps.magnitudes.is_some() && system.assembled.is_none();
+                if !work.is_replay && !is_matrix {
                     check_linearity(work, system, name)?;
                 }
                 Scales::measure(work, system, name, maps)?

@@ -21,7 +21,7 @@ use crate::{
 
 const VALUE_SOLVE: &str = "solve";
 /// The iterations after which multigrid is given up.
-const MOST_CYCLES: usize = 1000;
+pub const MOST_CYCLES: usize = 1000;
 /// The cosine from which on two vectors count as parallel.
 const PARALLEL: f64 = 0.999;
 
@@ -30,6 +30,7 @@ impl Method for System {
         let _forget = scopeguard::guard((), |()| self.space.reductions.forget());
         self.reporter.start();
         let Some(right_side) = self.right_side else { return self.find_root(work, guess) };
+        self.assemble(work, &guess)?;
         let (maps, right_side) = (self.maps(Linear::Plain(&self.operator)), work.get(right_side));
         self.space.request(work, &guess, &[Reduction::Norm])?;
         self.solve_linear(work, VALUE_SOLVE, maps, &right_side, Guess::Given(guess))
@@ -153,7 +154,7 @@ impl System {
             Err(Error::NotConverged { .. }) => self.reporter.start(),
             outcome => return outcome,
         }
-        let scales = Scales::measure_with(work, self, name, maps, None)?;
+        let scales = Scales::measure_with(work, self, name, maps, None, None)?;
         solve(work, &mut Problem::new(self, name, maps, scales))
     }
 }

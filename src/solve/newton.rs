@@ -4,10 +4,13 @@
 //! a jump that misses zero. So a point is a root only if the steps and the residual shrink together,
 //! or if what is left of the residual is shown to be rounding.
 
+use std::rc::Rc;
+
 use super::{
     descent::{Iterate, MAX_HALVINGS, SUFFICIENT},
     krylov::KrylovProblem,
     linear::Linear,
+    method::MOST_CYCLES,
     problem::Problem,
     report::NOT_FINITE,
     rounding::LIMIT,
@@ -24,6 +27,10 @@ const NAME: &str = "Newton solve";
 const MAX_STEPS: [usize; 2] = [100, 200];
 /// The steps that may pass without halving the residual, before steps downhill are tried.
 const PATIENCE: usize = 8;
+/// The steps in which a linear solve may run out of iterations.
+const MOST_EXHAUSTED: usize = 3;
+const EXHAUSTED: &str = "its linear solves keep running out of iterations; fix enough unknowns to stop every \
+                         rigid motion, use `f64`, or raise `max_iterations`";
 const NO_ROOT: &str = "check that there is a root, and start closer to it; if the residual is all \
                        rounding, use `f64`";
 const NO_MINIMUM: &str = "check that the energy is bounded below and has a continuous slope; if its slope \
@@ -45,6 +52,25 @@ struct History {
     shift: Option<f64>,
     /// It costs a solve, so it is found only once a point looks like a root.
     condition: Option<f64>,
+}
+
+/// What the linear solves of the steps so far have cost.
+#[derive(Default)]
+struct Effort {
+    /// The last scales, while their multigrid still serves; and the iterations that it took when it was new.
+    reusable: Option<(Rc<Scales>, usize)>,
+    exhausted: usize,
+}
+
+impl Effort {
+    /// Notes a step. One that `was_shifted` may have had a Jacobian that is not definite.
+    fn note(&mut self, scales: Rc<Scales>, [iterations, most]: [usize; 2], was_shifted: bool) {
+        let most = if scales.multigrid.is_some() { most.min(MOST_CYCLES) } else { most };
+        self.exhausted += usize::from(iterations >= most);
+        let when_new = self.reusable.take().map_or(iterations, |(_, when_new)| when_new);
+        let still_serves = scales.multigrid.is_some() && !was_shifted && iterations <= 2 * when_new;
+        self.reusable = still_serves.then_some((scales, when_new));
+    }
 }
 
 enum Verdict {
@@ -111,7 +137,7 @@ impl System {
         };
         self.conditions.iter().flatten().for_each(|known| known.set(None));
         let most = MAX_STEPS[usize::from(sign != 0.0)];
-        let (mut halved_size, mut halved_at) = (here.size, 0);
+        let (mut halved_size, mut halved_at, mut effort) = (here.size, 0, Effort::default());
         for number in 1..=most {
             let jacobian = self.linearise(work, here.x.clone())?;
             let maps =
@@ -122,13 +148,21 @@ impl System {
             if self.needs_check(work) && is_in_doubt {
                 self.check(work, maps.exact, &jacobian)?;
             }
-            let scales = Scales::measure(work, self, NAME, maps)?;
+            let earlier = effort.reusable.as_ref().and_then(|(last, _)| last.multigrid.as_ref());
+            let scales =
+                Scales::measure_with(work, self, NAME, maps, self.multigrid.as_ref(), earlier)?;
+            let before = self.reporter.last.lock().iterations;
             let advance = |work: &mut Work, problem: &mut Problem| {
                 self.advance(work, problem, &here, &history, (sign, number == most))
             };
-            match self.with_problem(work, NAME, maps, scales, advance)? {
+            match self.with_problem(work, NAME, maps, scales.clone(), advance)? {
                 (Verdict::Root(root, _), _) => return Ok(Some(root.x)),
                 (Verdict::Continue(next), later) => (here, history) = (next, later),
+            }
+            let iterations = self.reporter.last.lock().iterations.saturating_sub(before);
+            effort.note(scales, [iterations, self.max_iterations], history.last_step.is_none());
+            if sign != 0.0 && effort.exhausted == MOST_EXHAUSTED {
+                return Err(self.reporter.failure(NAME, EXHAUSTED));
             }
             if here.size <= 0.5 * halved_size || history.was_rounding {
                 (halved_size, halved_at) = (here.size, number);
@@ -276,9 +310,12 @@ impl System {
         // The weighted residual sees the small rows, when the plain one is all rounding of the large.
         let left = space.ratio(work, &here.residual, &scale)?.rms;
         let next_left = space.ratio(work, &next.residual, &scale)?.rms;
-        let has_halved = next.size <= 0.5 * here.size || next_left <= 0.5 * left;
         let is_small =
             moved <= tolerance || is_at_zero(tolerance.powi(2)) && (!later.is_slow || is_last);
+        // A residual is small in a flat tail and at a maximum too, so it cannot vouch for a step uphill.
+        let fall = self.measured_fall(work, here, &next)?;
+        let has_risen = !is_small && fall.is_some_and(|fall| fall < 0.0);
+        let has_halved = !has_risen && (next.size <= 0.5 * here.size || next_left <= 0.5 * left);
         let has_settled = is_rounding
             && history.was_rounding
             && moved <= 1.5 * last_moved
@@ -288,7 +325,7 @@ impl System {
             && !has_halved
             && later.is_slow
             && error <= LIMIT
-            && self.measured_fall(work, here, &next)?.is_none_or(|fall| fall < 0.0);
+            && fall.is_none_or(|fall| fall < 0.0);
         let verdict = if is_rounding && !next.size.is_finite() {
             // The root lies at the very edge of the residual's domain.
             Verdict::Root(stay(), error)

@@ -180,7 +180,7 @@ impl Settings {
             (None, Algorithm::Minres) => Corrector::Minres,
             (None, Algorithm::Gmres) => Corrector::Gmres,
             _ => self.direct(matrix, fields, at)?.ok_or_else(|| {
-                invalid("a direct solver takes a `SparseMatrix`, with values in a field of their own, and a right-hand side; or an `Assembly`")
+                invalid("a direct solver takes an `Assembly`, or a right-hand side and a `SparseMatrix` whose values are a field of their own")
             })?,
         };
         if goal == Goal::Minimum && self.workings.algorithm != Algorithm::ConjugateGradients {
@@ -194,7 +194,7 @@ impl Settings {
             max_iterations,
             space: space.clone(),
             corrector,
-            multigrid: multigrid,
+            multigrid,
             operator: operator?.ok_or_else(|| invalid("a solve needs an operator"))?,
             preconditioner: preconditioner?,
             magnitudes: magnitudes?,

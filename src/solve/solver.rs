@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{
     assembly::Assembly,
     fixed::Fixed,
+    multigrid::MOST_WIDTH,
     operator::{Operator, Unknown},
     report::Report,
     settings::{Settings, SolveRequest},
@@ -139,7 +140,6 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
         })?;
         for &given in vectors {
             let unit = owner.vector_like("null space", like)?;
-            owner.mark_as_table(&unit)?;
             rt.copy_untyped(&given, &unit, at)?;
             // The second pass takes out the rounding of the first.
             let mut earlier = basis.iter().chain(&basis);
@@ -158,6 +158,10 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
     #[track_caller]
     pub fn set_near_null_space(&mut self, vectors: &[Field<E>]) -> Result<()> {
         let (at, rt) = (Source::caller(), self.workings.hold()?.workspace.rt.clone());
+        if vectors.len() > MOST_WIDTH {
+            let reason = format!("{at}: a near-null space has at most {MOST_WIDTH} vectors");
+            return Err(Error::InvalidArgument(reason));
+        }
         self.set_modes(vectors.len(), |number, copy| rt.copy_untyped(&vectors[number], &copy, at))
     }
 
@@ -172,7 +176,6 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
         let mut owner = Workspace::new(rt);
         let copy = |number| {
             let mode = owner.vector_like("near-null space", like)?.part()?;
-            owner.mark_as_table(&mode)?;
             rt.run_detached(|| fill(number, Field::placed(mode.field))).map(|()| mode)
         };
         let vectors = (0..count).map(copy).collect::<Result<_>>()?;
@@ -264,7 +267,6 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
         let (assembly, matrix, given) = rt.exclusively(|| {
             Ok((operator.assembly(), operator.matrix(), operator.preconditioner()))
         })?;
-        let assembly = assembly.filter(|_| goal != Goal::Solution);
         let matrix = assembly.map(|assembly| &assembly.jacobian).or(matrix);
         let jacobi = matrix.map(|matrix| &matrix.divide_by_diagonal as &dyn Operator<E>);
         let given = given.filter(|&given| !jacobi.is_some_and(|own| std::ptr::addr_eq(given, own)));

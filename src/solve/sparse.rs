@@ -68,12 +68,12 @@ impl<T: Real, E: Unknown<Scalar = T>> SparseMatrix<E> {
         let mut indices = |part: &str, list: &[usize]| -> Result<Field<i32>> {
             let field = workspace.field(&format!("{name}: {part}"), &[list.len()])?;
             rt.write(field, &Array1::from_iter(list.iter().map(|&index| index as i32)))?;
-            workspace.mark_as_table(&field).map(|()| field)
+            Ok(field)
         };
         let (starts, columns) =
             (indices("rows", &pattern.starts)?, indices("columns", &pattern.columns)?);
         let diagonal = indices("diagonal", &Vec::from_iter((0..rows).map(on_diagonal)))?;
-        let values = workspace.field::<E::Block>(name, &[pattern.columns.len()])?;
+        let values = workspace.visible_field::<E::Block>(name, &[pattern.columns.len()])?;
 
         let width = E::SHAPE.iter().product::<usize>();
         let entry = |k: Expr<i32>, a: usize, b: usize| values.component(a * width + b).at(k);

@@ -29,7 +29,7 @@ pub enum Goal {
     Minimum,
 }
 
-/// The Jacobian of an operator that is not linear, as a matrix.
+/// The Jacobian of an [`Assembly`](super::Assembly), as a matrix.
 pub struct AssembledJacobian {
     /// Computes the values of the matrix at its argument.
     pub assemble: Function,
@@ -83,10 +83,15 @@ impl System {
 
     /// The Jacobian at `point`. One that is assembled is then ready too.
     pub fn linearise(&self, work: &mut Work, point: Contents) -> Result<Jacobian> {
-        if let Some(assembled) = &self.assembled {
-            assembled.assemble.apply(work, point.clone())?;
-        }
+        self.assemble(work, &point)?;
         self.operator.jacobian(work, point)
+    }
+
+    /// Computes the matrix of the Jacobian at `point`, if it has one.
+    pub fn assemble(&self, work: &mut Work, point: &Contents) -> Result<()> {
+        self.assembled
+            .iter()
+            .try_for_each(|both| both.assemble.apply(work, point.clone()).map(drop))
     }
 
     /// The Jacobian as plain launches, if there are such.

@@ -54,11 +54,9 @@ impl Workspace {
         Ok(self.owner.adopt(field))
     }
 
-    /// Has each graph that uses the field save its contents.
-    pub fn mark_as_table(&self, field: &dyn AnyField) -> Result<()> {
-        let storage = self.storage(field)?;
-        self.rt.session()?.tables.insert(storage);
-        Ok(())
+    /// One that the user gets a handle of.
+    pub fn visible_field<E: Element>(&mut self, name: &str, shape: &[usize]) -> Result<Field<E>> {
+        Ok(self.owner.adopt_visible(self.rt.field(name, shape)?))
     }
 
     pub fn array(&self, field: &dyn AnyField) -> Result<Array> {

@@ -4,5 +4,6 @@ mod bvh;
 mod elements;
 mod files;
 mod gmsh;
+mod graphs;
 mod support;
 mod topology;

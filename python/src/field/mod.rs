@@ -123,7 +123,7 @@ pub fn listed(handles: &[DynField]) -> Vec<&dyn AnyField> {
 /// What frees the trees of these fields.
 pub fn owner_of(host: &Host, handles: &[DynField]) -> Keeper {
     let mut owner = Owner::new(&host.rt);
-    handles.iter().for_each(|&handle| _ = owner.adopt(handle));
+    handles.iter().for_each(|&handle| _ = owner.adopt_visible(handle));
     Arc::new(owner)
 }
 

@@ -23,7 +23,7 @@ use super::agent::Agent;
 use super::network::Regression;
 use super::targets::Targets;
 use crate::common::{Algorithm, Training, note};
-use crate::robot::robots::{is_blow_up, row, set_row};
+use crate::robot::robots::{row, set_row};
 
 /// Training ends once this many windows in a row have blown up.
 const MAX_FAILURES: usize = 3;
@@ -136,7 +136,7 @@ impl<T: Real> Algorithm<T> for ActorCritic<T> {
         for _ in 0..self.windows {
             match self.run_window(self.exploration.rate(done)) {
                 Ok(()) => failures = 0,
-                Err(error) if is_blow_up(&error) => {
+                Err(error) if error.is_blow_up() => {
                     failures += 1;
                     if failures == MAX_FAILURES.min(self.windows) {
                         return Err(error);

@@ -5,7 +5,7 @@ mod algebraic;
 mod grid;
 
 pub use self::{
-    algebraic::{AlgebraicCycle, Hierarchy, MatrixStorages},
+    algebraic::{AlgebraicCycle, Hierarchy, MOST_WIDTH, MatrixStorages},
     grid::{GridCycle, Grids},
 };
 use std::rc::Rc;
@@ -30,19 +30,25 @@ pub enum Cycle {
 }
 
 impl Multigrid {
-    /// `None` if it would not pay, or does not suit the operator. `sizes` are those of its rows.
+    /// `None` if it would not pay, or does not suit the operator. `sizes` are those of its rows. The cycle
+    /// of a similar operator may be given as `earlier`, to save work.
     pub fn cycle_for(
         &self,
         work: &mut Work,
         space: &VectorSpace,
         operator: &Function,
         sizes: &Contents,
+        earlier: Option<&Cycle>,
     ) -> Result<Option<Cycle>> {
         Ok(match self {
             Self::Grid(grids) => grids.cycle_for(work, space, operator, sizes)?.map(Cycle::Grid),
             Self::Algebraic(hierarchy, matrix) => {
+                let earlier =
+                    if let Some(Cycle::Algebraic(cycle)) = earlier { Some(cycle) } else { None };
                 Hierarchy::would_pay(work, space, operator, sizes)?
-                    .then(|| hierarchy.cycle_for(work, space, matrix).map(Cycle::Algebraic))
+                    .then(|| {
+                        hierarchy.cycle_for(work, space, matrix, earlier).map(Cycle::Algebraic)
+                    })
                     .transpose()?
             }
         })

@@ -91,6 +91,53 @@ fn a_barrier_is_not_crossed_and_an_energy_without_a_minimum_is_refused() -> Resu
 }
 
 #[test]
+fn a_huge_step_from_near_an_inflection_does_not_leave_the_well() -> Result<()> {
+    let rt = &Runtime::new(Device::interpreter())?;
+    let x = rt.field::<f64>("x", [1])?;
+    let solver = Solver::conjugate_gradients(rt, x)?;
+    let gaussian = Term::<f64>::nodal_energy(|_, x| -(-x * x).exp());
+    for (start, well) in [(0.7, gaussian), (1.35, Term::<f64>::nodal_energy(|_, x| -x.cos()))] {
+        let energy = Assembly::new(rt, "well", 1, [well])?;
+        rt.fill(x, start).and(solver.minimise(&energy, x))?;
+        assert!(rt.get(x, 0)?.abs() < 1e-8, "{start} leads to {}", rt.read(x)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_minimisation_ends_when_its_linear_solves_keep_running_out() -> Result<()> {
+    let rt = &Runtime::new(Device::interpreter())?;
+    let x = rt.field::<f64>("x", [40])?;
+    let springs = Term::<f64>::energy((0..39).map(|i| [i, i + 1]), |_, [a, b]| (a - b).squared());
+    let load = Term::<f64>::nodal_energy(|i, x| select::<f64>(i.eq(0), x, 0.0));
+    let unsupported = Assembly::new(rt, "chain", 40, [springs, load])?;
+    let mut solver = Solver::conjugate_gradients(rt, x)?;
+    solver.max_iterations = 20;
+    assert_refused(solver.minimise(&unsupported, x), &["rigid motion"]);
+    Ok(())
+}
+
+#[test]
+fn a_linear_assembly_is_solved_with_its_matrix_and_any_other_is_refused() -> Result<()> {
+    let rt = &Runtime::new(Device::interpreter())?;
+    let ring @ &Ring { k, b, x, .. } = &Ring::<f64>::new(rt)?;
+    let springs = |i, [p, q]: [Expr<f64>; 2]| k.at(i).exp() * (p - q).squared() + p * p;
+    let linear = Assembly::new(rt, "springs", N, [Term::<f64>::energy(links(), springs)])?;
+    let curved = Assembly::new(rt, "curved", N, [Term::<f64>::nodal_energy(|_, x| x.cosh())])?;
+    let solvers = [
+        Solver::conjugate_gradients(rt, x)?,
+        Solver::gmres(rt, x)?,
+        #[cfg(feature = "direct")]
+        Solver::direct(rt, x)?,
+    ];
+    for solver in solvers {
+        ring.assert_derivatives(rt, || solver.solve(&linear, b, x))?;
+        assert_refused(solver.solve(&curved, b, x), &[]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_graph_saves_a_minimisation() -> Result<()> {
     let rt = &Runtime::new(Device::interpreter())?;
     let ring = Ring::<f32>::new(rt)?;

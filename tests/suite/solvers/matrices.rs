@@ -139,8 +139,9 @@ fn a_part_that_zeros_cut_off_may_float_under_multigrid() -> Result<()> {
         matrix.add(0, 0, 1.0);
         parallel(1..nodes, |i| {
             let k = i.ne(2900).cast::<f64>();
-            [(i, i, k), (i - 1, i - 1, k), (i, i - 1, -k), (i - 1, i, -k)]
-                .map(|(a, b, k)| matrix.add(a, b, k));
+            for (a, b, k) in [(i, i, k), (i - 1, i - 1, k), (i, i - 1, -k), (i - 1, i, -k)] {
+                matrix.add(a, b, k);
+            }
         });
     })?;
     assemble.launch(())?;

@@ -118,12 +118,8 @@ impl AlgebraicLevel {
         let plus = |a: BlockScalars<T>, factor: Expr<T>, b: BlockScalars<T>| -> BlockScalars<T> {
             zip(a, b).map(|(a, b)| a + factor * b).collect()
         };
-        let residual = |row: SlicedRow| {
-            plus(right_side.at(row.number), (-1.0).into(), rounded.row_times(row, x))
-        };
-        let by_row = |name: &str, body: &dyn Fn(SlicedRow)| {
-            workspace.plan(&format!("multigrid: {name}"), || matrix.each_row(body))
-        };
+        let residual =
+            |row: SlicedRow, image| plus(right_side.at(row.number), (-1.0).into(), image);
 
         let prepare = workspace.plan("multigrid: prepare", || {
             rounded.copy_from(&matrix);
@@ -135,12 +131,13 @@ impl AlgebraicLevel {
                 x.set(row.number, noise);
             });
         })?;
-        let power_step = by_row("power method", &|row| {
-            let image = rounded.row_times(row, x);
-            let divided = divide(row, &image);
-            let dot = |other: &[Expr<T>]| block_product(&image, other, width)[0];
-            sums.add((), [dot(&divided), dot(&x.at(row.number))]);
-            next.set(row.number, divided);
+        let power_step = workspace.plan("multigrid: power method", || {
+            rounded.each_product(x, |row, image| {
+                let divided = divide(row, &image);
+                let dot = |other: &[Expr<T>]| block_product(&image, other, width)[0];
+                sums.add((), [dot(&divided), dot(&x.at(row.number))]);
+                next.set(row.number, divided);
+            });
         })?;
         let coarsen = workspace.plan("multigrid: coarsen", || {
             prolongator.fill(|row, column, _| {
@@ -160,25 +157,33 @@ impl AlgebraicLevel {
             let root = (PI * (step as f64 + 0.5) / degree as f64).cos();
             2.0 / (1.0 + SMOOTHED + (1.0 - SMOOTHED) * root)
         };
-        let first_step = by_row("smooth", &|row| {
-            let step = divide(row, &right_side.at(row.number));
-            x.set(row.number, step.into_iter().map(|step| weight(0) / radius() * step).collect());
+        let first_step = workspace.plan("multigrid: smooth", || {
+            matrix.each_row(|row| {
+                let step = divide(row, &right_side.at(row.number));
+                x.set(
+                    row.number,
+                    step.into_iter().map(|step| weight(0) / radius() * step).collect(),
+                );
+            });
         })?;
         let smooth = workspace.rt.kernel("multigrid: smooth", |weight: Expr<T>| {
-            matrix.each_row(|row| {
-                let step = divide(row, &residual(row));
+            rounded.each_product(x, |row, image| {
+                let step = divide(row, &residual(row, image));
                 next.set(row.number, plus(x.at(row.number), weight / radius(), step));
             });
         })?;
         let steps = (0..degree).map(|step| workspace.capture(|| smooth.launch(weight(step))));
         let restrict = workspace.plan("multigrid: restrict", || {
-            matrix.each_row(|row| next.set(row.number, residual(row)));
-            restrictor
-                .each_row(|row| coarse.right_side.set(row.number, restrictor.row_times(row, next)));
+            rounded.each_product(x, |row, image| next.set(row.number, residual(row, image)));
+            restrictor.each_product(next, |row, load| coarse.right_side.set(row.number, load));
         })?;
-        let interpolate = by_row("interpolate", &|row| {
-            let correction = prolongator.row_times(row, coarse.x);
-            x.set(row.number, plus(x.at(row.number), 1.0.into(), correction));
+        let interpolate = workspace.plan("multigrid: interpolate", || {
+            prolongator.each_product(coarse.x, |row, correction| {
+                x.set(row.number, plus(x.at(row.number), 1.0.into(), correction));
+            });
+        })?;
+        let multiply = workspace.plan("multigrid: multiply", || {
+            matrix.each_product(x, |row, image| next.set(row.number, image));
         })?;
 
         let kept: [&dyn AnyField; _] =
@@ -200,7 +205,7 @@ impl AlgebraicLevel {
             coarsen,
             first_step,
             steps: steps.collect::<Result<_>>()?,
-            multiply: by_row("multiply", &|row| next.set(row.number, matrix.row_times(row, x)))?,
+            multiply,
             restrict,
             interpolate,
         })
@@ -208,12 +213,17 @@ impl AlgebraicLevel {
 
     /// From the matrix and the tentative prolongator, finds the smoother, the transfers and the coarser matrix.
     pub fn set_up(&self, work: &mut Work) -> Result<()> {
+        self.set_up_smoother(work)?;
+        work.run(&self.coarsen)
+    }
+
+    pub fn set_up_smoother(&self, work: &mut Work) -> Result<()> {
         work.run(&self.prepare)?;
         for _ in 0..POWER_STEPS {
             work.put(self.sums, None);
             self.advance(work, &self.power_step)?;
         }
-        work.run(&self.coarsen)
+        Ok(())
     }
 
     pub fn smooth_from_zero(&self, work: &mut Work) -> Result<()> {

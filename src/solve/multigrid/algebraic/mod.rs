@@ -47,7 +47,7 @@ const LEAST_DEPTH: usize = 20;
 /// It pays if most rows sum to less than their size over this, as they do unless a mass term dominates.
 const LEAST_GAIN: f64 = 400.0;
 /// The length of the kernels grows with the cube of the unknowns at a node.
-const MOST_WIDTH: usize = 8;
+pub const MOST_WIDTH: usize = 8;
 /// The most products for the coarsest factors: for each scalar of the matrix, and in all.
 const MOST_PRODUCTS: [f64; 2] = [30.0, 2e8];
 /// Of the smoother: on the finest level, and on the others, where it costs little.
@@ -96,7 +96,7 @@ struct Tentatives {
 pub struct AlgebraicCycle {
     hierarchy: Rc<Hierarchy>,
     coefficients: Vec<(StorageId, Contents)>,
-    factors: EnvelopeFactors,
+    factors: Rc<EnvelopeFactors>,
 }
 
 impl Hierarchy {
@@ -190,17 +190,23 @@ impl Hierarchy {
         Ok(space.rms(work, &is_stiff)?.powi(2) > 0.5 && extreme < RANGE)
     }
 
+    /// The transfers and the coarser levels of an `earlier` cycle are kept. They take most of the set-up, and the
+    /// cycle is definite whatever matrix they were made for.
     pub fn cycle_for(
         self: &Rc<Self>,
         work: &mut Work,
         space: &VectorSpace,
         matrix: &MatrixStorages,
+        earlier: Option<&AlgebraicCycle>,
     ) -> Result<AlgebraicCycle> {
         // The scratch of the set-up is freed with this state.
         let work =
             &mut Work { engine: work.engine, state: work.state.clone(), is_replay: work.is_replay };
         self.tables.borrow_mut().load(work)?;
-        self.load_tentatives(work, space, matrix)?;
+        match earlier {
+            Some(earlier) => earlier.load(work).map(drop)?,
+            None => self.load_tentatives(work, space, matrix)?,
+        }
         let free = match matrix.free {
             Some(free) => work.get(free),
             None => space.fill(work, 1.0)?,
@@ -208,13 +214,19 @@ impl Hierarchy {
         work.put(self.free, free);
         work.put(self.values.storage, work.get(matrix.values));
         work.run(&self.import)?;
-        self.levels.iter().try_for_each(|level| level.set_up(work))?;
+        let factors = if let Some(earlier) = earlier {
+            self.levels[0].set_up_smoother(work)?;
+            earlier.factors.clone()
+        } else {
+            self.levels.iter().try_for_each(|level| level.set_up(work))?;
+            self.coarsest.factorise(work, LEAST_PIVOT * space.roundoff)?.into()
+        };
         let coefficients = self.levels.iter().flat_map(|level| &level.coefficients);
         let coefficients = coefficients.chain([&self.levels[0].matrix]);
         Ok(AlgebraicCycle {
             hierarchy: self.clone(),
             coefficients: coefficients.map(|&storage| (storage, work.get(storage))).collect(),
-            factors: self.coarsest.factorise(work, LEAST_PIVOT * space.roundoff)?,
+            factors,
         })
     }
 

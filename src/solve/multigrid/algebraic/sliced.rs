@@ -175,9 +175,24 @@ impl<T: Real, S: Real> Sliced<T, S> {
     }
 
     pub fn each_row(&self, body: impl Fn(SlicedRow)) {
+        self.each_row_after(|_| Vec::new(), |row, _| body(row));
+    }
+
+    /// Gives `body` each row, and that row of the product with `x`.
+    pub fn each_product(&self, x: Unknowns<T>, body: impl Fn(SlicedRow, BlockScalars<T>)) {
+        self.each_row_after(|row| self.row_times(row, x), body);
+    }
+
+    /// `first` also runs for the rows that pad the last slice, which spares its loads a mask.
+    fn each_row_after(
+        &self,
+        first: impl Fn(SlicedRow) -> BlockScalars<T>,
+        body: impl Fn(SlicedRow, BlockScalars<T>),
+    ) {
         parallel([self.rows.div_ceil(LANES), LANES], |[slice, lane]| {
             let row = SlicedRow::in_slice(slice, lane);
-            when(row.number.lt(self.rows), || body(row));
+            let result = first(row);
+            when(row.number.lt(self.rows), || body(row, result.clone()));
         });
     }
 
@@ -206,7 +221,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
     }
 
     /// One row of the product with `x`.
-    pub fn row_times(&self, row: SlicedRow, x: Unknowns<T>) -> BlockScalars<T> {
+    fn row_times(&self, row: SlicedRow, x: Unknowns<T>) -> BlockScalars<T> {
         block_sum(self.block[0], |add| {
             self.each_slot(row, |slot, column| {
                 add(block_product(&self.at(slot, row), &x.at(column), self.block[1]));
