@@ -48,7 +48,7 @@ test-wheel: wheel
 
 # The tests that need an NVIDIA GPU.
 test-cuda:
-	$(CARGO) test $(ALL) --test suite -- --ignored ::cuda
+	$(CARGO) test $(ALL) --tests -- --ignored ::cuda
 
 # Assembles the PTX of every kernel of the suite, which needs no GPU.
 test-ptx: $(NVIDIA)/installed
@@ -61,16 +61,16 @@ test-robots: $(MUJOCO)/installed
 	$(if $(ARGS),,$(AGAINST_MUJOCO) --random 60 --seed 4 --states 20 --device interpreter)
 
 test-llvm-19: $(NVIDIA)/installed
-	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 cargo test --package costate \
+	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 cargo test --package costate-suite \
 		--no-default-features --features llvm-19 --test suite -- --include-ignored ::cpu ::ptx
 
 # The suite on 64-bit Arm, under an emulator. That cannot start the test's own binary again.
 test-aarch64:
-	scripts/with-toolchain --no-llvm scripts/with-aarch64 cargo test --package costate \
+	scripts/with-toolchain --no-llvm scripts/with-aarch64 cargo test --package costate-suite \
 		--no-default-features --features cpu,dynamic-llvm --test suite -- \
 		--skip ::interpreter --skip the_environment_overrides $(ARGS)
 
-# Packages both crates, and installs and runs them outside the checkout.
+# Packages the crates, and installs and runs them outside the checkout.
 test-install:
 	scripts/with-toolchain scripts/check-install
 

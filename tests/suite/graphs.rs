@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use crate::support::*;
 
 /// Saved by `the_example` with format 1. Every later release must open it, so it never changes.
-const FORMAT_1: &str = "tests/suite/graphs/format_1.graph";
+const FORMAT_1: &str = "graphs/format_1.graph";
 
 /// A graph with every kind of node, step and operation, and the fields whose contents go with it.
 fn the_example(rt: &Runtime) -> Result<(Graph, [Field<f32>; 3])> {

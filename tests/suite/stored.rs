@@ -7,7 +7,7 @@ use costate::{Graph, Inputs, prelude::*};
 
 /// Four particles on springs, which scatter into a sparse grid for five steps. The graph uses a
 /// gradient inside a kernel, a custom rule, a loop, a branch and a field of halves.
-const SPRINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/stored/springs-1.graph");
+const SPRINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/springs-1.graph");
 
 /// What the release computed, to four decimals.
 struct Expected {

@@ -10,7 +10,7 @@ use costate::{
 use crate::support::{assert_refused, contents, scramble};
 
 fn sample(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/suite/physics/weights", name].iter().collect()
+    [env!("CARGO_MANIFEST_DIR"), "physics/weights", name].iter().collect()
 }
 
 fn layer(rt: &Runtime, inputs: usize, units: usize) -> Result<Layer<f32>> {
