@@ -10,6 +10,7 @@ Each is an autograd function whose own derivatives are again among them.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +35,6 @@ _is_graph_kept = torch._C._autograd._get_current_graph_task_keep_graph
 
 def _as_tensor(given: Any, array_type: tuple[torch.dtype, tuple[int, ...]]) -> Tensor:
     """Python's own numbers take the type of a field of floats."""
-    if isinstance(given, Tensor):
-        return given
     adapts = array_type[0].is_floating_point and not hasattr(given, "dtype")
     return torch.as_tensor(given, dtype=array_type[0] if adapts else None)
 
@@ -72,8 +71,11 @@ class Function:
             raise ArgumentError(f"the function takes {len(types)} tensors, and not {len(inputs)}")
         if torch._C._is_tracing():
             raise ArgumentError("`torch.jit.trace` would keep the results as constants")
-        tensors = list(map(_as_tensor, inputs, types))
-        call = _Call(self, functools.partial(self._rollout, **keywords))
+        tensors = [
+            x if isinstance(x, Tensor) else _as_tensor(x, types[k]) for k, x in enumerate(inputs)
+        ]
+        rollout = functools.partial(self._rollout, **keywords) if keywords else self._rollout
+        call = _Call(self, rollout)
         if _are_transforms_active():
             outputs = _TransformedValue.apply(call, *tensors)
         else:
@@ -112,30 +114,33 @@ class _Call:
     """Those that stand for it under `torch.vmap`."""
     has_moved_inputs = False
     """A change in place has given an input another node of the graph than it had at the call."""
+    active: Sequence[bool] = ()
+    card: torch.device | None = None
 
     def __init__(self, function: Function, rollout: Callable[[], object]) -> None:
         self.function, self.rollout = function, rollout
-        self.active: list[bool] = []
-        self.card: torch.device | None = None
 
-    def _run(self, work: Callable[[Any, Any], list[Any]], types: Any) -> tuple[Tensor, ...]:
-        if self.card is None:
-            return tuple(map(torch.from_numpy, work(None, None)))
-        results = tuple(torch.empty(shape, dtype=dtype, device=self.card) for dtype, shape in types)
-        work(list(map(to_dlpack, results)), torch._C._cuda_getCurrentRawStream(self.card.index))
-        return results
+    def _on_card(self, types: Any) -> tuple[tuple[Tensor, ...], list[Any], int]:
+        """Empty results, their capsules, and the stream that PyTorch is working on."""
+        assert self.card is not None
+        results = [torch.empty(shape, dtype=dtype, device=self.card) for dtype, shape in types]
+        stream = torch._C._cuda_getCurrentRawStream(self.card.index)
+        return tuple(results), list(map(to_dlpack, results)), stream
 
+    # Each frame between the user's line and the extension costs time in the search for that line.
     def evaluate(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        self.card = next((x.device for x in inputs if x.is_cuda), None)
+        for x in inputs:
+            if x.is_cuda:
+                self.card = x.device
+                break
         self.active = self.active or [x.is_floating_point() for x in inputs]
-        arrays = list(map(_exported, inputs))
-
-        def work(out: Any, stream: Any) -> list[Any]:
-            run = self.function._native.run
-            results, self.linearisation = run(arrays, self.active, self.rollout, out, stream)
-            return results
-
-        results = self._run(work, self.function._types[1])
+        run, arrays = self.function._native.run, list(map(_exported, inputs))
+        if self.card is None:
+            made, self.linearisation = run(arrays, self.active, self.rollout, None, None)
+            results = tuple(map(torch.from_numpy, made))
+        else:
+            results, out, stream = self._on_card(self.function._types[1])
+            _, self.linearisation = run(arrays, self.active, self.rollout, out, stream)
         if self.linearisation.is_random and torch._C._current_graph_task_id() >= 0:
             raise NotDifferentiableError(
                 "a backward pass calls the function again, as after `checkpoint`, and its kernels "
@@ -154,12 +159,12 @@ class _Call:
         types = self.function._types[weights is None]
         wanted = [dtype.is_floating_point for dtype, _ in types] if weights is None else self.active
         product = self.linearisation.product
-        results = iter(
-            self._run(
-                lambda out, stream: product(seeds[0], seeds[1], wanted, out, stream),
-                [kind for kind, is_wanted in zip(types, wanted, strict=True) if is_wanted],
-            )
-        )
+        if self.card is None:
+            made = tuple(map(torch.from_numpy, product(seeds[0], seeds[1], wanted, None, None)))
+        else:
+            made, out, stream = self._on_card(itertools.compress(types, wanted))
+            product(seeds[0], seeds[1], wanted, out, stream)
+        results = iter(made)
         return [next(results) if is_wanted else None for is_wanted in wanted]
 
     def tracked(self, inputs: _Tensors, direction: Any = None, weights: Any = None) -> _Tensors:
