@@ -15,7 +15,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
-TRIALS, STEPS, SUBSTEPS = 10, 250, 4
+TRIALS, STEPS, SUBSTEPS = 40, 250, 4
 NOISE = 0.01
 
 

@@ -152,29 +152,20 @@ def robot(c: Case, rt: cs.Runtime, real: cs.DType, loss: cs.Field) -> Rollout:
             x[r, p], v[r, p], force[r, p] = start[p], 0, 0
 
     @rt.kernel
-    def sense(time: float) -> None:
+    def advance(time: float) -> None:
         for r, p in x:
             if p < waves:
                 sensed[r, p] = cs.sin(20 * time + math.tau * p / waves + r / batch)
             for k, reading in enumerate([*(x[r, p] - x[r, 0]), *(0.1 * v[r, p])]):
                 sensed[r, 4 * p + waves + k] = reading
-
-    @rt.kernel
-    def think() -> None:
         for r, unit in hidden:
             hidden[r, unit] = neuron(w1, sensed, r, unit)
-
-    @rt.kernel
-    def springs() -> None:
         for r, s in cs.ndrange(batch, len(rest)):
             a, b = ends[s]
             span, wanted = x[r, b] - x[r, a], rest[s] * (1 + 0.1 * neuron(w2, hidden, r, s))
             pull = stiffness * (span.norm() - wanted) / span.norm() * span
             force[r, a] += pull
             force[r, b] -= pull
-
-    @rt.kernel
-    def advance() -> None:
         for mass in x:
             depth = 0.5 * (cs.sqrt(x[mass].y ** 2 + 1e-6) - x[mass].y)
             push = cs.vector(-grip * cs.tanh(200 * depth) * v[mass].x, ground * depth - gravity)
@@ -191,10 +182,7 @@ def robot(c: Case, rt: cs.Runtime, real: cs.DType, loss: cs.Field) -> Rollout:
     def rollout() -> None:
         reset()
         for step in range(c.steps):
-            sense(step * dt)
-            think()
-            springs()
-            advance()
+            advance(step * dt)
         measure()
 
     return rollout, [w1, w2]

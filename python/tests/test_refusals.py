@@ -352,7 +352,8 @@ def test_blocks_end_in_order(rt: cs.Runtime) -> None:
     rt.synchronise()
 
 
-def test_ctrl_c_ends_a_long_recording_while_other_threads_run(rt: cs.Runtime) -> None:
+def test_ctrl_c_ends_a_long_recording_while_other_threads_run() -> None:
+    rt = cs.Runtime("cpu")  # A GPU has all these launches in its queue before the signal comes.
     x = rt.field("x", 1 << 24)
 
     @rt.kernel

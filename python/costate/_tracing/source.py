@@ -59,6 +59,9 @@ def _starts(node: Definition, code: CodeType) -> bool:
         return False
     # A line may hold several lambdas, so the columns of the instructions must lie in the body.
     body = node.body
+    # Early releases of Python 3.12 give no columns to a lambda that only returns a constant.
+    if not any(right for *_, right in code.co_positions()):
+        return isinstance(body, ast.Constant) and repr(body.value) == repr(code.co_consts[-1])
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     return any(
         start <= (line or 0, left or 0) and (last or 0, right or 0) <= end

@@ -18,6 +18,9 @@ use crate::{
 };
 
 pub const LANES: usize = 32;
+/// The slots that a product takes in each pass, where some row has more than `LONG_ROW`.
+const UNROLLED: usize = 4;
+const LONG_ROW: usize = 16;
 
 /// The scalars of a block, row by row; a vector is a block of one column.
 pub type BlockScalars<T> = Vec<Expr<T>>;
@@ -222,8 +225,10 @@ impl<T: Real, S: Real> Sliced<T, S> {
 
     /// One row of the product with `x`.
     fn row_times(&self, row: SlicedRow, x: Unknowns<T>) -> BlockScalars<T> {
+        // A coarse level has few rows and long ones, so its threads wait for their loads unless several are under way.
+        let unrolled = if self.longest_row > LONG_ROW { UNROLLED } else { 1 };
         block_sum(self.block[0], |add| {
-            self.each_slot(row, |slot, column| {
+            self.each_slot(row, unrolled, |slot, column| {
                 add(block_product(&self.at(slot, row), &x.at(column), self.block[1]));
             });
         })
@@ -237,7 +242,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
         column: Expr<i32>,
     ) -> BlockScalars<T> {
         block_sum(self.block[0] * right.block[1], |add| {
-            self.each_slot(row, |slot, inner| {
+            self.each_slot(row, 1, |slot, inner| {
                 right.with_entry(SlicedRow::numbered(inner), column, &|block| {
                     add(block_product(&self.at(slot, row), &block, self.block[1]));
                 });
@@ -253,10 +258,16 @@ impl<T: Real, S: Real> Sliced<T, S> {
         (0..self.scalars()).map(|k| self.values.at((slot, k, row.lane)).cast()).collect()
     }
 
-    /// Gives `body` each slot of a row, and the column there.
-    fn each_slot(&self, row: SlicedRow, body: impl Fn(Expr<i32>, Expr<i32>)) {
-        let slots = self.starts.at(row.slice)..self.starts.at(row.slice + 1);
-        repeat(slots, |slot| body(slot, self.columns.at((slot, row.lane))));
+    /// Gives `body` each slot of a row, and the column there, so many in each pass of the loop.
+    fn each_slot(&self, row: SlicedRow, unrolled: usize, body: impl Fn(Expr<i32>, Expr<i32>)) {
+        let (mut first, end) = (self.starts.at(row.slice), self.starts.at(row.slice + 1));
+        let visit = |slot| body(slot, self.columns.at((slot, row.lane)));
+        if unrolled > 1 {
+            let passes = (end - first) / unrolled;
+            repeat(passes, |pass| (0..unrolled).for_each(|k| visit(first + pass * unrolled + k)));
+            first += passes * unrolled;
+        }
+        repeat(first..end, visit);
     }
 
     /// Gives `body` an entry if it exists, which a binary search finds out.
