@@ -125,7 +125,8 @@ pub fn assert_refused<T>(outcome: Result<T>, phrases: &[&str]) -> Error {
 #[track_caller]
 pub fn line(code: &str) -> String {
     let caller = std::panic::Location::caller();
-    let text = std::fs::read_to_string(caller.file()).unwrap();
+    let workspace = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let text = std::fs::read_to_string(workspace.join(caller.file())).unwrap();
     let mut lines: Vec<_> = text.lines().take(caller.line() as usize).collect();
     let last = lines.len() - 1;
     lines[last] = &lines[last][..caller.column() as usize];
