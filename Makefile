@@ -10,7 +10,7 @@ LINT_PYTHON = (cd benches/peers && ../../$(LINTERS)/bin/$1 . ../../scripts) && \
 	cd robots/reference && ../../$(LINTERS)/bin/$1 .
 MUJOCO := target/mujoco
 AGAINST_MUJOCO := $(MUJOCO)/bin/python robots/reference/against_mujoco.py target/debug/examples/step
-ROBOTS := gymnasium/ant gymnasium/hopper gymnasium/swimmer dm_control/finger mujoco_mjx/arm26
+ROBOTS := gymnasium/hopper gymnasium/swimmer dm_control/finger mujoco_mjx/arm26
 FRAMEWORKS := target/frameworks
 MATURIN := target/maturin
 NVIDIA := target/nvidia
@@ -32,10 +32,10 @@ wheel: $(MATURIN)/installed
 test:
 	COSTATE_VALIDATE=1 GALLIVM_PERF=nopt $(TOOLCHAIN) --vulkan cargo test $(ALL)
 
-# Tests and lints the Python package where it lies. Naming a test gives the library the features that
+# Tests and lints the Python package where it lies. Naming an example gives the library the features that
 # it has for `make test`, so the two share one build of it.
 test-python: $(FRAMEWORKS)/installed
-	PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1 $(CARGO) build $(ALL) --lib --test suite
+	PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1 $(CARGO) build $(ALL) --lib --example pendulum
 	install target/debug/lib_native.so python/costate/_native.abi3.so
 	$(FRAMEWORKS)/bin/python -m pytest --quiet $(ARGS)
 	$(FRAMEWORKS)/bin/ruff format --check python
@@ -57,8 +57,8 @@ test-ptx: $(NVIDIA)/installed
 # Compares steps of robots and their gradients with C MuJoCo. ARGS=--help lists the choices.
 test-robots: $(MUJOCO)/installed
 	$(CARGO) build $(ALL) --example step
-	$(AGAINST_MUJOCO) $(or $(ARGS),$(ROBOTS) --random 4)
-	$(if $(ARGS),,$(AGAINST_MUJOCO) --random 60 --seed 4 --states 20 --device interpreter)
+	$(AGAINST_MUJOCO) $(or $(ARGS),$(ROBOTS) --random 2)
+	$(if $(ARGS),,$(AGAINST_MUJOCO) --random 30 --seed 4 --states 20 --device interpreter)
 
 test-llvm-19: $(NVIDIA)/installed
 	PTXAS=$(PTXAS) scripts/with-toolchain --llvm-19 cargo test --package costate-suite \

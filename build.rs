@@ -6,7 +6,7 @@
 use std::env::var_os;
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed=CARGO_FEATURE_LLVM_19");
     if var_os("CARGO_FEATURE_LLVM_19").is_some() {
         for feature in ["llvm", "cpu", "cuda"] {
             println!("cargo::rustc-cfg=feature=\"{feature}\"");

@@ -1,4 +1,5 @@
 import os
+import signal
 from collections.abc import Iterator
 
 import jax
@@ -8,6 +9,8 @@ import costate as cs
 
 # JAX would take most of a card's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

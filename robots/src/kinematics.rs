@@ -179,7 +179,7 @@ impl<T: Real> Frame<T> {
         matrix: Matrix3<T>,
     ) {
         self.quaternion = self.quaternion * turn;
-        self.pose.rotation = self.pose.rotation * matrix;
+        self.pose.rotation *= matrix;
         self.pose.position = anchor - self.pose.rotation * vector(joint.pos);
     }
 }

@@ -120,7 +120,7 @@ fn a_problem_that_makes_no_sense_is_refused() {
         ),
     ] {
         let message =
-            parse::<DesignProblem>(&edit(scene, &[(from, to)])).err().expect(to).to_string();
+            parse::<DesignProblem>(&edit(scene, &[(from, to)])).expect_err(to).to_string();
         assert!(message.contains(complaint), "{message}");
     }
 }

@@ -278,7 +278,7 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
 
         // Each function comes with the way in which it meets the fixed unknowns.
         let (linear, whole): (Masking<E>, Masking<E>) = (Fixed::apply_linear, Fixed::apply_whole);
-        let functions: [(Option<&dyn Operator<E>>, Masking<E>); _] = [
+        let functions: [MaskedFunction<E>; _] = [
             (Some(operator), if goal == Goal::Solution { linear } else { Fixed::apply_residual }),
             (given.or(jacobi), linear),
             (matrix.map(|matrix| &matrix.multiply_magnitudes as _), linear),
@@ -330,6 +330,7 @@ impl<T: Real, E: Unknown<Scalar = T>> Solver<E> {
     }
 }
 
+type MaskedFunction<'a, E> = (Option<&'a dyn Operator<E>>, Masking<E>);
 type Masking<E> = fn(&Fixed<E>, &dyn Operator<E>, Field<E>, Field<E>) -> Result<()>;
 
 impl<T: Real, const N: usize> Solver<Vector<T, N>> {

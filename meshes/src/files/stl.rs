@@ -30,7 +30,8 @@ pub fn read_binary(bytes: &[u8]) -> Result<Mesh> {
          triangles that it declares"
     );
     let rest = &bytes[HEADER + RECORD * count..];
-    let are_triangles = rest.len() % RECORD == 0 && rest.iter().any(|&byte| byte != rest[0]);
+    let are_triangles =
+        rest.len().is_multiple_of(RECORD) && rest.iter().any(|&byte| byte != rest[0]);
     ensure!(
         !are_triangles,
         "it holds {} more triangles than the {count} that it declares",

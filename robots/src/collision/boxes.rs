@@ -185,7 +185,8 @@ fn overlap<T: Real>(
     });
     let least = (diagonal * SAME_CORNER).max(8.0 * slack);
     for k in 1..8 {
-        for (earlier, exists) in corners[..k].to_vec() {
+        for other in 0..k {
+            let (earlier, exists) = corners[other];
             let apart = in_rectangle(corners[k].0) - in_rectangle(earlier);
             corners[k].1 = corners[k].1 & !(exists & apart.norm_squared().lt(least.squared()));
         }

@@ -118,9 +118,11 @@ fn malformed_xml_is_refused_with_its_line() {
 fn models_past_a_limit_are_refused() {
     let chain = |link: &str, count| mjcf("", &(link.repeat(count) + &"</body>".repeat(count)));
     let link = r#"<body pos="1 0 0"><joint/><geom size="0.1"/>"#;
-    assert_eq!(Model::parse(&chain(link, 256)).unwrap().dofs().len(), 256);
+    let chains = (link.repeat(64) + &"</body>".repeat(64)).repeat(4);
+    assert_eq!(Model::parse(&mjcf("", &chains)).unwrap().dofs().len(), 256);
+    let one_more = mjcf("", &format!("{chains}{link}</body>"));
     assert_eq!(Model::parse(&chain("<body>", 498)).unwrap().bodies().len(), 499);
-    for (text, most) in [(chain(link, 257), 256), (chain("<body>", 100_000), 500)] {
+    for (text, most) in [(one_more, 256), (chain(link, 65), 64), (chain("<body>", 100_000), 500)] {
         assert!(matches!(Model::parse(&text), Err(Error::TooLarge { limit, .. }) if limit == most));
     }
 }

@@ -1,7 +1,7 @@
 //! Models with many bodies.
 
 use costate::{ndarray::ArrayD, prelude::*};
-use costate_robots::{Model, Settings};
+use costate_robots::Settings;
 
 use super::{batch, loss_of, on_floor};
 
@@ -50,12 +50,4 @@ fn a_gram_beside_a_tonne_converges_in_single_precision() -> Result<()> {
         assert!(errors.iter().all(|error| error.abs() < 5e-5), "step {step}: {errors}");
     }
     Ok(())
-}
-
-#[test]
-fn a_chain_past_the_limit_is_refused() {
-    let links =
-        "<body pos='0.1 0 0'><joint/><geom size='0.01'/>".repeat(65) + &"</body>".repeat(65);
-    let error = Model::parse(&format!("<mujoco><worldbody>{links}</worldbody></mujoco>"));
-    assert!(error.unwrap_err().to_string().contains("64 degrees of freedom that move one body"));
 }
