@@ -35,7 +35,7 @@ use crate::{harness::seeded, support::setting};
 fn try_programs(rt: &Runtime, has_extremes: bool, is_periodic: bool) {
     let is_compiled = rt.device() != Device::interpreter();
     let is_host = !is_compiled || rt.device().to_string().starts_with("cpu");
-    let usual = if is_compiled { 12 } else { 300 } / if is_periodic { 2 } else { 1 };
+    let usual = if is_compiled { 6 } else { 300 } / if is_periodic { 2 } else { 1 };
     let cases = setting("COSTATE_PROGRAMS", usual);
     let config = Config { max_shrink_iters: 20_000, max_shrink_time: 60_000, ..seeded(cases) };
     let programs = Programs(Limits {

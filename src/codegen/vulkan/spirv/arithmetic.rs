@@ -84,10 +84,29 @@ impl Writer<'_> {
             Unary::TrailingZeros => self.trailing_zeros(a),
             Unary::Floor => self.glsl(Glsl::Floor, &[a]),
             Unary::Ceil => self.glsl(Glsl::Ceil, &[a]),
+            Unary::Round if a.ty == Type::F64 => self.round_by_floor(a),
             Unary::Round => self.glsl(Glsl::RoundEven, &[a]),
             Unary::Sqrt => self.as_written(self.glsl(Glsl::Sqrt, &[a])),
             _ => unreachable!("{op:?} has been lowered"),
         }
+    }
+
+    /// On some processors, lavapipe's `RoundEven` leaves an `f64` above 2²⁴ as it is.
+    fn round_by_floor(&self, a: SpirvValue) -> SpirvValue {
+        let [zero, half, one] = [0.0, 0.5, 1.0].map(|value| self.number(a.ty, value));
+        let split = |x| {
+            let whole = self.unary(Unary::Floor, x);
+            (whole, self.binary(Binary::Sub, x, whole))
+        };
+        let (whole, fraction) = split(self.unary(Unary::Abs, a));
+        let is_odd = self.binary(Binary::Eq, split(self.binary(Binary::Mul, whole, half)).1, half);
+        let [is_above, reaches] =
+            [Binary::Lt, Binary::Le].map(|op| self.binary(op, half, fraction));
+        let goes_up = self.select(is_odd, reaches, is_above);
+        let size = self.select(goes_up, self.add(whole, one), whole);
+        // Zeros keep their signs.
+        let unless_negative = self.select(self.binary(Binary::Lt, zero, a), size, a);
+        self.select(self.binary(Binary::Lt, a, zero), self.unary(Unary::Neg, size), unless_negative)
     }
 
     fn trailing_zeros(&self, a: SpirvValue) -> SpirvValue {
