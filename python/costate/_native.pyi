@@ -588,7 +588,7 @@ class Function:
     def run(
         self,
         arrays: list[Any],
-        active: list[bool],
+        active: Sequence[bool],
         rollout: _Rollout,
         out: list[Any] | None,
         stream: int | None,
@@ -603,7 +603,7 @@ class Linearisation:
         self,
         direction: list[Any] | None,
         weights: list[Any] | None,
-        wanted: list[bool],
+        wanted: Sequence[bool],
         out: list[Any] | None,
         stream: int | None,
     ) -> list[Any]: ...

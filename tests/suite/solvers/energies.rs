@@ -152,8 +152,10 @@ fn a_graph_saves_a_minimisation() -> Result<()> {
     Ok(())
 }
 
+type Positions<T> = Field<Vector<T, 3>>;
+
 /// A step of implicit Euler in which a cube of soft rubber, 0.2 m wide, hits a sloping floor at 3 m/s.
-fn soft_cube<T: Real>(rt: &Runtime) -> Result<(Assembly<Vector<T, 3>>, Field<Vector<T, 3>>)> {
+fn soft_cube<T: Real>(rt: &Runtime) -> Result<(Assembly<Vector<T, 3>>, Positions<T>)> {
     const SIDE: usize = 7;
     let (nodes, strides, dt) = (SIDE.pow(3), [SIDE * SIDE, SIDE, 1], 1.0 / 30.0);
     let place = |node: usize, axis: usize| node / strides[axis] % SIDE;
