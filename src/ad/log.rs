@@ -10,7 +10,7 @@
 //!
 //! A logged load of a float keeps its address, as `Op::Logged`, so its adjoint still reaches that element.
 //!
-//! The results of a long sum are logged too, as `Op::LoggedResult`. That spares the adjoint the loop, and lets
+//! The results of a sum over many passes are logged too, as `Op::LoggedResult`. That spares the adjoint the loop, and lets
 //! a device add the terms in any order. So is a load from a shared array that may change afterwards, and the
 //! index that a long search ends with, as that of the closest triangle.
 //!
@@ -130,7 +130,7 @@ pub(super) fn logged_values(task: &Task) -> FxHashSet<Value> {
         );
     });
     if let Some(nests) = Nests::of(task) {
-        values.extend(nests.reduction_nests().flat_map(|nest| &nest.outermost.stmt.results));
+        values.extend(nests.logged_nests().flat_map(|nest| &nest.outermost.stmt.results));
     }
     if task.known_iterations().is_some() {
         values.extend(search_results(task));

@@ -13,7 +13,12 @@ pub struct Weights {
 }
 
 pub fn cost_of(task: &Task, weights: Weights) -> u64 {
-    cost_of_block(&task.body, &Ranges::of(task), weights)
+    cost_with(task, weights, &|_| 0)
+}
+
+/// The same where some accesses cost more than others, by what `surcharge` gives.
+pub fn cost_with(task: &Task, weights: Weights, surcharge: &dyn Fn(&Stmt) -> u64) -> u64 {
+    cost_of_block(&task.body, &Ranges::of(task), weights, surcharge)
 }
 
 /// The most passes of a loop, if its limit is a constant.
@@ -22,9 +27,15 @@ pub fn known_passes(stmt: &Stmt, ranges: &Ranges) -> Option<u64> {
     limit.map(|limit| limit.max(0) as u64)
 }
 
-fn cost_of_block(block: &Block, ranges: &Ranges, weights: Weights) -> u64 {
+fn cost_of_block(
+    block: &Block,
+    ranges: &Ranges,
+    weights: Weights,
+    surcharge: &dyn Fn(&Stmt) -> u64,
+) -> u64 {
     let cost = |stmt: &Stmt| {
-        let nested = stmt.blocks.iter().map(|nested| cost_of_block(nested, ranges, weights));
+        let nested =
+            stmt.blocks.iter().map(|nested| cost_of_block(nested, ranges, weights, surcharge));
         let once = nested.fold(1, u64::saturating_add);
         match stmt.op {
             Op::Const(_) | Op::Argument(_) => 0,
@@ -32,7 +43,7 @@ fn cost_of_block(block: &Block, ranges: &Ranges, weights: Weights) -> u64 {
             Op::Loop => {
                 once.saturating_mul(known_passes(stmt, ranges).unwrap_or(weights.unknown_passes))
             }
-            _ if stmt.op.access().is_some() => weights.access,
+            _ if stmt.op.access().is_some() => weights.access + surcharge(stmt),
             _ => once,
         }
     };

@@ -21,6 +21,8 @@ mod written;
 
 pub use access::{Access, Accesses};
 pub use affine::gcd;
+#[cfg(feature = "cpu")]
+pub use cost::cost_with;
 pub use cost::{Weights, cost_of, known_passes};
 pub use footprint::{Footprint, covers, footprints};
 pub use long_sums::{Summation, Sums, sums_of};

@@ -32,7 +32,7 @@ impl Interval {
         Self::counting(start, end)
     }
 
-    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    #[cfg(feature = "compiler")]
     pub fn of_extent(extent: Extent) -> Self {
         Self::of_axis(Axis::over(extent))
     }

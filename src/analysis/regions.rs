@@ -183,6 +183,36 @@ impl<'a> Regions<'a> {
         }
     }
 
+    /// Along each axis, the longest stretch that neither an edge of `bounds` nor a branch on the indices divides. Each
+    /// block is shifted by so many iterations along each axis.
+    pub fn interior<'b>(
+        &self,
+        blocks: impl IntoIterator<Item = (&'b Block, &'b [i32])>,
+        bounds: &[Extent],
+    ) -> Vec<Extent> {
+        let whole = bounds.iter().map(|axis| axis.coordinates());
+        let mut edges = Vec::from_iter(whole.map(|axis| vec![axis.start, axis.end]));
+        for (block, shift) in blocks {
+            self.walk(block, &self.domain, &mut |_, region| {
+                for ((edges, runs), by) in edges.iter_mut().zip(&region.0).zip(shift) {
+                    let own = runs.iter().flat_map(|run| [run.low, run.high + 1]);
+                    edges.extend(own.map(|at| at as i32 + by));
+                }
+            });
+        }
+        let longest = |mut edges: Vec<i32>| {
+            edges.sort_unstable();
+            let between =
+                |ends: &[i32]| Extent { start: ends[0], len: ends[1].abs_diff(ends[0]) as usize };
+            edges
+                .windows(2)
+                .map(between)
+                .max_by_key(|part| part.len)
+                .expect("an axis has two edges")
+        };
+        edges.into_iter().map(longest).collect()
+    }
+
     /// That of a block of a statement that runs in `region`.
     pub fn of_nested(&self, stmt: &Stmt, block: usize, region: &Region) -> Region {
         match stmt.op {

@@ -208,7 +208,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             }
         },
         Stage::Nests { processor, parts } => {
-            let new = &mut Temporaries::after(task);
+            let (new, may_unroll_sums) = (&mut Temporaries::after(task), may_unroll_sums(task));
             pass!(gather_stencil(task, processor));
             let gathers = pass!(gather_adds(task, processor, new));
             let tasks = [std::mem::take(task)].into_iter().chain(gathers);
@@ -229,6 +229,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 if let Processor::Cpu { vector_registers } = processor {
                     parts.extend(pass!(unroll_and_jam(&mut part, vector_registers)));
                     pass!(lead_with_long_axis(&mut part));
+                    pass!(unroll_short_loops(&mut part, may_unroll_sums));
                 }
                 parts.push(part);
             }

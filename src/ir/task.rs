@@ -242,6 +242,8 @@ pub struct Task {
     pub body: Block,
     /// Present if it was parallel once.
     pub serial_cause: Option<SerialCause>,
+    /// Another task repeats its arithmetic and must come to the same bits, so no sum may be reordered.
+    pub keeps_sum_order: bool,
 }
 
 impl Task {

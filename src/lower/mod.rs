@@ -40,8 +40,9 @@ pub use self::{
     helpers::{Helper, Reach},
     nests::{
         Processor, Temporaries, can_restructure, coarsen_threads, gather_adds, gather_stencil,
-        hoist_loads, lead_with_long_axis, pack_panels, separate_for_gather, speculate_interior,
-        split_gather, split_nests, transpose_operands, unroll_and_jam,
+        hoist_loads, lead_with_long_axis, may_unroll_sums, pack_panels, separate_for_gather,
+        speculate_interior, split_gather, split_nests, transpose_operands, unroll_and_jam,
+        unroll_short_loops,
     },
     slots::remove_unused_slots,
     tickets::{Room, take_tickets},

@@ -127,6 +127,7 @@ pub fn fuse_tasks(task: &mut Task, next: &Task) {
     hide_from_folding(task, &shared, false);
     hide_from_folding(&mut next, &shared, true);
 
+    task.keeps_sum_order |= next.keeps_sum_order;
     let indices = task.body.params.clone();
     append(task, |builder| {
         let (body, mut map) = (builder.import(&next), ValueMap::default());

@@ -39,6 +39,7 @@ tests! {
     split_nests -> |task| with_others(task, |task, new| lower::split_nests(task, CPU, new));
     split_gather => |task| lower::split_gather(task, GPU);
     unroll_and_jam -> |task| with_others(task, |task, _| Vec::from_iter(lower::unroll_and_jam(task, 8)));
+    unroll_short_loops => |task| lower::unroll_short_loops(task, true);
     hoist_loads => lower::hoist_loads;
     lead_with_long_axis => lower::lead_with_long_axis;
 

@@ -129,11 +129,14 @@ fn lower_domain(mut bound: BoundTask, registry: &Registry) -> (BoundTask, Option
 }
 
 fn lower_accesses(
-    bound: BoundTask,
+    mut bound: BoundTask,
     registry: &Registry,
     visit: Option<VisitedCell>,
     purpose: TreeLoopKind,
 ) -> BoundTask {
+    // The task that marks blocks and the one that writes to them must find the same cells.
+    let activated = bound.nodes_of(StructureOp::Activate, registry);
+    bound.task.keeps_sum_order = activated.iter().any(|(node, _)| node.pointer().is_some());
     let (offsets, ranges) = (analysis::Offsets::of(&bound.task), Ranges::of(&bound.task));
     let (mut this, body) = Addresses::reopen(bound, registry);
     let BoundTask { task, storages } = &mut this.bound;

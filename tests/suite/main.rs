@@ -46,6 +46,7 @@ mod ordered;
 mod physics;
 mod races;
 mod random;
+mod random_counters;
 mod random_nests;
 mod random_programs;
 mod random_stencils;

@@ -23,7 +23,7 @@ pub struct Fields {
 }
 
 /// The value of `y`, its tangent, and then the gradient and a Hessian product for each parameter.
-type Results = Vec<ArrayD<f32>>;
+pub type Results = Vec<ArrayD<f32>>;
 
 pub fn results(rt: &Runtime, shapes: [&[usize]; 3], program: &dyn Fn(Fields)) -> Result<Results> {
     let [a, w, y] = [0, 1, 2].map(|k| rt.field::<f32>(["a", "w", "y"][k], shapes[k]));
@@ -102,6 +102,43 @@ conformance! {
                 y.set((i, j), (0.3 * total.get()).tanh());
             });
         })
+    }
+
+    fn a_small_layer_whose_loop_does_not_divide_into_fours(rt: &Runtime) -> Result<()> {
+        assert_as_interpreted(rt, [&[2, 19], &[19, 21], &[2, 21]], |Fields { a, w, y }| {
+            parallel([2, 21], |[i, j]| y.set((i, j), sum(19, |k| a.at((i, k)) * w.at((k, j))).tanh()));
+        })
+    }
+
+    // Rounding loses the term 1 in some orders of the sum, and the loop around it becomes lanes.
+    fn an_adjoint_takes_the_branch_that_a_short_sum_gave(rt: &Runtime) -> Result<()> {
+        let term = |k: usize| [1e8, 1.0, 0.0, 0.0, -1e8].get(k).copied().unwrap_or(0.0);
+        let terms = field_of::<f32>(rt, "terms", &Vec::from_iter((0..20).map(term)))?;
+        let (w, y) = (rt.field::<f32>("w", [20, 64])?, rt.field::<f32>("y", [1024, 64])?);
+        let (rate, loss) = (rt.field::<f32>("rate", [])?, rt.field::<f32>("loss", [])?);
+        rt.fill(w, 1.0)?;
+        rt.fill(rate, 1.0)?;
+        let compute = rt.kernel("compute", || {
+            parallel(1024, |i| repeat(64, |j| {
+                let total = sum(20, |k| terms.at(k) * w.at((k, j)));
+                y.set((i, j), select::<f32>(total.gt(0.5), 2.0, 1.0) * rate.at(()));
+            }));
+            parallel_over(y, |cell| loss.add((), y.at(cell)));
+        })?;
+        let tape = rt.record(&[&rate], || compute.launch(()))?;
+        assert_slopes(&tape, loss, rate, &[rt.get(loss, ())?.into()])
+    }
+
+    fn an_assert_in_a_short_sum_comes_before_the_index_that_it_guards(rt: &Runtime) -> Result<()> {
+        let (x, y) = (rt.field::<f32>("x", [14])?, rt.field::<f32>("y", [64])?);
+        let add = rt.kernel("add", |len: Expr<i32>| parallel(64, |i| {
+            y.set(i, sum(16, |k| {
+                assert(k.lt(len), "too few terms", ());
+                x.at(k)
+            }));
+        }))?;
+        assert_refused(add.launch(14).and_then(|()| rt.synchronise()), &["too few terms"]);
+        Ok(())
     }
 
     fn a_batch_of_products_with_a_transposed_and_rectified_operand(rt: &Runtime) -> Result<()> {

@@ -107,7 +107,7 @@ impl Term {
 
 impl Scheme {
     fn any() -> impl Strategy<Value = Self> {
-        let len = || prop::sample::select(&[9, 37, 40, 51][..]);
+        let len = || prop::sample::select(&[9, 37, 40, 67][..]);
         let parameters = prop::sample::subsequence(vec![0, 1, 2], 1..3);
         let terms = prop::collection::vec(Term::any(), 1..4);
         ((1..3usize, len(), len()), terms, any::<[bool; 2]>(), parameters).prop_map(

@@ -13,14 +13,24 @@ const SIZES: [[usize; 2]; 2] = [[3, 13], [211, 331]];
 
 type Pair = [Expr<i32>; 2];
 
-/// Iteration `[i, j]` adds `x[i, j]` into `targets(i, j)` of a grid, and gathers from them again.
 #[track_caller]
 fn check<const K: usize>(
     rt: &Runtime,
     targets: impl Fn(Pair, Expr<i32>) -> [Pair; K],
 ) -> Result<()> {
+    check_on(rt, 1, targets)
+}
+
+/// Iteration `[i, j]` adds `x[i, j]` into `targets(i, j)` of a grid, and gathers from them again. The grid has
+/// `width` columns for each of `x`.
+#[track_caller]
+fn check_on<const K: usize>(
+    rt: &Runtime,
+    width: usize,
+    targets: impl Fn(Pair, Expr<i32>) -> [Pair; K],
+) -> Result<()> {
     for shape @ [rows, columns] in SIZES {
-        let grid_shape = [rows + 2, columns + 2];
+        let grid_shape = [rows + 2, width * columns + 2];
         let [x, gathered] = ["x", "gathered"].map(|name| rt.field::<Vec3>(name, shape).unwrap());
         let grid = rt.field::<Vec3>("grid", grid_shape)?;
         let table = rt.field::<i32>("table", shape)?;
@@ -108,6 +118,33 @@ fn look_up_in_rows<const N: usize>(rt: &Runtime, len: usize) -> Result<()> {
     Ok(())
 }
 
+/// Iteration `i` changes some of the `len` scalars from `len * i + 1` on, in place. The others must stay.
+fn update_records<T: Real>(rt: &Runtime, len: usize) -> Result<()> {
+    const RECORDS: usize = 53;
+    let before = Vec::from_iter((0..RECORDS * len + 1).map(|k| T::of((k * k % 7) as f64)));
+    let x = field_of(rt, "x", &before)?;
+    let update = rt.kernel("update", || {
+        parallel(RECORDS, |i| {
+            let [first, last] = [1, len].map(|k| i * len + k);
+            x.set(first, x.at(first) * x.at(last));
+            when((i % 3).ne(0), || x.add(last, 2.0 * x.at(first)));
+        });
+    })?;
+    let tape = rt.record(&[&x], || update.launch(()))?;
+    let (mut after, mut slopes) = (before.clone(), vec![T::of(1.0); before.len()]);
+    for i in 0..RECORDS {
+        let ([first, last], gain) =
+            ([1, len].map(|k| len * i + k), if i % 3 == 0 { 0.0 } else { 2.0 });
+        let [a, b] = [first, last].map(|k| before[k].as_f64());
+        [after[first], after[last]] = [a * b, b + gain * a * b].map(T::of);
+        [slopes[first], slopes[last]] = [(1.0 + gain) * b, 1.0 + (1.0 + gain) * a].map(T::of);
+    }
+    assert_eq!(contents(rt, x)?, after);
+    let ones = Array::from_elem(before.len(), T::of(1.0));
+    assert!(tape.vjp(&Seed::new(x, &ones))?.read(x)?.iter().eq(&slopes));
+    Ok(())
+}
+
 conformance! {
     fn own_index(rt: &Runtime) -> Result<()> {
         check(rt, |at, _| [at])
@@ -119,6 +156,18 @@ conformance! {
 
     fn coarser_grid(rt: &Runtime) -> Result<()> {
         check(rt, |[i, j], _| [[i / 2, j / 3]])
+    }
+
+    fn every_other_cell(rt: &Runtime) -> Result<()> {
+        check_on(rt, 2, |[i, j], _| [[i, 2 * j + 1], [i + 1, 2 * j], [i + 1, 2 * j + 1], [i + 1, 2 * j + 2]])
+    }
+
+    fn flat_arrays_of_records(rt: &Runtime) -> Result<()> {
+        update_records::<f32>(rt, 3).and(update_records::<f32>(rt, 8))
+    }
+
+    fn flat_arrays_of_records_in_f64(rt: &Runtime) -> Result<()> {
+        update_records::<f64>(rt, 4)
     }
 
     fn indirect(rt: &Runtime) -> Result<()> {

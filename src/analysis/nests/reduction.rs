@@ -11,8 +11,12 @@ const LONG_IN_LARGE_LAUNCH: usize = 32;
 /// The same for a *tight* nest, which has at most so many statements for each result.
 const LONG_IF_ALSO_TIGHT: usize = 8;
 const TIGHT: usize = 8;
+/// A loop is bound by the latency of its additions if it has so many passes, of so few statements and sums.
+const LEAST_LATENCY_BOUND_PASSES: usize = 16;
+const MAX_LATENCY_BOUND_STATEMENTS: usize = 12;
+const MAX_LATENCY_BOUND_SUMS: usize = 3;
 
-/// A long nest of counted loops, of which only the innermost computes terms or writes.
+/// A nest of counted loops, of which only the innermost computes terms or writes.
 pub struct ReductionNest<'n, 'a> {
     pub outermost: &'n Placed<'a>,
     pub loops: AxisSet,
@@ -24,7 +28,51 @@ pub struct ReductionNest<'n, 'a> {
 impl<'a> Nests<'a> {
     /// The long reduction nests that no loop encloses.
     pub fn reduction_nests(&self) -> impl Iterator<Item = ReductionNest<'_, 'a>> {
-        self.placed.iter().filter_map(|outermost| self.reduction_nest(outermost))
+        self.nests_where(Self::is_long)
+    }
+
+    /// The single loops, outside any other, that do little but add a term to a float in each pass.
+    pub fn latency_bound_sums(&self) -> impl Iterator<Item = ReductionNest<'_, 'a>> {
+        self.nests_where(|this, loops, innermost| {
+            // A load that cannot be repeated is logged, and the task must sum alike with and without its log.
+            let is_plain = |stmt: &Stmt| match stmt.op {
+                Op::Load(_) => this.is_repeatable(stmt),
+                Op::Loop | Op::Recall(_) => false,
+                _ => !stmt.op.has_effect(),
+            };
+            let body = &innermost.blocks[0];
+            loops.is_power_of_two()
+                && this.size(loops) >= LEAST_LATENCY_BOUND_PASSES
+                && body.size() <= MAX_LATENCY_BOUND_STATEMENTS
+                && innermost.results.len() <= MAX_LATENCY_BOUND_SUMS
+                && innermost.results.iter().any(|&sum| this.task.ty(sum).is_float())
+                && !body.any(|stmt| !is_plain(stmt))
+        })
+        .filter(|nest| nest.reductions.iter().all(|&how| how == Reduction::Add))
+    }
+
+    /// The nests whose results an adjoint takes from the log, since a device may reorder their terms.
+    pub fn logged_nests(&self) -> impl Iterator<Item = ReductionNest<'_, 'a>> {
+        self.reduction_nests().chain(self.latency_bound_sums())
+    }
+
+    /// `test` gets the axes of a nest and its innermost loop.
+    fn nests_where(
+        &self,
+        test: fn(&Self, AxisSet, &Stmt) -> bool,
+    ) -> impl Iterator<Item = ReductionNest<'_, 'a>> {
+        self.placed.iter().filter_map(move |outermost| self.reduction_nest(outermost, test))
+    }
+
+    fn is_long(&self, loops: AxisSet, innermost: &Stmt) -> bool {
+        let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK / self.copies;
+        let is_tight = innermost.blocks[0].size() <= TIGHT * innermost.results.len();
+        let long = match (is_large, is_tight) {
+            (false, _) => LONG,
+            (true, false) => LONG_IN_LARGE_LAUNCH,
+            (true, true) => LONG_IF_ALSO_TIGHT,
+        };
+        self.size(loops) >= long
     }
 
     pub fn longest_nest(&self) -> Option<ReductionNest<'_, 'a>> {
@@ -35,27 +83,27 @@ impl<'a> Nests<'a> {
     /// only that of derivatives may.
     pub fn may_reorder(&self, nest: &ReductionNest) -> bool {
         let mut sums = nest.outermost.stmt.blocks[0].yields[1..].iter();
-        !self.is_adjoint() || sums.all(|&sum| self.loads_from(sum, |binding| binding.adjoint))
+        match self.is_adjoint() {
+            true => sums.all(|&sum| self.loads_from(sum, |binding| binding.adjoint)),
+            false => !self.task.keeps_sum_order || sums.len() == 0,
+        }
     }
 
-    fn reduction_nest<'n>(&self, outermost: &'n Placed<'a>) -> Option<ReductionNest<'n, 'a>> {
+    fn reduction_nest<'n>(
+        &self,
+        outermost: &'n Placed<'a>,
+        test: fn(&Self, AxisSet, &Stmt) -> bool,
+    ) -> Option<ReductionNest<'n, 'a>> {
         let mut innermost = outermost.stmt;
         let mut loops = 1 << self.axis_of_loop(innermost).filter(|_| outermost.loops == 0)?;
         while let Some((inner, axis)) = self.only_work_in(innermost, loops) {
             (innermost, loops) = (inner, loops | 1 << axis);
         }
-        let is_large = self.size(loops | self.domain()) >= LEAST_NEST_WORK / self.copies;
-        let is_tight = innermost.blocks[0].size() <= TIGHT * innermost.results.len();
-        let long = match (is_large, is_tight) {
-            (false, _) => LONG,
-            (true, false) => LONG_IN_LARGE_LAUNCH,
-            (true, true) => LONG_IF_ALSO_TIGHT,
-        };
         let is_ordered = |stmt: &Stmt| {
             matches!(stmt.op, Op::Print(_) | Op::FetchAdd(_))
                 || stmt.op.array_access().is_some_and(|(array, _)| !array.is_shared)
         };
-        if self.size(loops) < long || outermost.stmt.any(is_ordered) {
+        if !test(self, loops, innermost) || outermost.stmt.any(is_ordered) {
             return None;
         }
         let body = &outermost.stmt.blocks[0];

@@ -91,8 +91,9 @@ impl OpenBand {
             };
             // Wedges must not touch. There is one fewer than parts, so they stay thin where parts are few.
             let widest = if band.parts == 2 { slab / 8 } else { slab / 2 };
-            let sticks_out =
-                (first.cuts.start - cuts.start).max(i64::from(end) - i64::from(first.end));
+            let sticks_out = (first.cuts.start - cuts.start)
+                .abs()
+                .max((i64::from(end) - i64::from(first.end)).abs());
             let fits = band.members.len() < MAX_LAUNCHES
                 && skew + cuts.step <= widest
                 && front <= room

@@ -6,10 +6,13 @@ use std::ops::Range;
 use super::strategy::CpuStrategy;
 use crate::ir::Layout;
 
-/// The instructions that make a part worth handing to another thread.
-const GRAIN: usize = 12_000;
+/// The instructions that make a part worth handing to another thread. A smaller part gains a little where cores share
+/// a cache, and takes several times as long where they do not.
+const GRAIN: usize = 20_000;
+/// The same for a task that adds to private copies of arrays, whose lines then pass between cores.
+const PRIVATE_GRAIN: usize = 50_000;
 /// The same for the bytes of a copy or a clear.
-const GRAIN_BYTES: usize = 64 << 10;
+const GRAIN_BYTES: usize = 96 << 10;
 /// Whatever is shared at all has parts as short as this. Cheap and costly loops over one field are
 /// then cut alike, and its rows stay in the same cores' caches.
 const VECTORS_IN_PART: usize = 32;
@@ -76,11 +79,13 @@ impl Division {
             vectors = vectors.saturating_mul(units);
         }
         let work = vectors.saturating_mul(strategy.cost);
-        if work < 2 * GRAIN {
+        let is_array = |&slot: &usize| strategy.task.layout(slot).bytes() > Layout::ALIGNMENT;
+        let grain = if strategy.private_slots.iter().any(is_array) { PRIVATE_GRAIN } else { GRAIN };
+        if work < 2 * grain {
             return Some(Self { parts: 1, phases: 1, cuts });
         }
         let units_per_part = (2 * strategy.reach.div_ceil(cuts.step as usize)).max(1);
-        let wanted = (work / GRAIN).max(vectors / VECTORS_IN_PART);
+        let wanted = (work / grain).max(vectors / VECTORS_IN_PART);
         let parts = wanted.min(threads).min(cuts.units / units_per_part).max(1);
         Some(Self { parts, phases: if strategy.reach > 0 && parts > 1 { 2 } else { 1 }, cuts })
     }

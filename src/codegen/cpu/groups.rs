@@ -33,9 +33,15 @@ impl<K> StencilWrite<K> {
         self.cells.iter().map(|cell| cell.last).max().unwrap_or_default()
     }
 
-    fn writes(&self, component: Component) -> bool {
+    /// With a `place`, it counts only the cells that may be the one there.
+    fn writes(&self, component: Component, place: Option<&StencilPoint>) -> bool {
+        let may_be =
+            |own: &StencilPoint| place.is_none_or(|place| own.bases != place.bases || own == place);
         self.slot == component.slot
-            && self.cells.iter().any(|cell| cell.values.contains_key(&component.index))
+            && self
+                .cells
+                .iter()
+                .any(|cell| cell.values.contains_key(&component.index) && may_be(&cell.place))
     }
 }
 
@@ -52,7 +58,7 @@ pub fn group_writes<K: PartialEq>(
         let own = matches!(stmt.op, Op::Store(_) | Op::Accumulate(..))
             .then(|| (offsets.place(stmt.indices()), kind(position), task.ty(stmt.value())));
         let Some(((place, kind, ty), (component, touch))) = own.zip(stmt.op.access()) else {
-            close_before(stmt, &groups, &mut open, None);
+            close_before(stmt, offsets, &groups, &mut open, None);
             continue;
         };
         let fits = |group: &StencilWrite<K>| {
@@ -78,7 +84,7 @@ pub fn group_writes<K: PartialEq>(
                 open.drain(..open.len().saturating_sub(MAX_OPEN_GROUPS));
                 groups.len() - 1
             });
-        close_before(stmt, &groups, &mut open, Some(number));
+        close_before(stmt, offsets, &groups, &mut open, Some(number));
         let cells = &mut groups[number].cells;
         let cell = cells.iter().position(|cell| cell.place == place).unwrap_or_else(|| {
             cells.push(CellWrite { place, values: BTreeMap::new(), last: position });
@@ -93,15 +99,17 @@ pub fn group_writes<K: PartialEq>(
 /// Closes the groups whose writes may not be moved past `stmt`.
 fn close_before<K>(
     stmt: &Stmt,
+    offsets: &Offsets,
     groups: &[StencilWrite<K>],
     open: &mut Vec<usize>,
     own: Option<usize>,
 ) {
     stmt.walk(&mut |inner| {
         let Some((component, touch)) = inner.op.access() else { return };
+        let place = (touch == AccessKind::Load).then(|| offsets.place(inner.indices()));
         open.retain(|&number| {
             let commutes = touch == groups[number].touch && touch != AccessKind::Store;
-            Some(number) == own || commutes || !groups[number].writes(component)
+            Some(number) == own || commutes || !groups[number].writes(component, place.as_ref())
         });
     });
 }

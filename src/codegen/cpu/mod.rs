@@ -8,6 +8,7 @@ mod division;
 mod edges;
 mod emit;
 mod groups;
+mod interior;
 mod jit;
 mod memory;
 mod private;

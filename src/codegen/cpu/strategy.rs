@@ -1,14 +1,22 @@
 //! Decides how a task is spread over lanes and threads, so that scatters need no atomics.
 
+use rustc_hash::FxHashMap;
+
 use super::{
     edges::edge_list_of,
+    interior::Interior,
     rows::{SlotRows, long_axis, rows_of},
 };
 use crate::{
-    analysis::{Sharing, Variances, Weights, cost_of},
+    analysis::{Sharing, Variances, Weights, cost_with},
     compile::CpuKernel,
-    ir::{Binary, Component, Op, Reduction, Stmt, Task, Value},
+    ir::{Binary, Component, Op, Reduction, Stmt, Task, Type, Value},
 };
+
+/// A slot up to this size stays in a core's cache.
+const NEAR_BYTES: usize = 128 << 10;
+/// The instructions that take as long as an access to a larger slot.
+const FAR_ACCESS: u64 = 4;
 
 /// How the lanes of a vector iteration differ in a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +56,8 @@ pub struct CpuStrategy {
     /// Along the last axis; one in a serial task.
     pub lanes: usize,
     pub classes: Vec<Class>,
+    /// For the varying values in which each lane is a constant above the one before.
+    pub steps: FxHashMap<Value, usize>,
     /// By access, in program order.
     pub routes: Vec<(WriteRoute, Delay)>,
     pub private_slots: Vec<usize>,
@@ -61,6 +71,7 @@ pub struct CpuStrategy {
     pub is_unordered: bool,
     /// The indices by which the iterations are shared out, if not in order.
     pub edge_list: Option<Component>,
+    pub interior: Option<Interior>,
     /// Threads that write directly stay this many rows apart.
     pub reach: usize,
     /// Roughly, the instructions of one vector iteration.
@@ -125,9 +136,22 @@ impl CpuStrategy {
         let row_bytes = rows.iter().filter_map(|rows| rows.bytes(&task)).sum();
 
         let (lanes, classes) = (lanes.count, classify(&task));
-        // An access costs about an instruction a lane, whether it gathers or waits for memory.
-        let cost = cost_of(&task, Weights { access: lanes as u64, unknown_passes: 16 }) as usize;
+        let surcharge = |access: &Stmt| {
+            // A log can grow between a launch and its replay, and the two must share out their sums alike.
+            let is_large = |(of, _): (Component, _)| {
+                !task.slots[of.slot].is_log && task.layout(of.slot).bytes() > NEAR_BYTES
+            };
+            match access.indices().iter().any(|index| classes[index.index()] == Class::Varying) {
+                // A gather or a scatter costs about an instruction a lane.
+                true => lanes as u64,
+                false if access.op.access().is_some_and(is_large) => FAR_ACCESS,
+                false => 0,
+            }
+        };
+        let cost = cost_with(&task, Weights { access: 2, unknown_passes: 16 }, &surcharge) as usize;
         Self {
+            interior: Interior::of(&task, lanes),
+            steps: steps_of(&task, &classes),
             task,
             lanes,
             classes,
@@ -195,4 +219,29 @@ fn classify(task: &Task) -> Vec<Class> {
         }
     });
     classes
+}
+
+fn steps_of(task: &Task, classes: &[Class]) -> FxHashMap<Value, usize> {
+    let (mut steps, mut constants) = (FxHashMap::default(), FxHashMap::default());
+    task.body.walk(&mut |stmt| match (&stmt.op, &stmt.operands[..]) {
+        (Op::Const(constant), _) if constant.ty == Type::I32 => {
+            constants.extend(usize::try_from(constant.to_i64()).ok().map(|n| (stmt.result(), n)));
+        }
+        (&Op::Binary(op), &[a, b]) if classes[stmt.result().index()] == Class::Varying => {
+            let step = |value: Value| match classes[value.index()] {
+                Class::Uniform => Some(0usize),
+                Class::Consecutive => Some(1),
+                Class::Varying => steps.get(&value).copied(),
+            };
+            let found = (|| match op {
+                Binary::Add => step(a)?.checked_add(step(b)?),
+                Binary::Sub => step(a)?.checked_sub(step(b)?),
+                Binary::Mul => step(a)?.checked_mul(*constants.get(&b)?),
+                _ => None,
+            })();
+            steps.extend(found.filter(|&step| step > 0).map(|step| (stmt.result(), step)));
+        }
+        _ => {}
+    });
+    steps
 }

@@ -57,7 +57,7 @@ pub fn gather_adds(task: &mut Task, processor: Processor, new: &mut Temporaries)
             }
         });
     }
-    let base = Task { slots: new.slots_for(task), ..Task::default() };
+    let base = new.empty_part_of(task);
     let gatherer = Gatherer { nests: &nests, base, handed_over };
     let gathers = groups.iter().map(|group| gatherer.gather(group)).collect();
     *task = gatherer.remainder(&groups);

@@ -369,28 +369,8 @@ impl<'a> Scatter<'a> {
 
     /// The largest box of cells that no branch on the indices divides, in the terms for these displacements.
     fn interior(&self, displacements: &[&Displacement], domain: &[Extent]) -> Vec<Extent> {
-        let whole = domain.iter().map(|axis| axis.coordinates());
-        let mut edges = Vec::from_iter(whole.map(|axis| vec![axis.start, axis.end]));
-        for &displacement in displacements {
-            let block = &self.terms[displacement].block;
-            self.regions.walk(block, self.regions.domain(), &mut |_, region| {
-                for ((edges, runs), by) in edges.iter_mut().zip(&region.0).zip(displacement) {
-                    edges.extend(
-                        runs.iter()
-                            .flat_map(|run| [run.low, run.high + 1])
-                            .map(|at| at as i32 + by),
-                    );
-                }
-            });
-        }
-        let longest = |mut edges: Vec<i32>| {
-            edges.sort_unstable();
-            let parts = edges
-                .windows(2)
-                .map(|ends| Extent { start: ends[0], len: (ends[1] - ends[0]) as usize });
-            parts.max_by_key(|part| part.len).expect("the domain has two edges")
-        };
-        edges.into_iter().map(longest).collect()
+        let terms = displacements.iter().map(|&shift| (&self.terms[shift].block, &shift[..]));
+        self.regions.interior(terms, domain)
     }
 }
 

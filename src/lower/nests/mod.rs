@@ -1,4 +1,4 @@
-//! Restructures long nests of loops to suit a processor. One task may become several, with temporaries.
+//! Restructures nests of loops to suit a processor. One task may become several, with temporaries.
 //!
 //! These passes change the order of the terms in a sum. An adjoint takes the results of such a sum from the
 //! log (`ad::log`), so it still sees the values that the forward task saw.
@@ -12,6 +12,7 @@ mod panels;
 mod speculate;
 mod split;
 mod transpose;
+mod unroll;
 
 pub use self::{
     coarsen::coarsen_threads,
@@ -23,6 +24,7 @@ pub use self::{
     speculate::speculate_interior,
     split::{split_gather, split_nests},
     transpose::transpose_operands,
+    unroll::{may_unroll_sums, unroll_short_loops},
 };
 use crate::ir::{Layout, Op, Slot, Stmt, Task};
 
@@ -64,6 +66,12 @@ impl Temporaries {
         let slot = self.0.add_slot(layout.into());
         self.0.slots[slot].binding.adjoint = holds_adjoints;
         slot
+    }
+
+    /// A task with no domain and no body yet, to take over some of the work of `task`.
+    fn empty_part_of(&self, task: &Task) -> Task {
+        let (slots, keeps_sum_order) = (self.slots_for(task), task.keeps_sum_order);
+        Task { slots, keeps_sum_order, ..Task::default() }
     }
 
     /// Those of the task, and the temporaries that it does not have yet.

@@ -53,7 +53,7 @@ pub fn pack_panels(task: &mut Task, new: &mut Temporaries) -> Vec<Task> {
         let slot = new.add(layout, task.slots[from.slot].binding.adjoint);
         packed.insert(load.result(), (Component { slot, index: 0 }, axis));
     }
-    let base = Task { slots: new.slots_for(task), ..Task::default() };
+    let base = new.empty_part_of(task);
     let pack = |&(load, from, axis): &(&Stmt, Component, usize)| {
         let (mut copy, mut b, (to, _)) =
             (base.clone(), Builder::new(Vec::new()), packed[&load.result()]);

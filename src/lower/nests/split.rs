@@ -126,7 +126,7 @@ fn split(
     let types = Vec::from_iter(stmt.results.iter().map(|&result| task.ty(result)));
     let slot =
         new.add(Layout::new(chunks.domain(nests), types, Arrangement::Planar), nests.is_adjoint());
-    let mut base = Task { slots: new.slots_for(task), ..Task::default() };
+    let mut base = new.empty_part_of(task);
     let rest = splitter.combining(base.clone(), slot);
     base.mark_race_free();
     base.slots.iter_mut().for_each(|slot| slot.sole_stores = ComponentSet::EMPTY);

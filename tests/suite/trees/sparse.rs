@@ -48,6 +48,26 @@ conformance! {
         Ok(())
     }
 
+    // Rounding loses the term 2, which another order of the sum would keep.
+    fn a_place_that_a_long_sum_gives_has_its_block(rt: &Runtime) -> Result<()> {
+        for len in [16, 4096] {
+            let term = |k: usize| [1e8, 8.0, -1e8, -8.0, 1e8, 2.0, -1e8, 1.0].get(k).copied().unwrap_or(0.0);
+            let terms = field_of::<f32>(rt, "terms", &Vec::from_iter((0..len).map(term)))?;
+            let x = rt.tree(|root| root.pointer([64]).dense([1]).place::<Vector<f32, 4>>("x"))?;
+            let other = rt.field::<f32>("other", [512])?;
+            let write = rt.kernel("write", || parallel(1, |_| {
+                let sums = var(Vector::<f32, 4>::zero());
+                repeat(len, |k| sums.set(sums.get() + terms.at(k) * vector([1.0, 2.0, 4.0, 8.0])));
+                x.set(sums.get().x().cast::<i32>(), sums.get());
+                // This loop is split off, and the rest of the task must still keep its order.
+                repeat(512, |j| other.set(j, 1.0));
+            }))?;
+            write.launch(())?;
+            assert_eq!(rt.get(x.component(3), 1)?, 8.0);
+        }
+        Ok(())
+    }
+
     fn a_cell_that_is_read_while_inactive_has_no_gradient(rt: &Runtime) -> Result<()> {
         let masked = rt.tree(|root| root.bitmasked([128]).offset([-64]).place::<f32>("masked"))?;
         for (x, active) in [(line_of::<f32>(rt, "x")?, &[60, 61][..]), (masked, &[61])] {

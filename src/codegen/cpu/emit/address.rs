@@ -16,6 +16,9 @@ use crate::{
 /// reaches past the cells of the lanes that are on; see `memory::GUARD_BYTES`.
 const MAX_CONSECUTIVE_SCALARS: usize = 16;
 
+/// The most scalars from the cell of one lane to that of the next, for vectors to serve in place of a gather.
+const MAX_STRIDED_SCALARS: usize = 8;
+
 /// Past this, a task works on a stencil, whose cells gain more by sharing their lanes' addresses.
 const MAX_TRIED_CELLS: usize = 8;
 
@@ -25,6 +28,12 @@ pub enum Cells<'ctx> {
     Same(Val<'ctx>),
     /// That of the first lane.
     Consecutive(Val<'ctx>),
+    /// Lane `k` has the cell `first + k * step + skipped`, where `skipped` is less than `step`.
+    Strided {
+        first: Val<'ctx>,
+        step: usize,
+        skipped: usize,
+    },
     /// Lanes that are off repeat one that is on.
     Scattered(Val<'ctx>),
 }
@@ -61,22 +70,39 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 && layout.cells_per_step(axis) == 1
                 && scalars_per_cell <= MAX_CONSECUTIVE_SCALARS
         };
+        let step_along = |axis: usize| {
+            let step = *self.strategy.steps.get(&place.bases[axis])?;
+            let suits = axis + 1 == place.bases.len()
+                && step <= MAX_STRIDED_SCALARS / scalars_per_cell.max(1)
+                && !layout.is_external()
+                && !self.shares_accesses;
+            suits.then_some(step)
+        };
         let scalar = || self.cell_number(slot, place, Type::I64, |base| self.raw(base));
         match (moving.next(), moving.next()) {
             (None, _) => Cells::Same(scalar()),
             (Some(axis), None) if is_consecutive(axis) => Cells::Consecutive(scalar()),
-            _ => {
-                let cells =
-                    self.cell_number(slot, place, self.offset_type(slot), |base| self.vector(base));
-                Cells::Scattered(self.mask.map_or(cells, |mask| {
-                    e.select(
-                        mask,
-                        cells,
-                        self.splat(e.extract(cells, self.lowest(self.bits(mask)))),
-                    )
-                }))
+            (Some(axis), None) if let Some(step) = step_along(axis) => {
+                let first_lane = |base| e.extract(self.vector(base), e.int(Type::I32, 0));
+                let skipped = place.offsets[axis].rem_euclid(step as i32);
+                let own = self.cell_number(slot, place, Type::I64, first_lane);
+                let first = e.op(Sub, own, e.int(Type::I64, skipped.into()));
+                Cells::Strided { first, step, skipped: skipped as usize }
             }
+            _ => self.scattered_cells_of(slot, place),
         }
+    }
+
+    /// The cell of each lane, whatever their pattern.
+    pub(super) fn scattered_cells_of(&self, slot: usize, place: &StencilPoint) -> Cells<'ctx> {
+        let cells = self.cell_number(slot, place, self.offset_type(slot), |base| self.vector(base));
+        Cells::Scattered(self.mask.map_or(cells, |mask| {
+            self.e.select(
+                mask,
+                cells,
+                self.splat(self.e.extract(cells, self.lowest(self.bits(mask)))),
+            )
+        }))
     }
 
     pub(super) fn cell_number(
@@ -90,16 +116,16 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         let terms = layout.axes().iter().enumerate().map(|(axis, extent)| {
             let base = base(place.bases[axis]);
             let number = |ty, value: i64| e.constant_like(Constant::from_i64(ty, value), base);
-            let position = e.op(
-                Add,
-                base,
-                number(Type::I32, i64::from(place.offsets[axis]) - i64::from(extent.start)),
-            );
-            e.op(
-                Mul,
-                e.cast(position, Type::I32, ty),
-                number(ty, layout.cells_per_step(axis) as i64),
-            )
+            let shift = i64::from(place.offsets[axis]) - i64::from(extent.start);
+            // In 64 bits the cells of a stencil are constants away from each other. The sum is the same there unless
+            // it has wrapped, which no index near zero has.
+            let position = match ty == Type::I64
+                && extent.start.unsigned_abs() as usize + extent.len <= 1 << 30
+            {
+                true => e.op(Add, e.cast(base, Type::I32, ty), number(ty, shift)),
+                false => e.cast(e.op(Add, base, number(Type::I32, shift)), Type::I32, ty),
+            };
+            e.op(Mul, position, number(ty, layout.cells_per_step(axis) as i64))
         });
         terms.reduce(|sum, term| e.op(Add, sum, term)).unwrap_or_else(|| e.int(ty, 0))
     }

@@ -13,6 +13,9 @@ use crate::{
 
 impl<'ctx> VectorEmitter<'_, 'ctx> {
     pub(super) fn branch(&mut self, stmt: &Stmt) {
+        if let Some(&holds) = self.decided.and_then(|decided| decided.get(&stmt.operands[0])) {
+            return self.take_arm(stmt, usize::from(!holds));
+        }
         let condition = self.raw(stmt.operands[0]);
         let diverges = self.strategy.class(stmt.operands[0]) == Class::Varying;
         let results: Vec<_> = stmt.results.iter().map(|&result| self.zeroed(result)).collect();
@@ -32,6 +35,19 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             self.e.fall_into(after);
         }
         self.define_from(&stmt.results, &results);
+    }
+
+    fn take_arm(&mut self, stmt: &Stmt, taken: usize) {
+        for (number, arm) in stmt.blocks.iter().enumerate() {
+            if number == taken {
+                self.block(arm);
+            } else {
+                arm.walk(&mut |stmt| self.accesses_seen += usize::from(stmt.op.access().is_some()));
+            }
+        }
+        for (&value, &result) in stmt.blocks[taken].yields.iter().zip(&stmt.results) {
+            self.define(result, self.like(value, result));
+        }
     }
 
     pub(super) fn repeat(&mut self, stmt: &Stmt) {

@@ -74,6 +74,16 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 });
                 self.deinterleave(&vectors, position)
             }
+            Cells::Strided { first, step, skipped } => {
+                let (start, mut window) = (offset - position * size, place);
+                *window.offsets.last_mut().expect("strided cells have an index") -= skipped as i32;
+                let vectors = self.remember((slot, window, ty, start), |this| {
+                    let array = this.e.offset_by(this.buffers[slot], start as i64);
+                    let start = this.cell_address(array, first, stride);
+                    this.load_vectors(slot, start, ty, step * stride / size, None)
+                });
+                self.deinterleave(&vectors, skipped * stride / size + position)
+            }
             Cells::Scattered(cells) if self.shares_accesses => {
                 let start = self.e.offset_by(self.buffers[slot], offset as i64);
                 self.gather_by_call((slot, ty), start, (cells, stride))

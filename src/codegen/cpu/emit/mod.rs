@@ -5,6 +5,7 @@
 mod address;
 mod call;
 mod control;
+mod domain;
 mod load;
 mod prefetch;
 mod report;
@@ -35,7 +36,7 @@ use crate::{
         cpu::groups::group_writes,
         llvm::{Emitter, Local, Val, built},
     },
-    ir::{Block, Bound, Constant, Op, Source, Stmt, Type, Value, Values},
+    ir::{Block, Constant, Op, Source, Stmt, Type, Value, Values},
 };
 
 /// A body up to this size gets special cases: a copy without a mask for all but the last vector of
@@ -107,6 +108,8 @@ struct VectorEmitter<'a, 'ctx> {
     values: Vec<Option<Val<'ctx>>>,
     /// `None` where all lanes are on.
     mask: Option<Val<'ctx>>,
+    /// The conditions whose values are known in the loop that is being emitted.
+    decided: Option<&'a FxHashMap<Value, bool>>,
     is_small: bool,
     /// The distinct cells that it gathers or scatters.
     scattered_cells: usize,
@@ -174,6 +177,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             iterations_left: None,
             values: vec![None; strategy.task.types.len()],
             mask: None,
+            decided: None,
             is_small: statements <= MAX_SMALL_STATEMENTS,
             scattered_cells: scattered.len(),
             buffers: (0..strategy.task.slots.len()).map(buffer).collect(),
@@ -220,67 +224,6 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         built(self.e.builder.build_return(Some(&self.e.get(self.status))));
         self.e.outline_segments(Default::default());
         self.interface
-    }
-
-    /// Emits the loops over the axes from `axis` on.
-    fn iterate(&mut self, axis: usize) {
-        let (task, e) = (&self.strategy.task, &self.e);
-        let Some(&ends) = task.domain.get(axis) else {
-            (self.accesses_seen, self.loaded) = Default::default();
-            return self.block(&task.body);
-        };
-        let [start, end] = [(0, ends.start), (1, ends.end)].map(|(side, bound)| match bound {
-            Bound::Const(known) if axis != self.strategy.axis => e.int(Type::I64, known.into()),
-            _ => {
-                let address = e.offset_by(e.function.get_params()[2], 8 * axis as i64 + 4 * side);
-                e.cast(e.load(e.scalar_type(Type::I32), address, 4), Type::I32, Type::I64)
-            }
-        });
-        let step = if axis + 1 == task.domain.len() { self.strategy.lanes } else { 1 };
-        let counter = e.local_from(start);
-        // An axis is divided only into whole vectors.
-        let has_tail = ends.known_len().is_none_or(|len| len % step != 0) && step > 1;
-        let is_peeled = self.is_small && ends.known_len().is_none_or(|len| len > step);
-        if !has_tail || is_peeled {
-            self.count(
-                axis,
-                counter,
-                e.op(Sub, end, e.int(Type::I64, step as i64 - 1)),
-                step,
-                false,
-            );
-        }
-        if has_tail {
-            self.count(axis, counter, end, step, true);
-        }
-    }
-
-    /// Emits a loop while `counter` is below `end`. If `is_masked`, lanes from `end` on are off.
-    fn count(
-        &mut self,
-        axis: usize,
-        counter: Local<'ctx>,
-        end: Val<'ctx>,
-        step: usize,
-        is_masked: bool,
-    ) {
-        let (e, step) = (&self.e, self.e.int(Type::I64, step as i64));
-        let head = e.fall_into(e.block());
-        let index = e.get(counter);
-        let after = e.begin_if(e.compare(IntPredicate::SLT, index, end));
-        e.set(counter, e.op(Add, index, step));
-        if axis == self.strategy.axis && axis + 1 == self.strategy.task.domain.len() {
-            self.iterations_left = Some(e.op(Sub, e.op(Sub, end, index), e.int(Type::I64, 1)));
-        }
-        if is_masked {
-            let left = e.intrinsic("llvm.smin", &[e.op(Sub, end, index), step]);
-            let left = self.splat(e.cast(left, Type::I64, Type::I32));
-            self.mask = Some(e.compare(IntPredicate::SLT, self.lane_numbers(), left));
-        }
-        self.define(self.strategy.task.body.params[axis], self.e.cast(index, Type::I64, Type::I32));
-        self.iterate(axis + 1);
-        self.mask = None;
-        self.e.leave(head, after);
     }
 
     fn block(&mut self, block: &Block) {

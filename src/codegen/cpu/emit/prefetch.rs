@@ -18,6 +18,10 @@ const LEAST_BYTES: usize = 16 << 10;
 /// About as many as run while a line comes from memory.
 const INSTRUCTIONS_AHEAD: usize = 6000;
 const MAX_VECTORS_AHEAD: usize = 64;
+/// A body that does nothing but stream through cells of so few bytes in all waits for memory alone. It keeps
+/// `BYTES_AHEAD` under way, which the first level of the cache holds.
+const THIN_CELL_BYTES: usize = 32;
+const BYTES_AHEAD: usize = 16 << 10;
 /// The stores of a shorter body fill the memory's queues without help.
 const LEAST_COST_FOR_STORES: usize = 100;
 
@@ -69,18 +73,31 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             return;
         }
         let (e, bytes) = (&self.e, self.strategy.lanes * stride);
-        let ahead = (INSTRUCTIONS_AHEAD / self.strategy.cost.max(1)).clamp(1, MAX_VECTORS_AHEAD);
-        let ahead = e.int(Type::I64, (ahead * self.strategy.lanes) as i64);
+        let (ahead, level) = self.distance_and_level();
+        let ahead = e.int(Type::I64, ahead as i64);
         // The cells past those of this thread are in another's cache, and should stay there.
         let ahead =
             self.iterations_left.map_or(ahead, |left| e.intrinsic("llvm.smin", &[ahead, left]));
         let start = self.cell_address(start, ahead, stride);
-        // A read of data, into the second level: arrays that lie a power of two apart would evict
-        // each other from the first.
-        let [read, level, data] = [0, 2, 1].map(|hint| e.int(Type::I32, hint));
+        let [read, level, data] = [0, level, 1].map(|hint| e.int(Type::I32, hint));
         for line in (0..bytes).step_by(Layout::ALIGNMENT) {
             let address = e.offset_by(start, line as i64);
             e.call("llvm.prefetch", &[e.pointer_type()], &[address, read, level, data]);
         }
+    }
+
+    /// How many cells ahead to prefetch, and LLVM's number for the cache to fill.
+    fn distance_and_level(&self) -> (usize, i64) {
+        const FIRST: i64 = 3;
+        const SECOND: i64 = 2;
+        let CpuStrategy { task, lanes, cost, .. } = self.strategy;
+        let layouts = self.streams.keys().map(|&slot| task.layout(slot));
+        let bytes: usize = layouts.map(|layout| layout.bytes() / layout.cells()).sum();
+        let only_streams = self.scattered_cells == 0 && !task.body.any(|stmt| stmt.op == Op::Loop);
+        if only_streams && bytes <= THIN_CELL_BYTES {
+            return ((BYTES_AHEAD / bytes).next_multiple_of(*lanes), FIRST);
+        }
+        // Many arrays that lie a power of two apart would evict each other from the first level.
+        ((INSTRUCTIONS_AHEAD / cost.max(&1)).clamp(1, MAX_VECTORS_AHEAD) * lanes, SECOND)
     }
 }

@@ -60,16 +60,18 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     /// Transposes each block of four lanes of four vectors. From components this gives cells: vector
     /// `k` has those of lanes `k`, `k + 4` and so on. From such cells it gives components.
     pub(super) fn transpose(&self, [a, b, c, d]: [Val<'ctx>; 4]) -> [Val<'ctx>; 4] {
-        let lanes = self.strategy.lanes;
-        let mix = |x, y, picks: [usize; 4]| {
-            let pick =
-                |lane: usize| lane / 4 * 4 + picks[lane % 4] % 4 + picks[lane % 4] / 4 * lanes;
-            self.e.shuffle(x, y, (0..lanes).map(pick))
-        };
+        let mix = |x, y, picks| self.mix(x, y, picks);
         let [low, high] =
             [[0, 4, 1, 5], [2, 6, 3, 7]].map(|picks| (mix(a, b, picks), mix(c, d, picks)));
         [(low, [0, 1, 4, 5]), (low, [2, 3, 6, 7]), (high, [0, 1, 4, 5]), (high, [2, 3, 6, 7])]
             .map(|((x, y), picks)| mix(x, y, picks))
+    }
+
+    /// Fills each block of four lanes from that block of `x`, whose lanes are numbered first, and of `y`.
+    pub(super) fn mix(&self, x: Val<'ctx>, y: Val<'ctx>, picks: [usize; 4]) -> Val<'ctx> {
+        let lanes = self.e.lanes(x).unwrap_or(0);
+        let pick = |lane: usize| lane / 4 * 4 + picks[lane % 4] % 4 + picks[lane % 4] / 4 * lanes;
+        self.e.shuffle(x, y, (0..lanes).map(pick))
     }
 
     /// One vector of the lanes of all `parts`, whose number is a power of two.

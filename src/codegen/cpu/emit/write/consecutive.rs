@@ -4,6 +4,8 @@
 //! load part of what the last had just stored, and stall. So they are shifted into place and added
 //! once, and the lanes that stick out are carried over to the next vector.
 
+use std::collections::BTreeMap;
+
 use inkwell::{IntPredicate, values::InstructionOpcode::*};
 
 use super::{CellScalars, Group, VectorEmitter, WriteKind};
@@ -81,6 +83,35 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 ),
             };
             self.write_vectors(target, start, &row, self.mask);
+        }
+    }
+
+    /// The strided cells of a group that lie within one step are written as one wider cell.
+    pub(super) fn write_strided(&self, target: WriteKind<'ctx>, group: &Group) {
+        let mut wide_cells = BTreeMap::new();
+        for cell in &group.cells {
+            let Cells::Strided { first, step, skipped } =
+                self.cells(target.slot, &cell.place, target.ty)
+            else {
+                unreachable!("the cells of a group have the same bases")
+            };
+            for CellScalars { start, values } in self.rows(target, cell) {
+                let key = (self.step_to(group, cell) - skipped as i64, start);
+                let (_, _, all) = wide_cells
+                    .entry(key)
+                    .or_insert_with(|| (first, step, vec![None; step * values.len()]));
+                all[skipped * values.len()..][..values.len()].copy_from_slice(&values);
+            }
+        }
+        for ((_, start), (first, step, values)) in wide_cells {
+            let target = self.aim(target, first, [0, (self.strategy.lanes * step) as i64 - 1]);
+            let array = self.e.offset_by(target.buffer, start as i64);
+            self.write_vectors(
+                target,
+                self.cell_address(array, first, target.stride),
+                &values,
+                self.mask,
+            );
         }
     }
 

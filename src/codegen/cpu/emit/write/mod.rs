@@ -6,11 +6,13 @@ mod copies;
 mod scatter;
 mod totals;
 
-use inkwell::values::InstructionOpcode::Add;
 use rustc_hash::FxHashMap;
 
 pub use self::{consecutive::Carry, copies::CopyState, totals::LaneTotal};
-use super::{VectorEmitter, address::Cells};
+use super::{
+    VectorEmitter,
+    address::{Cells, displacement},
+};
 use crate::{
     codegen::{
         cpu::{
@@ -84,9 +86,21 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             route,
             stride: cell.values.keys().next().map_or(0, |&component| layout.stride(component)),
         };
-        self.loaded.forget(slot);
-        match self.written_cells(target, group, cell) {
-            Cells::Same(number) => self.write_one(target, cell, number, delay == Delay::Sum),
+        let (cells, is_last) = (self.written_cells(target, group, cell), position == group.last());
+        let waits_for_last = match cells {
+            Cells::Same(_) => group.touch != AccessKind::Store && delay != Delay::Sum,
+            Cells::Consecutive(_) => false,
+            Cells::Strided { .. } => true,
+            Cells::Scattered(_) => !self.shares_accesses,
+        };
+        if is_last || !waits_for_last {
+            self.loaded.forget(slot);
+        }
+        match cells {
+            Cells::Same(number) if !waits_for_last => self.write_one(target, cell, number),
+            Cells::Same(_) | Cells::Strided { .. } if !is_last => {}
+            Cells::Same(_) => self.accumulate_at_once(target, group),
+            Cells::Strided { .. } => self.write_strided(target, group),
             Cells::Consecutive(_) => {
                 self.write_consecutive(target, group, cell, delay == Delay::Any)
             }
@@ -94,7 +108,6 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
                 self.scatter_by_call(target, cell, cells)
             }
             Cells::Scattered(_) => {
-                let is_last = position == group.last();
                 match self.write_scattered(target, group, cell, &mut writes.staged[number], is_last)
                 {
                     Some(rest) if delay == Delay::Any => writes.waiting.push(rest),
@@ -127,13 +140,23 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
             {
                 Cells::Scattered(self.in_every_lane(target.slot, cell))
             }
-            Cells::Consecutive(first) if target.route == WriteRoute::Atomic => {
-                let lanes =
-                    self.e.cast(self.lane_numbers(), Type::I32, self.offset_type(target.slot));
-                Cells::Scattered(self.e.op(Add, self.in_every_lane(target.slot, first), lanes))
+            Cells::Consecutive(_) | Cells::Strided { .. } if target.route == WriteRoute::Atomic => {
+                self.scattered_cells_of(target.slot, &cell.place)
             }
             cells => cells,
         }
+    }
+
+    /// The cells from the first of a group to another.
+    fn step_to(&self, group: &Group, cell: &CellWrite) -> i64 {
+        let layout = self.strategy.task.layout(group.slot);
+        displacement(layout, &cell.place) - displacement(layout, &group.cells[0].place)
+    }
+
+    /// The least and the greatest number of cells from the first of a group to another.
+    fn margins(&self, group: &Group) -> [i64; 2] {
+        [i64::min, i64::max]
+            .map(|end| group.cells.iter().map(|cell| self.step_to(group, cell)).fold(0, end))
     }
 
     fn in_every_lane(&self, slot: usize, cell: Val<'ctx>) -> Val<'ctx> {

@@ -8,7 +8,7 @@ use crate::{
     codegen::{
         cpu::{
             emit::{
-                address::{Cells, LaneOffsets, displacement},
+                address::{Cells, LaneOffsets},
                 subroutines::SharedAccess,
             },
             groups::CellWrite,
@@ -53,10 +53,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         staged: &mut Vec<Piece<'ctx>>,
         is_last: bool,
     ) -> Option<Scatter<'ctx>> {
-        let layout = self.layout(target);
-        let step = |cell: &CellWrite| {
-            displacement(layout, &cell.place) - displacement(layout, &group.cells[0].place)
-        };
+        let step = |cell: &CellWrite| self.step_to(group, cell);
         let stage = |cell, is_unrolled| {
             let rows = self.rows(target, cell).into_iter();
             rows.flat_map(move |row| self.stage(target, &row, step(cell), is_unrolled))
@@ -72,8 +69,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
         let Cells::Scattered(cells) = self.written_cells(target, group, &group.cells[0]) else {
             unreachable!("the cells of a group have the same bases")
         };
-        let steps = group.cells.iter().map(step);
-        let margins = [steps.clone().fold(0, i64::min), steps.fold(0, i64::max)];
+        let margins = self.margins(group);
         if !is_unrolled {
             let (offsets, pieces) =
                 (self.lane_offsets(target.slot, cells, target.stride), std::mem::take(staged));
