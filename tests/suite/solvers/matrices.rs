@@ -94,14 +94,17 @@ fn difference<T: Real>(found: &ArrayD<T>, expected: &ArrayD<T>) -> f64 {
 #[test]
 fn the_iterations_on_a_truss_in_a_void_do_not_grow_with_the_mesh() -> Result<()> {
     let rt = Runtime::new(Device::cpu())?;
-    let (coarse, fine) = (Sheet::<f64>::new(&rt, 24, truss)?, Sheet::<f64>::new(&rt, 120, truss)?);
-    coarse.solve(&rt).and(fine.solve(&rt))?;
-    let (few, more, x) = (coarse.solver.iterations(), fine.solver.iterations(), rt.read(coarse.x)?);
+    let coarse = Sheet::<f64>::new(&rt, 24, truss)?;
+    coarse.solve(&rt)?;
+    let (few, x) = (coarse.solver.iterations(), rt.read(coarse.x)?);
     let (expected, many) = coarse.plain_solution(&rt)?;
-    assert!(
-        difference(&x, &expected) < 1e-9 && 10 * few < many && more < 2 * few,
-        "{few} {more} {many}"
-    );
+    assert!(difference(&x, &expected) < 1e-9 && 10 * few < many, "{few} {many}");
+    // The second sheet is long enough for a W-cycle.
+    for height in [120, 160] {
+        let fine = Sheet::<f64>::new(&rt, height, truss)?;
+        fine.solve(&rt)?;
+        assert!(fine.solver.iterations() < 2 * few, "{few} {:?}", fine.solver.report());
+    }
     Ok(())
 }
 

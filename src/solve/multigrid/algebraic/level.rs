@@ -28,6 +28,9 @@ const POWER_STEPS: usize = 10;
 const POWER_MARGIN: f64 = 1.1;
 /// The smoother damps the eigenvalues from this share of `ρ` upwards.
 const SMOOTHED: f64 = 0.125;
+/// A W-cycle lengthens each of its two corrections by this factor, since they fall short in the slow modes. Below 2,
+/// the cycle stays definite.
+const OVER_CORRECTION: f64 = 1.4;
 
 /// The equation `matrix x = right_side` of a level.
 #[derive(Clone, Copy)]
@@ -82,6 +85,8 @@ pub struct AlgebraicLevel {
     multiply: Plan,
     pub restrict: Plan,
     pub interpolate: Plan,
+    /// They scale `x` between the two halves of a W-cycle, and after them.
+    pub over_correct: [Plan; 2],
 }
 
 impl AlgebraicLevel {
@@ -185,6 +190,14 @@ impl AlgebraicLevel {
         let multiply = workspace.plan("multigrid: multiply", || {
             matrix.each_product(x, |row, image| next.set(row.number, image));
         })?;
+        let scale = workspace.rt.kernel("multigrid: scale", |factor: Expr<T>| {
+            matrix.each_row(|row| {
+                x.set(row.number, x.at(row.number).into_iter().map(|x| factor * x).collect());
+            });
+        })?;
+        // Two cycles B with these factors give (2 ω - ω² B A) B, as two corrections with the weight ω would.
+        let [between, after] = [(2.0 - OVER_CORRECTION).recip(), 2.0 - OVER_CORRECTION]
+            .map(|factor| workspace.capture(|| scale.launch(T::of(OVER_CORRECTION * factor))));
 
         let kept: [&dyn AnyField; _] =
             [&rounded.values, &inverses, &sums, &prolongator.values, &restrictor.values];
@@ -208,6 +221,7 @@ impl AlgebraicLevel {
             multiply,
             restrict,
             interpolate,
+            over_correct: [between?, after?],
         })
     }
 

@@ -44,6 +44,8 @@ use crate::{
 /// With fewer unknowns, or fewer steps across the mesh, the iterations that it saves do not repay its set-up.
 const LEAST_UNKNOWNS: usize = 2048;
 const LEAST_DEPTH: usize = 20;
+/// A mesh with so many steps across can hold parts too slender for the third level, so the second gets a W-cycle.
+const LEAST_DEPTH_FOR_W_CYCLE: usize = 300;
 /// It pays if most rows sum to less than their size over this, as they do unless a mass term dominates.
 const LEAST_GAIN: f64 = 400.0;
 /// The length of the kernels grows with the cube of the unknowns at a node.
@@ -69,6 +71,7 @@ pub struct Hierarchy {
     _workspace: Workspace,
     tables: RefCell<Tables>,
     is_connected: bool,
+    has_w_cycle: bool,
     /// The kernel `import` makes the finest matrix from these two, without the fixed rows and columns.
     pub values: Array,
     free: StorageId,
@@ -160,6 +163,7 @@ impl Hierarchy {
         Ok(Some(Self {
             tables: tables.into(),
             is_connected: traversal.components == 1,
+            has_w_cycle: traversal.depth >= LEAST_DEPTH_FOR_W_CYCLE,
             values: workspace.array(&values)?,
             free: workspace.storage(&free)?,
             import,
@@ -342,10 +346,21 @@ impl AlgebraicCycle {
             work.put(*x, solution);
             return Ok(());
         };
+        let correct_and_smooth = |work: &mut Work| {
+            work.run(&level.restrict)?;
+            self.descend(work, number + 1)?;
+            work.run(&level.interpolate)?;
+            level.smooth(work)
+        };
         level.smooth_from_zero(work)?;
-        work.run(&level.restrict)?;
-        self.descend(work, number + 1)?;
-        work.run(&level.interpolate)?;
-        level.smooth(work)
+        correct_and_smooth(work)?;
+        if number == 1 && self.hierarchy.has_w_cycle {
+            let [between, after] = &level.over_correct;
+            work.run(between)?;
+            level.smooth(work)?;
+            correct_and_smooth(work)?;
+            work.run(after)?;
+        }
+        Ok(())
     }
 }
