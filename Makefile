@@ -25,7 +25,7 @@ demo:
 
 # Builds the Python package, with LLVM linked in, into target/wheels.
 wheel: $(MATURIN)/installed
-	PATH=$(abspath $(MATURIN))/bin:$$PATH $(TOOLCHAIN) maturin build --release
+	PATH=$(abspath $(MATURIN))/bin:$$PATH $(TOOLCHAIN) --static maturin build --release
 
 # The Vulkan tests run under the validation layer. Without its optimiser, lavapipe compiles their
 # kernels six times as fast.
