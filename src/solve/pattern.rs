@@ -4,6 +4,7 @@
 const MAX_ENTRIES: usize = (1 << 30) - 1;
 
 /// The entries of row `i` are `starts[i]..starts[i + 1]`, in the order of their columns.
+#[derive(Clone)]
 pub struct Pattern {
     pub starts: Vec<usize>,
     pub columns: Vec<usize>,

@@ -25,6 +25,10 @@ impl Workspace {
         Self { rt: rt.clone(), owner: Owner::new(rt) }
     }
 
+    pub fn is_on_gpu(&self) -> Result<bool> {
+        Ok(self.rt.session()?.engine.queue.backend.machine().is_gpu())
+    }
+
     pub fn field<E: Element>(&mut self, name: &str, shape: &[usize]) -> Result<Field<E>> {
         self.adopt(self.rt.field(name, shape)?)
     }

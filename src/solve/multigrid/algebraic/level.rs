@@ -3,12 +3,20 @@
 //! With the level's matrix `A`, its diagonal blocks `D`, the largest eigenvalue `ρ` of `D⁻¹ A` and the tentative
 //! prolongator `T`, the prolongator is `P = (1 - 4 / (3 ρ) D⁻¹ A) T`, and the coarser matrix is `Pᵀ A P`.
 //!
+//! One step of Jacobi's method cannot free a node from an aggregate that only soft material links it to. So on a long
+//! mesh, further steps lower the energy of the columns of `P`, as after Mandel, Brezina and Vaněk (1999). They keep its
+//! pattern, and what it makes of the modes.
+//!
 //! A cycle is bound by memory, so it reads `A` and `P` as `f32`. The coarser matrix comes from the whole `A`, since
 //! its slow modes are what is left when large entries cancel.
 
 use std::{f64::consts::PI, iter::zip};
 
-use super::sliced::{BlockScalars, LANES, Sliced, SlicedRow, Tables, block_product};
+use ndarray::Array3;
+
+use super::sliced::{
+    BlockScalars, LANES, Sliced, SlicedRow, Tables, block_product, positions, transposed,
+};
 use crate::{
     fields::StorageId,
     plan::{Contents, Plan, Work},
@@ -28,6 +36,8 @@ const POWER_STEPS: usize = 10;
 const POWER_MARGIN: f64 = 1.1;
 /// The smoother damps the eigenvalues from this share of `ρ` upwards.
 const SMOOTHED: f64 = 0.125;
+/// The steps that lower the energy of a prolongator. More gain nothing.
+const ENERGY_STEPS: usize = 2;
 /// A W-cycle lengthens each of its two corrections by this factor, since they fall short in the slow modes. Below 2,
 /// the cycle stays definite.
 const OVER_CORRECTION: f64 = 1.4;
@@ -61,16 +71,32 @@ impl Coarsening {
     }
 }
 
+/// A matrix whose values the host computes.
+pub struct HostMatrix {
+    pub pattern: Pattern,
+    pub values: Array,
+}
+
+impl HostMatrix {
+    /// The blocks are indexed by entry, row and column.
+    pub fn upload(&self, work: &mut Work, blocks: &Array3<f64>) -> Result<(StorageId, Contents)> {
+        let mut slots = vec![0.0; self.values.layout.cells()];
+        let places = positions(&self.pattern, blocks.dim().1 * blocks.dim().2);
+        zip(places, blocks).for_each(|(place, &value)| slots[place] = value);
+        Ok((self.values.storage, self.values.upload(work.engine, &slots)?))
+    }
+}
+
 /// Any level but the coarsest.
 pub struct AlgebraicLevel {
     pub right_side: StorageId,
     pub x: StorageId,
     /// Where a kernel that reads all of `x` leaves its result.
     next: StorageId,
-    /// The nodes of each aggregate.
-    pub members: Pattern,
     pub matrix: StorageId,
-    pub tentative: Array,
+    pub tentative: HostMatrix,
+    /// If the energy of the prolongator is lowered: for each of its rows, an orthonormal basis of the coarser modes there.
+    pub constraints: Option<HostMatrix>,
     /// What a cycle reads of the results of [`set_up`](Self::set_up).
     pub coefficients: Vec<StorageId>,
     /// The two sums whose quotient estimates `ρ`.
@@ -97,6 +123,7 @@ impl AlgebraicLevel {
         [fine, coarse]: [LevelFields<T>; 2],
         patterns: &Coarsening,
         degree: usize,
+        lowers_energy: bool,
     ) -> Result<Self> {
         let LevelFields { matrix, right_side, x } = fine;
         let (width, modes) = (x.width, coarse.x.width);
@@ -106,7 +133,12 @@ impl AlgebraicLevel {
             |pattern, block| Sliced::<T, f32>::new(workspace, tables, pattern, block);
         let prolongator = transfer(&patterns.prolongator, [width, modes])?;
         let restrictor = transfer(&patterns.restrictor, [modes, width])?;
-        let rounded = matrix.twin::<f32>(workspace)?;
+        let rounded = matrix.twin::<f32>(workspace, matrix.block)?;
+        let mut twin = |block| prolongator.twin::<T>(workspace, block);
+        let descent = match lowers_energy {
+            true => Some([twin([width, modes])?, twin([modes; 2])?]),
+            false => None,
+        };
         let next = workspace.vector_like("multigrid", x)?;
         let inverses: Field<T> =
             workspace.field("multigrid", &[matrix.rows.div_ceil(LANES), width * width, LANES])?;
@@ -149,19 +181,21 @@ impl AlgebraicLevel {
                 let rough = divide(row, &matrix.product_entry(&tentative, row, column));
                 plus(tentative.entry(row, column), -4.0 / 3.0 * POWER_MARGIN / radius(), rough)
             });
+            for (step, [slope, basis]) in zip(0..ENERGY_STEPS, descent.iter().cycle()) {
+                slope.fill(|row, column, _| {
+                    divide(row, &matrix.product_entry(&prolongator, row, column))
+                });
+                let factor = -chebyshev_weight(step, ENERGY_STEPS) / radius();
+                prolongator.add_orthogonal_part(factor, slope, basis);
+            }
             restrictor.fill(|row, column, _| {
-                let block = prolongator.entry(SlicedRow::numbered(column), row.number);
-                (0..block.len()).map(|k| block[k % width * modes + k / width]).collect()
+                transposed(&prolongator.entry(SlicedRow::numbered(column), row.number), modes)
             });
             image.fill(|row, column, _| matrix.product_entry(&prolongator, row, column));
             coarse.matrix.fill(|row, column, _| restrictor.product_entry(&image, row, column));
         })?;
 
-        // Steps of Jacobi's method, each with the inverse of one root as its weight, make up Chebyshev's polynomial.
-        let weight = |step: usize| {
-            let root = (PI * (step as f64 + 0.5) / degree as f64).cos();
-            2.0 / (1.0 + SMOOTHED + (1.0 - SMOOTHED) * root)
-        };
+        let weight = |step| chebyshev_weight(step, degree);
         let first_step = workspace.plan("multigrid: smooth", || {
             matrix.each_row(|row| {
                 let step = divide(row, &right_side.at(row.number));
@@ -199,15 +233,21 @@ impl AlgebraicLevel {
         let [between, after] = [(2.0 - OVER_CORRECTION).recip(), 2.0 - OVER_CORRECTION]
             .map(|factor| workspace.capture(|| scale.launch(T::of(OVER_CORRECTION * factor))));
 
+        let on_host = |pattern: &Pattern, matrix: &Sliced<T>| {
+            let values = workspace.array(&matrix.values);
+            values.map(|values| HostMatrix { pattern: pattern.clone(), values })
+        };
         let kept: [&dyn AnyField; _] =
             [&rounded.values, &inverses, &sums, &prolongator.values, &restrictor.values];
         Ok(Self {
             right_side: workspace.storage(&right_side)?,
             x: workspace.storage(&x)?,
             next: workspace.storage(&next)?,
-            members: patterns.tentative.transposed(coarse.matrix.rows),
             matrix: workspace.storage(&matrix.values)?,
-            tentative: workspace.array(&tentative.values)?,
+            tentative: on_host(&patterns.tentative, &tentative)?,
+            constraints: descent
+                .map(|[_, basis]| on_host(&patterns.prolongator, &basis))
+                .transpose()?,
             coefficients: kept
                 .iter()
                 .map(|&field| workspace.storage(field))
@@ -264,6 +304,12 @@ impl AlgebraicLevel {
         work.put(self.next, x);
         Ok(())
     }
+}
+
+/// Steps of Jacobi's method, each with the inverse of one root as its weight, make up Chebyshev's polynomial.
+fn chebyshev_weight(step: usize, degree: usize) -> f64 {
+    let root = (PI * (step as f64 + 0.5) / degree as f64).cos();
+    2.0 / (1.0 + SMOOTHED + (1.0 - SMOOTHED) * root)
 }
 
 /// The inverse of a symmetric block `D`, without its empty rows; and a random vector `v` with `vᵀ D v` about one.

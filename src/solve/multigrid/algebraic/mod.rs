@@ -25,7 +25,7 @@ use ndarray::Array3;
 use self::{
     envelope::{Envelope, EnvelopeFactors},
     level::{AlgebraicLevel, Coarsening, LEAST_PIVOT, LevelFields},
-    sliced::{LANES, Sliced, Tables, slot_starts},
+    sliced::{Sliced, Tables, positions},
 };
 use crate::{
     engine::Version,
@@ -44,8 +44,9 @@ use crate::{
 /// With fewer unknowns, or fewer steps across the mesh, the iterations that it saves do not repay its set-up.
 const LEAST_UNKNOWNS: usize = 2048;
 const LEAST_DEPTH: usize = 20;
-/// A mesh with so many steps across can hold parts too slender for the third level, so the second gets a W-cycle.
-const LEAST_DEPTH_FOR_W_CYCLE: usize = 300;
+/// A mesh with so many steps across is *long*: it can hold parts too slender for the aggregates. Its prolongators get
+/// a lower energy, and its second level a W-cycle.
+const LEAST_LONG_DEPTH: usize = 300;
 /// It pays if most rows sum to less than their size over this, as they do unless a mass term dominates.
 const LEAST_GAIN: f64 = 400.0;
 /// The length of the kernels grows with the cube of the unknowns at a node.
@@ -71,7 +72,7 @@ pub struct Hierarchy {
     _workspace: Workspace,
     tables: RefCell<Tables>,
     is_connected: bool,
-    has_w_cycle: bool,
+    is_long: bool,
     /// The kernel `import` makes the finest matrix from these two, without the fixed rows and columns.
     pub values: Array,
     free: StorageId,
@@ -92,7 +93,8 @@ struct Coarsest {
 struct Tentatives {
     /// The free unknowns and the modes that they were made from.
     sources: Vec<Contents>,
-    by_level: Vec<Contents>,
+    /// With the constraints of the prolongators.
+    matrices: Vec<(StorageId, Contents)>,
 }
 
 /// The cycle for the values of one matrix.
@@ -118,6 +120,7 @@ impl Hierarchy {
         if traversal.depth < LEAST_DEPTH {
             return Ok(None);
         }
+        let is_long = traversal.depth >= LEAST_LONG_DEPTH;
         let (mut workspace, mut tables) = (Workspace::new(rt), Tables::default());
         let mut fine = LevelFields {
             matrix: Sliced::new(&mut workspace, &mut tables, pattern, [width; 2])?,
@@ -152,6 +155,7 @@ impl Hierarchy {
                 [fine, coarse],
                 &patterns,
                 degree,
+                is_long,
             )?);
             fine = coarse;
             let envelope = Envelope::new(&patterns.coarse, modes);
@@ -163,7 +167,7 @@ impl Hierarchy {
         Ok(Some(Self {
             tables: tables.into(),
             is_connected: traversal.components == 1,
-            has_w_cycle: traversal.depth >= LEAST_DEPTH_FOR_W_CYCLE,
+            is_long,
             values: workspace.array(&values)?,
             free: workspace.storage(&free)?,
             import,
@@ -248,11 +252,12 @@ impl Hierarchy {
         };
         let tentatives = match self.tentatives.take().filter(is_current) {
             Some(known) => known,
-            None => Tentatives { by_level: self.make_tentatives(work, space, matrix)?, sources },
+            None => Tentatives { matrices: self.make_tentatives(work, space, matrix)?, sources },
         };
-        for (level, contents) in zip(&self.levels, &tentatives.by_level) {
-            work.put(level.tentative.storage, contents.clone());
-        }
+        tentatives
+            .matrices
+            .iter()
+            .for_each(|(storage, contents)| work.put(*storage, contents.clone()));
         self.tentatives.replace(Some(tentatives));
         Ok(())
     }
@@ -262,7 +267,7 @@ impl Hierarchy {
         work: &mut Work,
         space: &VectorSpace,
         matrix: &MatrixStorages,
-    ) -> Result<Vec<Contents>> {
+    ) -> Result<Vec<(StorageId, Contents)>> {
         let mut read = |&storage: &StorageId| space.result.read(work.engine, &work.get(storage));
         let free = matrix.free.as_ref().map(&mut read).transpose()?;
         let given = matrix.modes.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -273,19 +278,17 @@ impl Hierarchy {
             let value = given.get(mode).map_or(f64::from(scalar == mode), |vector| vector[k]);
             free.as_ref().map_or(value, |free| free[k] * value)
         });
-        let upload = |level: &AlgebraicLevel| {
-            let coarse = modes::orthonormalise(&mut modes, &level.members);
-            // A tentative prolongator has one slot for each slice.
-            let block = modes.dim().1 * modes.dim().2;
-            let mut slots = vec![0.0; level.tentative.layout.cells()];
-            for (k, &value) in modes.iter().enumerate() {
-                let node = k / block;
-                slots[(node / LANES * block + k % block) * LANES + node % LANES] = value;
+        let mut matrices = Vec::new();
+        for AlgebraicLevel { tentative, constraints, .. } in &self.levels {
+            let (mut blocks, coarse) = modes::tentative(&modes, &tentative.pattern);
+            matrices.push(tentative.upload(work, &blocks)?);
+            if let Some(constraints) = constraints {
+                blocks = modes::row_bases(&coarse, &constraints.pattern);
+                matrices.push(constraints.upload(work, &blocks)?);
             }
             modes = coarse;
-            level.tentative.upload(work.engine, &slots)
-        };
-        self.levels.iter().map(upload).collect()
+        }
+        Ok(matrices)
     }
 }
 
@@ -296,15 +299,14 @@ impl Coarsest {
 
     fn factorise(&self, work: &mut Work, least_pivot: f64) -> Result<EnvelopeFactors> {
         let values = &self.values.read(work.engine, &work.get(self.values.storage))?;
-        let (starts, width) = (slot_starts(&self.pattern), self.width());
-        let entries = (0..self.pattern.rows()).flat_map(|row| {
-            zip(starts[row / LANES].., self.pattern.row(row)).flat_map(move |(slot, column)| {
-                (0..width * width).map(move |k| {
-                    let value = values[(slot * width * width + k) * LANES + row % LANES];
-                    ([row * width + k / width, column * width + k % width], value)
-                })
+        let (pattern, width) = (&self.pattern, self.width());
+        let indices = (0..pattern.rows()).flat_map(|row| {
+            pattern.row(row).iter().flat_map(move |column| {
+                (0..width * width)
+                    .map(move |k| [row * width + k / width, column * width + k % width])
             })
         });
+        let entries = zip(indices, positions(pattern, width * width).map(|place| values[place]));
         Ok(self.envelope.factorise(entries, least_pivot))
     }
 }
@@ -354,7 +356,7 @@ impl AlgebraicCycle {
         };
         level.smooth_from_zero(work)?;
         correct_and_smooth(work)?;
-        if number == 1 && self.hierarchy.has_w_cycle {
+        if number == 1 && self.hierarchy.is_long {
             let [between, after] = &level.over_correct;
             work.run(between)?;
             level.smooth(work)?;

@@ -1,26 +1,46 @@
 //! The near-null space of a level, and the tentative prolongator that reproduces it.
 
-use ndarray::{Array2, Array3, ArrayViewMut2, s};
+use ndarray::{Array2, Array3, ArrayViewMut2, Axis, s};
 
 use crate::solve::pattern::Pattern;
 
 /// A mode that loses all but this share of its length to the earlier ones depends on them.
 const DEPENDENT: f64 = 1e-10;
 
-/// Makes the `modes` orthonormal on each aggregate, and gives their coordinates in that basis, which are the modes
-/// of the coarser level. Both are indexed by node, scalar and mode. `members` has the nodes of each aggregate.
-pub fn orthonormalise(modes: &mut Array3<f64>, members: &Pattern) -> Array3<f64> {
-    let (_, width, count) = modes.dim();
-    let mut coarse = Array3::zeros((members.rows(), count, count));
-    for (aggregate, triangle) in coarse.outer_iter_mut().enumerate() {
-        let nodes = members.row(aggregate);
-        let index = |mode: usize, k: usize| [nodes[k / width], k % width, mode];
-        let shape = (count, nodes.len() * width);
-        let mut basis = Array2::from_shape_fn(shape, |(mode, k)| modes[index(mode, k)]);
+/// The blocks of the tentative prolongator with this `pattern`, which are the `modes` made orthonormal on each
+/// aggregate; and the modes of the coarser level, which are their coordinates in that basis. Modes are indexed by
+/// node, scalar and mode.
+pub fn tentative(modes: &Array3<f64>, pattern: &Pattern) -> (Array3<f64>, Array3<f64>) {
+    let nodes = Vec::from_iter((0..pattern.rows()).filter(|&node| !pattern.row(node).is_empty()));
+    let aggregates = pattern.columns.iter().max().map_or(0, |last| last + 1);
+    let entries = pattern.columns.iter().enumerate().map(|(entry, &aggregate)| [aggregate, entry]);
+    let mut blocks = modes.select(Axis(0), &nodes);
+    let coarse = orthonormalise(&mut blocks, &Pattern::from_entries(aggregates, entries));
+    (blocks, coarse)
+}
+
+/// For each row of a prolongator with this `pattern`, the `coarse` modes of its columns, made orthonormal.
+pub fn row_bases(coarse: &Array3<f64>, pattern: &Pattern) -> Array3<f64> {
+    let entries =
+        Pattern { starts: pattern.starts.clone(), columns: (0..pattern.columns.len()).collect() };
+    let mut blocks = coarse.select(Axis(0), &pattern.columns);
+    orthonormalise(&mut blocks, &entries);
+    blocks
+}
+
+/// Makes the columns of each group of `blocks` orthonormal, and gives their coordinates in that basis.
+fn orthonormalise(blocks: &mut Array3<f64>, groups: &Pattern) -> Array3<f64> {
+    let (_, width, count) = blocks.dim();
+    let mut coordinates = Array3::zeros((groups.rows(), count, count));
+    for (group, triangle) in coordinates.outer_iter_mut().enumerate() {
+        let members = groups.row(group);
+        let index = |mode: usize, k: usize| [members[k / width], k % width, mode];
+        let shape = (count, members.len() * width);
+        let mut basis = Array2::from_shape_fn(shape, |(mode, k)| blocks[index(mode, k)]);
         gram_schmidt(&mut basis, triangle);
-        basis.indexed_iter().for_each(|((mode, k), &value)| modes[index(mode, k)] = value);
+        basis.indexed_iter().for_each(|((mode, k), &value)| blocks[index(mode, k)] = value);
     }
-    coarse
+    coordinates
 }
 
 /// The QR factors, with the columns of Q as the rows of `basis`. A row that depends on the earlier ones becomes zero.

@@ -21,9 +21,15 @@ pub const LANES: usize = 32;
 /// The slots that a product takes in each pass, where some row has more than `LONG_ROW`.
 const UNROLLED: usize = 4;
 const LONG_ROW: usize = 16;
+/// With fewer threads than this, a GPU spends a product waiting for loads. Several threads then share each row.
+const BUSY_THREADS: usize = 1 << 17;
+const MOST_THREADS_OF_ROW: usize = 16;
 
 /// The scalars of a block, row by row; a vector is a block of one column.
 pub type BlockScalars<T> = Vec<Expr<T>>;
+
+/// Some of the slots of a row: the place of the first, and the distance from each to the next.
+type SlotStride = (Expr<i32>, usize);
 
 /// The product of two blocks that meet along an axis of length `inner`.
 pub fn block_product<T: Real>(
@@ -36,6 +42,11 @@ pub fn block_product<T: Real>(
         zip(row, right[column..].iter().step_by(columns)).map(|(&a, &b)| a * b).sum()
     };
     left.chunks(inner).flat_map(|row| (0..columns).map(move |column| entry(row, column))).collect()
+}
+
+/// The transpose of a block with so many `columns`.
+pub fn transposed<T: Real>(block: &[Expr<T>], columns: usize) -> BlockScalars<T> {
+    (0..columns).flat_map(|column| block[column..].iter().step_by(columns).copied()).collect()
 }
 
 /// The sum of the blocks that `terms` gives to its argument, in any loops and branches.
@@ -76,7 +87,7 @@ impl Tables {
 }
 
 /// For each slice its first slot, and then the number of slots. Every slice has at least one.
-pub fn slot_starts(pattern: &Pattern) -> Vec<usize> {
+fn slot_starts(pattern: &Pattern) -> Vec<usize> {
     let mut starts = vec![0];
     for first in (0..pattern.rows()).step_by(LANES) {
         let rows = first..pattern.rows().min(first + LANES);
@@ -84,6 +95,15 @@ pub fn slot_starts(pattern: &Pattern) -> Vec<usize> {
         starts.push(starts[starts.len() - 1] + longest);
     }
     starts
+}
+
+/// Where a matrix with this pattern has each of its scalars: entry by entry, and so many `scalars` in each.
+pub fn positions(pattern: &Pattern, scalars: usize) -> impl Iterator<Item = usize> {
+    let starts = slot_starts(pattern);
+    (0..pattern.rows()).flat_map(move |row| {
+        let first = starts[row / LANES] * scalars;
+        (first..first + pattern.row(row).len() * scalars).map(move |k| k * LANES + row % LANES)
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +130,8 @@ pub struct Sliced<T, S = T> {
     /// The rows and the columns of a block.
     pub block: [usize; 2],
     longest_row: usize,
+    /// In a product with a vector.
+    threads_of_row: usize,
     starts: Field<i32>,
     /// By slot.
     slices: Field<i32>,
@@ -145,10 +167,13 @@ impl<T: Real, S: Real> Sliced<T, S> {
             }
         }
         let lengths = (0..count * LANES).map(|number| row(number).len());
+        let longest_row = lengths.clone().fold(1, usize::max);
+        let idle = if workspace.is_on_gpu()? { BUSY_THREADS / (count * LANES).max(1) } else { 1 };
         Ok(Self {
             rows: pattern.rows(),
             block,
-            longest_row: lengths.clone().fold(1, usize::max),
+            longest_row,
+            threads_of_row: idle.min(longest_row / 2).clamp(1, MOST_THREADS_OF_ROW),
             starts: tables.add(workspace, &[count + 1], starts)?,
             slices: tables.add(workspace, &[slots], slices)?,
             lengths: tables.add(workspace, &[count * LANES], lengths)?,
@@ -159,21 +184,26 @@ impl<T: Real, S: Real> Sliced<T, S> {
     }
 
     /// Another matrix with the same pattern.
-    pub fn twin<R: Real>(&self, workspace: &mut Workspace) -> Result<Sliced<T, R>> {
-        let &Self {
-            rows, block, longest_row, starts, slices, lengths, columns, arithmetic, ..
-        } = self;
-        let values = workspace.field("multigrid", &workspace.rt.shape(&self.values)?)?;
+    pub fn twin<R: Real>(
+        &self,
+        workspace: &mut Workspace,
+        block: [usize; 2],
+    ) -> Result<Sliced<T, R>> {
+        let &Self { rows, longest_row, threads_of_row, starts, slices, lengths, columns, .. } =
+            self;
+        let slots = workspace.rt.shape(&slices)?[0];
+        let values = workspace.field("multigrid", &[slots, block[0] * block[1], LANES])?;
         Ok(Sliced {
             rows,
             block,
             longest_row,
+            threads_of_row,
             starts,
             slices,
             lengths,
             columns,
             values,
-            arithmetic,
+            arithmetic: PhantomData,
         })
     }
 
@@ -183,7 +213,22 @@ impl<T: Real, S: Real> Sliced<T, S> {
 
     /// Gives `body` each row, and that row of the product with `x`.
     pub fn each_product(&self, x: Unknowns<T>, body: impl Fn(SlicedRow, BlockScalars<T>)) {
-        self.each_row_after(|row| self.row_times(row, x), body);
+        let parts = self.threads_of_row;
+        if parts == 1 {
+            return self.each_row_after(|row| self.row_times(row, (0.into(), 1), x), body);
+        }
+        workgroups(self.rows.div_ceil(LANES), parts * LANES, |slice, group| {
+            let (thread, sums) = (group.thread(), group.array::<T>([self.block[0], parts * LANES]));
+            let row = SlicedRow::in_slice(slice, group.lane());
+            let own = self.row_times(row, (thread / LANES, parts), x);
+            (0..).zip(own).for_each(|(k, sum)| sums.set((k, thread), sum));
+            group.barrier();
+            let row = SlicedRow::in_slice(slice, thread);
+            let total = |k| (0..parts).map(|part| sums.at((k, thread + part * LANES))).sum();
+            when(thread.lt(LANES) & row.number.lt(self.rows), || {
+                body(row, (0..self.block[0]).map(total).collect());
+            });
+        });
     }
 
     /// `first` also runs for the rows that pad the last slice, which spares its loads a mask.
@@ -201,13 +246,35 @@ impl<T: Real, S: Real> Sliced<T, S> {
 
     /// Sets each entry to what `entry` gives for its row, its column and its place in the row.
     pub fn fill(&self, entry: impl Fn(SlicedRow, Expr<i32>, Expr<i32>) -> BlockScalars<T>) {
-        parallel([self.slices.range(0), span(0, LANES)], |[slot, lane]| {
-            let row = SlicedRow::in_slice(self.slices.at(slot), lane);
+        self.set_slots(|row, slot| {
             let place = slot - self.starts.at(row.slice);
-            let block = block_sum(self.scalars(), |add| {
-                let column = self.columns.at((slot, lane));
+            block_sum(self.scalars(), |add| {
+                let column = self.columns.at((slot, row.lane));
                 when(place.lt(self.lengths.at(row.number)), || add(entry(row, column, place)));
+            })
+        });
+    }
+
+    /// Adds `factor` times `change`, less its part in the span of `basis`. Both are twins of this matrix, and the
+    /// blocks of a row of `basis`, one above another, have orthonormal columns.
+    pub fn add_orthogonal_part(&self, factor: Expr<T>, change: &Sliced<T>, basis: &Sliced<T>) {
+        let inner = self.block[1];
+        self.set_slots(|row, own| {
+            let coordinates = block_sum(self.scalars(), |add| {
+                self.each_slot(row, (0.into(), 1), 1, |slot, _| {
+                    add(block_product(&change.at(slot, row), &basis.at(slot, row), inner));
+                });
             });
+            let part = block_product(&coordinates, &transposed(&basis.at(own, row), inner), inner);
+            let rest = zip(change.at(own, row), part).map(|(whole, part)| whole - part);
+            zip(self.at(own, row), rest).map(|(old, rest)| old + factor * rest).collect()
+        });
+    }
+
+    /// Sets the block of each row in each of its slots, the padding included.
+    fn set_slots(&self, block: impl Fn(SlicedRow, Expr<i32>) -> BlockScalars<T>) {
+        parallel([self.slices.range(0), span(0, LANES)], |[slot, lane]| {
+            let block = block(SlicedRow::in_slice(self.slices.at(slot), lane), slot);
             (0..)
                 .zip(block)
                 .for_each(|(k, value)| self.values.set((slot, k, lane), value.cast::<S>()));
@@ -223,12 +290,13 @@ impl<T: Real, S: Real> Sliced<T, S> {
         block_sum(self.scalars(), |add| self.with_entry(row, column, add))
     }
 
-    /// One row of the product with `x`.
-    fn row_times(&self, row: SlicedRow, x: Unknowns<T>) -> BlockScalars<T> {
+    /// The terms in some slots of one row of the product with `x`.
+    fn row_times(&self, row: SlicedRow, slots: SlotStride, x: Unknowns<T>) -> BlockScalars<T> {
         // A coarse level has few rows and long ones, so its threads wait for their loads unless several are under way.
-        let unrolled = if self.longest_row > LONG_ROW { UNROLLED } else { 1 };
+        let unrolled =
+            if self.longest_row > LONG_ROW.max(UNROLLED * slots.1) { UNROLLED } else { 1 };
         block_sum(self.block[0], |add| {
-            self.each_slot(row, unrolled, |slot, column| {
+            self.each_slot(row, slots, unrolled, |slot, column| {
                 add(block_product(&self.at(slot, row), &x.at(column), self.block[1]));
             });
         })
@@ -242,7 +310,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
         column: Expr<i32>,
     ) -> BlockScalars<T> {
         block_sum(self.block[0] * right.block[1], |add| {
-            self.each_slot(row, 1, |slot, inner| {
+            self.each_slot(row, (0.into(), 1), 1, |slot, inner| {
                 right.with_entry(SlicedRow::numbered(inner), column, &|block| {
                     add(block_product(&self.at(slot, row), &block, self.block[1]));
                 });
@@ -258,16 +326,23 @@ impl<T: Real, S: Real> Sliced<T, S> {
         (0..self.scalars()).map(|k| self.values.at((slot, k, row.lane)).cast()).collect()
     }
 
-    /// Gives `body` each slot of a row, and the column there, so many in each pass of the loop.
-    fn each_slot(&self, row: SlicedRow, unrolled: usize, body: impl Fn(Expr<i32>, Expr<i32>)) {
-        let (mut first, end) = (self.starts.at(row.slice), self.starts.at(row.slice + 1));
-        let visit = |slot| body(slot, self.columns.at((slot, row.lane)));
-        if unrolled > 1 {
-            let passes = (end - first) / unrolled;
-            repeat(passes, |pass| (0..unrolled).for_each(|k| visit(first + pass * unrolled + k)));
-            first += passes * unrolled;
-        }
-        repeat(first..end, visit);
+    /// Gives `body` slots of a row, and the column there, so many in each pass of the loop.
+    fn each_slot(
+        &self,
+        row: SlicedRow,
+        (skipped, stride): SlotStride,
+        unrolled: usize,
+        body: impl Fn(Expr<i32>, Expr<i32>),
+    ) {
+        let first = self.starts.at(row.slice) + skipped;
+        let count = (self.starts.at(row.slice + 1) - first + (stride - 1)) / stride;
+        let visit = |k: Expr<i32>| {
+            let slot = first + k * stride;
+            body(slot, self.columns.at((slot, row.lane)));
+        };
+        let passes = if unrolled > 1 { count / unrolled } else { 0.into() };
+        repeat(passes, |pass| (0..unrolled).for_each(|k| visit(pass * unrolled + k)));
+        repeat(passes * unrolled..count, visit);
     }
 
     /// Gives `body` an entry if it exists, which a binary search finds out.
