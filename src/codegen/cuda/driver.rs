@@ -238,39 +238,49 @@ impl Drop for DeviceMemory {
 
 /// Page-locked memory of the host, which the card reaches with no copy in between. Its owner waits for all
 /// work that uses it before touching or dropping it.
-pub struct PinnedMemory(*mut [u8]);
+pub struct PinnedMemory {
+    memory: *mut [u8],
+    address: u64,
+}
 
 impl PinnedMemory {
     pub fn new(bytes: usize) -> Result<Self> {
         // SAFETY: the driver gives so many bytes, and they are cleared before anything reads them.
         unsafe {
-            let start = result::malloc_host(bytes, 0).map_err(|error| match error.0 {
-                CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes },
-                _ => failed(error),
-            })?;
+            let start =
+                result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP).map_err(|error| {
+                    match error.0 {
+                        CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes },
+                        _ => failed(error),
+                    }
+                })?;
             start.cast::<u8>().write_bytes(0, bytes);
-            Ok(Self(std::ptr::slice_from_raw_parts_mut(start.cast(), bytes)))
+            let memory = std::ptr::slice_from_raw_parts_mut(start.cast(), bytes);
+            let mut pinned = Self { memory, address: 0 };
+            let found = sys::cuMemHostGetDevicePointer_v2(&mut pinned.address, start, 0);
+            found.result().map_err(failed).map(|()| pinned)
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len()
+        self.memory.len()
     }
 
-    pub fn start(&self) -> *mut u8 {
-        self.0.cast()
+    /// Where kernels find it.
+    pub fn address(&self) -> u64 {
+        self.address
     }
 
     pub fn contents(&mut self) -> &mut [u8] {
         // SAFETY: this value owns the allocation, and the card is not using it.
-        unsafe { &mut *self.0 }
+        unsafe { &mut *self.memory }
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         // SAFETY: this value owns the allocation.
-        let _ = unsafe { result::free_host(self.0.cast()) };
+        let _ = unsafe { result::free_host(self.memory.cast()) };
     }
 }
 

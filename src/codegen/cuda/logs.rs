@@ -2,6 +2,7 @@
 
 use super::{
     driver::{Context, DeviceMemory, PinnedMemory},
+    schedule::PreparedCommand,
     stream::Stream,
 };
 use crate::{
@@ -17,8 +18,8 @@ pub struct Logs {
     memory: DeviceMemory,
     /// Where the host finds the cursors of the two.
     cursors: PinnedMemory,
-    /// The number of commands after which their copy was started, since the last `take`.
-    copied_after: Option<u32>,
+    /// A task has been launched since they were last copied there.
+    pub is_stale: bool,
 }
 
 /// The byte at which a log starts.
@@ -33,7 +34,7 @@ impl Logs {
     pub fn new(context: Context, stream: &mut Stream) -> Result<Self> {
         let bytes = start_of(LogKind::Prints) + 4 * LogKind::Prints.capacity();
         let (memory, cursors) = (context.allocate(bytes)?, PinnedMemory::new(8)?);
-        let logs = Self { memory, cursors, copied_after: None };
+        let logs = Self { memory, cursors, is_stale: false };
         logs.clear(stream).map(|()| logs)
     }
 
@@ -45,33 +46,26 @@ impl Logs {
         stream.upload(&self.memory, vec![0u32; counter::WORDS].into())
     }
 
-    /// Starts to copy the cursors after so many `commands`. If the stream is then waited for with no more
-    /// commands, `take` needs no wait of its own.
-    pub fn fetch_cursors(&mut self, stream: &mut Stream, commands: u32) -> Result<()> {
-        // The count stops at the largest number, and then tells nothing.
-        if self.copied_after != Some(commands) || commands == u32::MAX {
-            // SAFETY: `take` waits before it looks, and the stream does before the logs are dropped.
-            unsafe { stream.start_download(&self.memory, &mut self.cursors) }?;
-            self.copied_after = Some(commands);
-        }
-        Ok(())
+    /// The command that brings the host's cursors up to date, if they are stale. A kernel does that in less time
+    /// than the driver's copy, since it can be part of the graph ahead of it.
+    pub fn fetch_cursors(&self) -> Option<PreparedCommand> {
+        let (to, bytes) = (self.cursors.address(), self.cursors.bytes());
+        self.is_stale.then(|| PreparedCommand::to_host(self.address(), to, bytes))
     }
 
-    /// Waits for the stream, which has had so many `commands` since the last call, and empties the logs.
+    /// Waits for the stream, whose last task `fetch_cursors` has followed, and empties the logs.
     pub fn take<'a>(
         &mut self,
         stream: &mut Stream,
-        commands: u32,
         sites: impl Fn(ProgramId) -> &'a [ReportSite],
     ) -> Result<BatchReport> {
-        self.fetch_cursors(stream, commands)?;
-        self.copied_after = None;
         stream.wait()?;
         let (mut cursors, mut report) = ([[0; 4]; 2], BatchReport::default());
         cursors.as_flattened_mut().copy_from_slice(self.cursors.contents());
         if cursors == [[0; 4]; 2] {
             return Ok(report);
         }
+        self.cursors.contents().fill(0);
         self.clear(stream)?;
         for log in [LogKind::Faults, LogKind::Prints] {
             let used = u32::from_le_bytes(cursors[log.cursor()]) as usize;

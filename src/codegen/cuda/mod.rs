@@ -3,6 +3,7 @@
 mod driver;
 mod emit;
 mod kernels;
+mod launch;
 mod logs;
 mod record;
 mod schedule;
@@ -35,6 +36,8 @@ use crate::{
 const BATCH_COMMANDS: usize = 256;
 /// Large transfers pass through the host's page-locked memory in pieces of this size.
 const STAGING_BYTES: usize = 32 << 20;
+/// A kernel brings so few bytes to the host sooner than the driver's copy.
+const MOST_BYTES_READ_BY_KERNEL: usize = 4 << 10;
 
 pub struct Cuda {
     /// First, so that it is dropped, and waits for the card, before all that the card uses.
@@ -52,6 +55,14 @@ pub struct Cuda {
     serial: u32,
     /// The start and the end of each timed command.
     marks: Vec<[Mark; 2]>,
+}
+
+/// Commands whose records fit in one table.
+#[derive(Default)]
+struct Jobs {
+    list: Vec<PreparedCommand>,
+    words: usize,
+    is_timed: bool,
 }
 
 impl Cuda {
@@ -74,34 +85,60 @@ impl Cuda {
         })
     }
 
-    /// Starts jobs whose records fit in the table.
-    fn run(&mut self, jobs: &mut Vec<PreparedCommand>, is_timed: bool) -> Result<()> {
-        if jobs.is_empty() {
+    /// Adds a job to `jobs`, which are started first if the table has no room for it.
+    fn add(&mut self, jobs: &mut Jobs, job: PreparedCommand) -> Result<()> {
+        if job.words() > TABLE_WORDS {
+            return Err(Error::InvalidArgument(format!(
+                "a kernel on a GPU takes about {TABLE_WORDS} fields and scalars at most"
+            )));
+        }
+        if jobs.words + job.words() > TABLE_WORDS {
+            self.run(jobs)?;
+        }
+        jobs.words += job.words();
+        jobs.list.push(job);
+        Ok(())
+    }
+
+    /// Starts the jobs, and leaves none.
+    fn run(&mut self, jobs: &mut Jobs) -> Result<()> {
+        if jobs.list.is_empty() {
             return Ok(());
         }
-        if !is_timed {
-            merge_clears(jobs);
+        if !jobs.is_timed {
+            merge_clears(&mut jobs.list);
         }
         let mut schedule = LaunchTable {
             card: &self.card,
             kernels: &self.kernels,
             addresses: [self.table.span(0, 0), self.logs.address()],
             serial: &mut self.serial,
-            table: Vec::with_capacity(jobs.iter().map(PreparedCommand::words).sum()),
+            table: Vec::with_capacity(std::mem::take(&mut jobs.words)),
             dispatches: Vec::new(),
         };
-        jobs.iter().for_each(|job| schedule.add(job));
+        for job in jobs.list.drain(..) {
+            self.logs.is_stale |= job.is_task();
+            schedule.add(&job);
+        }
         self.stream.upload(&self.table, schedule.table.into())?;
-        for dispatches in schedule.dispatches.chunks(if is_timed { 1 } else { usize::MAX }) {
-            let started = is_timed.then(|| self.stream.mark()).transpose()?;
+        if !jobs.is_timed {
             // SAFETY: kernels are unloaded only after a wait, and `PreparedCommand::of` has checked that each
             // buffer is live and large enough. Kernels check their indices.
-            unsafe { self.stream.run(dispatches) }?;
-            if let Some(started) = started {
-                self.marks.push([started, self.stream.mark()?]);
-            }
+            return unsafe { self.stream.run(&schedule.dispatches) };
         }
-        Ok(())
+        schedule.dispatches.chunks(1).try_for_each(|dispatch| {
+            let started = self.stream.mark()?;
+            // SAFETY: as above.
+            unsafe { self.stream.run_once(dispatch) }?;
+            self.stream.mark().map(|ended| self.marks.push([started, ended]))
+        })
+    }
+
+    /// Starts the jobs, and behind them the copy of the logs' cursors that a wait needs.
+    fn run_before_wait(&mut self, mut jobs: Jobs) -> Result<()> {
+        self.logs.is_stale |= jobs.list.iter().any(PreparedCommand::is_task);
+        self.logs.fetch_cursors().map_or(Ok(()), |fetch| self.add(&mut jobs, fetch))?;
+        self.run(&mut jobs).map(|()| self.logs.is_stale = false)
     }
 
     /// Makes the workspace large enough for each launch of `batch`.
@@ -220,6 +257,8 @@ impl Backend for Cuda {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.context.enter()?;
+        // Only a wait or a read ends a batch early, as a rule.
+        let is_awaited = batch.commands.len() < BATCH_COMMANDS && !batch.is_timed;
         let (mut fusion, device) = (std::mem::take(&mut self.fusion), self.kernels.capabilities());
         let rewritten = fusion.rewrite(batch, &device, self);
         self.fusion = fusion;
@@ -227,42 +266,28 @@ impl Backend for Cuda {
         self.kernels.compile_waiting()?;
         self.fit_workspace(batch)?;
         let workspace = self.workspace.map(|(buffer, _)| buffer);
-        let (mut jobs, mut words) = (Vec::with_capacity(batch.commands.len()), 0);
+        let list = Vec::with_capacity(batch.commands.len() + 1);
+        let mut jobs = Jobs { list, words: 0, is_timed: batch.is_timed };
         for command in &batch.commands {
-            let job = PreparedCommand::of(
-                command,
-                batch,
-                (&self.card, &self.kernels),
-                &self.buffers,
-                workspace,
-            );
-            if job.as_ref().is_none_or(|job| words + job.words() > TABLE_WORDS) {
-                self.run(&mut jobs, batch.is_timed)?;
-                jobs.clear();
-                words = 0;
-            }
-            if let Command::Upload { buffer, data } = command {
+            let on_card = (&self.card, &self.kernels);
+            if let Some(job) =
+                PreparedCommand::of(command, batch, on_card, &self.buffers, workspace)
+            {
+                self.add(&mut jobs, job)?;
+            } else if let Command::Upload { buffer, data } = command {
+                self.run(&mut jobs)?;
                 self.upload(*buffer, data.clone(), batch.is_timed)?;
             }
-            words += job.as_ref().map_or(0, PreparedCommand::words);
-            if words > TABLE_WORDS {
-                return Err(Error::InvalidArgument(format!(
-                    "a kernel on a GPU takes about {TABLE_WORDS} fields and scalars at most"
-                )));
-            }
-            jobs.extend(job);
         }
-        self.run(&mut jobs, batch.is_timed)
+        if is_awaited { self.run_before_wait(jobs) } else { self.run(&mut jobs) }
     }
 
     fn wait(&mut self) -> Result<BatchReport> {
         self.context.enter()?;
-        let mut report = match std::mem::take(&mut self.serial) {
-            0 => self.stream.wait().map(|()| BatchReport::default()),
-            commands => self
-                .logs
-                .take(&mut self.stream, commands, |program| self.kernels.sites(program.0 as u32)),
-        }?;
+        self.run_before_wait(Jobs::default())?;
+        self.serial = 0;
+        let mut report =
+            self.logs.take(&mut self.stream, |program| self.kernels.sites(program.0 as u32))?;
         let durations = self.marks.drain(..).map(|[start, end]| start.until(&end));
         report.durations = durations.collect::<Result<_>>()?;
         Ok(report)
@@ -289,10 +314,18 @@ impl Backend for Cuda {
         take: &mut dyn FnMut(&[u8], usize),
     ) -> Result<()> {
         self.context.enter()?;
-        if self.serial > 0 {
-            self.logs.fetch_cursors(&mut self.stream, self.serial)?;
+        let mut jobs = Jobs::default();
+        let is_small = stripes.count == 1 && stripes.bytes <= MOST_BYTES_READ_BY_KERNEL;
+        if is_small {
+            let from = self.buffers[buffer.allocation].span(stripes.start, stripes.bytes);
+            let to = self.stream.staging_address(stripes)?;
+            self.add(&mut jobs, PreparedCommand::to_host(from, to, stripes.bytes))?;
         }
-        let found = self.stream.read(&self.buffers[buffer.allocation], stripes)?;
+        self.run_before_wait(jobs)?;
+        let found = match is_small {
+            true => self.stream.staged(stripes)?,
+            false => self.stream.read(&self.buffers[buffer.allocation], stripes)?,
+        };
         take(found, stripes.bytes);
         Ok(())
     }

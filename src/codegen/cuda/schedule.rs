@@ -1,13 +1,15 @@
 //! Turns commands into a table of records, and the launches that work through it.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{
     driver::{Card, DeviceMemory},
     kernels::Kernels,
+    launch::KernelLaunch,
     record::{self, HEADER_WORDS, IS_REPLAY, SPAN_WORDS, TRANSFER},
-    stream::KernelLaunch,
     target::PtxTarget,
 };
 use crate::codegen::{Arena, Batch, BufferId, Command};
@@ -21,7 +23,10 @@ const TRANSFER_BYTES: usize = 16;
 /// One launch clears at most this many buffers, and so few bytes that they stay in the cache until used.
 const MOST_MERGED_CLEARS: usize = 24;
 const MOST_MERGED_BYTES: u64 = 16 << 20;
-const MERGED_THREADS: usize = 1 << 15;
+/// Its spans have this many blocks in all, at most, for each multiprocessor.
+const MERGED_BLOCKS: usize = 4;
+/// An upload of so few bytes travels in the table, and so does not cut a list of launches in two.
+const MOST_INLINE_BYTES: usize = 1 << 10;
 
 /// A command, with all that its record and its launch need.
 pub struct PreparedCommand {
@@ -29,6 +34,8 @@ pub struct PreparedCommand {
     flags: u32,
     tag: u32,
     operands: SmallVec<[u64; 16]>,
+    /// What a transfer copies, if that travels in the table.
+    inline_data: Option<Rc<Vec<u8>>>,
     buffers: SmallVec<[BufferId; 12]>,
     touches_any_buffer: bool,
     iterations: Option<usize>,
@@ -37,7 +44,7 @@ pub struct PreparedCommand {
 }
 
 impl PreparedCommand {
-    /// `None` for an upload. `workspace` has the bytes that `workspace_size` asks for.
+    /// `None` for a large upload. `workspace` has the bytes that `workspace_size` asks for.
     pub fn of(
         command: &Command,
         batch: &Batch,
@@ -50,19 +57,15 @@ impl PreparedCommand {
         };
         let transfer = |from: Option<(BufferId, usize)>, to: (BufferId, usize), bytes: usize| {
             let source = from.map_or(0, |from| address(from.0, from.1, bytes));
-            Self {
-                program: TRANSFER,
-                flags: 0,
-                tag: 0,
-                operands: [source, address(to.0, to.1, bytes), bytes as u64].into_iter().collect(),
-                buffers: from.map(|from| from.0).into_iter().chain([to.0]).collect(),
-                touches_any_buffer: false,
-                iterations: Some(bytes.div_ceil(TRANSFER_BYTES)),
-                most_threads: None,
-            }
+            let buffers = from.map(|from| from.0).into_iter().chain([to.0]).collect();
+            Self { buffers, ..Self::transfer(source, address(to.0, to.1, bytes), bytes) }
         };
         match *command {
-            Command::Upload { .. } => None,
+            Command::Upload { buffer, ref data } => {
+                let is_small = data.len() <= MOST_INLINE_BYTES && data.len().is_multiple_of(4);
+                let inline_data = Some(data.clone());
+                is_small.then(|| Self { inline_data, ..transfer(None, (buffer, 0), data.len()) })
+            }
             Command::Copy { from, to, bytes } => Some(transfer(Some(from), to, bytes)),
             Command::Clear { buffer, bytes } => Some(transfer(None, (buffer, 0), bytes)),
             Command::Launch(ref launch) => {
@@ -80,6 +83,7 @@ impl PreparedCommand {
                     flags: if launch.is_replay { IS_REPLAY } else { 0 },
                     tag: launch.tag as u32,
                     operands: addresses.chain(arguments).collect(),
+                    inline_data: None,
                     buffers: buffers.into(),
                     touches_any_buffer: lowered.geometry.touches_any_buffer,
                     iterations: lowered.geometry.iterations,
@@ -89,16 +93,41 @@ impl PreparedCommand {
         }
     }
 
+    /// A copy to the host's page-locked memory. No clear is moved ahead of it.
+    pub fn to_host(source: u64, destination: u64, bytes: usize) -> Self {
+        Self { touches_any_buffer: true, ..Self::transfer(source, destination, bytes) }
+    }
+
+    /// A `source` of zero clears.
+    fn transfer(source: u64, destination: u64, bytes: usize) -> Self {
+        Self {
+            program: TRANSFER,
+            flags: 0,
+            tag: 0,
+            operands: [source, destination, bytes as u64].into_iter().collect(),
+            inline_data: None,
+            buffers: SmallVec::new(),
+            touches_any_buffer: false,
+            iterations: Some(bytes.div_ceil(TRANSFER_BYTES)),
+            most_threads: None,
+        }
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.program != TRANSFER
+    }
+
     /// The bytes that it zeroes, if it does nothing else.
     fn cleared_bytes(&self) -> Option<u64> {
         let spans = self.operands.chunks(SPAN_WORDS);
-        (self.program == TRANSFER)
+        (self.program == TRANSFER && self.inline_data.is_none())
             .then(|| spans.map(|span| (span[0] == 0).then(|| span[2])).sum())?
     }
 
     /// The words that it adds to a table.
     pub fn words(&self) -> usize {
-        HEADER_WORDS + self.operands.len()
+        let inline_words = self.inline_data.as_ref().map_or(0, |data| data.len().div_ceil(8));
+        HEADER_WORDS + self.operands.len() + inline_words
     }
 }
 
@@ -117,8 +146,7 @@ pub fn merge_clears(jobs: &mut Vec<PreparedCommand>) {
             {
                 first.operands.extend(job.operands);
                 first.buffers.extend(job.buffers);
-                // Every thread looks at every span, so fewer threads are quicker.
-                first.iterations = first.iterations.max(job.iterations).min(Some(MERGED_THREADS));
+                first.iterations = first.iterations.max(job.iterations);
                 continue;
             }
             open = Some(jobs.len());
@@ -170,7 +198,9 @@ impl LaunchTable<'_> {
                 None => resident * WAVES,
             },
         };
-        let iterations = job.iterations.unwrap_or(resident * kernel.threads);
+        let most = lowered.and_then(|lowered| lowered.geometry.most_iterations);
+        let filling = (resident * kernel.threads).min(most.unwrap_or(usize::MAX));
+        let iterations = job.iterations.unwrap_or(filling);
         let most_threads = job.most_threads.unwrap_or(usize::MAX);
         let iterations = iterations.min(most_threads);
         let least = if lowered.is_some_and(|lowered| lowered.geometry.has_own_groups) {
@@ -182,14 +212,26 @@ impl LaunchTable<'_> {
             iterations.div_ceil(processors).next_multiple_of(32).clamp(least, kernel.threads);
         let blocks = iterations.div_ceil(threads).clamp(1, most_blocks);
         let blocks = blocks.min(most_threads / threads);
+        let blocks = match job.operands.len() / SPAN_WORDS {
+            spans @ 2.. if !job.is_task() => {
+                spans * blocks.min((MERGED_BLOCKS * processors).div_ceil(spans))
+            }
+            _ => blocks,
+        };
         let is_early = !self.dispatches.is_empty() && self.kernels.target() == PtxTarget::Hopper;
         let parameters = [self.addresses[0] + 8 * self.table.len() as u64, self.addresses[1]];
         let function = kernel.function;
         self.dispatches.push(KernelLaunch { function, blocks, threads, is_early, parameters });
 
-        let shape = job.words() as u32 | job.flags;
+        let shape = (HEADER_WORDS + job.operands.len()) as u32 | job.flags;
         self.table.extend(record::header(job.program, shape, job.tag, *self.serial));
         self.table.extend(&job.operands);
+        if let Some(data) = &job.inline_data {
+            let start = self.table.len();
+            self.table[start - SPAN_WORDS] = self.addresses[0] + 8 * start as u64;
+            self.table.resize(start + data.len().div_ceil(8), 0);
+            bytemuck::cast_slice_mut(&mut self.table[start..])[..data.len()].copy_from_slice(data);
+        }
         // A sequence numbers its commands by where their records lie.
         let is_sequence = lowered.is_some_and(|lowered| lowered.geometry.is_in_sequence);
         let numbers = if is_sequence { job.operands.len() } else { 1 };

@@ -46,3 +46,23 @@ fn a_view_must_be_aligned_and_on_the_device() -> Result<()> {
     assert_refused(host.lend(host.external_field::<f32>("y", [8])?, &slice, || Ok(())), &["CUDA"]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU: make test-cuda"]
+fn another_thread_may_wait_for_the_card_while_graphs_are_built() -> Result<()> {
+    let (rt, context) = (Runtime::new(Device::cuda(0))?, CudaContext::new(0).unwrap());
+    let x = rt.field::<i32>("x", [1000])?;
+    let raise = rt.kernel("raise", || parallel(1000, |i| x.add(i, i % 3)))?;
+    let mut lengths = (1..200).flat_map(|length| [length; 2]);
+    let work = move || {
+        lengths
+            .try_for_each(|n| (0..n).try_for_each(|_| raise.launch(())).and(rt.synchronise()))?;
+        rt.get(x, 1)
+    };
+    let worker = std::thread::spawn(work);
+    while !worker.is_finished() {
+        context.synchronize().unwrap();
+    }
+    assert_eq!(worker.join().unwrap()?, 199 * 200);
+    Ok(())
+}

@@ -11,20 +11,27 @@ use crate::{
     ir::Type,
 };
 
+/// The spans of the record take the blocks in turn, and each gets equally many.
 pub fn emit<'ctx>(g: &PtxEmitter<'_, 'ctx>, frame: RecordContext<'ctx>) {
-    let shape = g.convert(ZExt, frame.field(g, HeaderField::Shape), g.scalar_type(Type::I64));
-    let words = g.op(Sub, g.op(And, shape, g.i64(LENGTH_MASK.into())), g.i64(HEADER_WORDS as i64));
-    frame.await_turn(g);
-    let [first, step] = [0, SPAN_WORDS as i64].map(|words| g.int(Type::I32, words));
-    g.count(first, words, step, |word| {
-        emit_span(g, frame, g.element(frame.operand(g, 0), word, 8))
-    });
+    let int = |value: usize| g.int(Type::I32, value as i64);
+    let words = g.op(And, frame.field(g, HeaderField::Shape), int(LENGTH_MASK as usize));
+    let spans = g.op(UDiv, g.op(Sub, words, int(HEADER_WORDS)), int(SPAN_WORDS));
+    let [block, blocks, threads] = ["ctaid.x", "nctaid.x", "ntid.x"].map(|name| g.register(name));
+    let [start, step] = [block, blocks].map(|count| g.op(Mul, g.op(UDiv, count, spans), threads));
+    let own = g.convert(ZExt, g.op(URem, block, spans), g.scalar_type(Type::I64));
+    let span = g.element(frame.operand(g, 0), own, 8 * SPAN_WORDS);
+    emit_span(
+        g,
+        RecordContext { first: g.op(Add, start, g.register("tid.x")), step, ..frame },
+        span,
+    );
 }
 
 fn emit_span<'ctx>(g: &PtxEmitter<'_, 'ctx>, frame: RecordContext<'ctx>, span: Val<'ctx>) {
     let [from, to] = [0, 8].map(|byte| g.load_address(g.offset_by(span, byte)));
     let [source, destination, bytes] =
         [0, 8, 16].map(|byte| g.load(g.scalar_type(Type::I64), g.offset_by(span, byte), 8));
+    frame.await_turn(g);
 
     // Every scalar has whole words, so there are no odd bytes.
     let misalignment = g.op(And, g.op(Or, source, destination), g.i64(15));
