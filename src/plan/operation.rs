@@ -35,7 +35,11 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub fn source(self) -> Option<FieldRef> {
+    pub fn source(mut self) -> Option<FieldRef> {
+        self.source_mut().copied()
+    }
+
+    fn source_mut(&mut self) -> Option<&mut FieldRef> {
         match self {
             Self::Fill
             | Self::Set
@@ -57,12 +61,18 @@ impl Operation {
 /// An operation on one field, which has so many scalars.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Builtin {
-    pub target: FieldRef,
-    pub scalars: usize,
-    pub operation: Operation,
+    target: FieldRef,
+    scalars: usize,
+    operation: Operation,
 }
 
 impl Builtin {
+    /// All editions of a storage share one kernel, as they share the bindings of the user's.
+    pub fn new(mut operation: Operation, mut target: FieldRef, scalars: usize) -> Self {
+        operation.source_mut().into_iter().chain([&mut target]).for_each(|field| field.edition = 0);
+        Self { target, scalars, operation }
+    }
+
     /// The target, and the source if there is one.
     pub fn fields(&self) -> impl Iterator<Item = FieldRef> {
         [self.target].into_iter().chain(self.operation.source())

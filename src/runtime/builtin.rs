@@ -18,8 +18,7 @@ use crate::{
 
 impl Session {
     pub fn builtin_steps(&mut self, operation: Operation, target: &Located) -> Result<KernelSteps> {
-        let builtin =
-            Builtin { target: target.field, scalars: target.components().len(), operation };
+        let builtin = Builtin::new(operation, target.field, target.components().len());
         if let Some(steps) = self.builtins.get(&builtin) {
             return Ok(steps.clone());
         }

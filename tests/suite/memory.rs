@@ -162,6 +162,18 @@ mod leaks {
         })
     }
 
+    fn copies_of_derivatives(rt: &Runtime) -> Result<()> {
+        let (x, slopes) = (rt.field::<f32>("x", [64])?, rt.field::<f32>("slopes", [64])?);
+        let loss = rt.field::<f32>("loss", [])?;
+        let measure = sum_into(rt, loss, 64, |i| 2.0 * x.at(i))?;
+        assert_leaves_nothing((100, 100), |_| {
+            let gradient = rt.record(&[&x], || measure.launch(()))?.gradient(loss)?;
+            rt.copy(gradient.field(x)?, slopes)?;
+            assert_eq!(rt.get(slopes, 3)?, 2.0);
+            Ok(())
+        })
+    }
+
     fn kernels(rt: &Runtime) -> Result<()> {
         let x = rt.field::<i32>("x", [])?;
         let kept = rt.kernel("kept", || x.add((), 1))?;
@@ -185,7 +197,7 @@ mod leaks {
             parallel(2, |i| to.set(i, 2.0 * from.at(i)));
         })?;
         let measure = sum_into(rt, loss, 2, |i| x.at(i).squared())?;
-        assert_leaves_nothing((12, 256), |_| {
+        assert_leaves_nothing((40, 256), |_| {
             let (solver, mut adam) =
                 (Solver::conjugate_gradients(rt, x)?, Adam::new(rt, &[&b], 0.01)?);
             HashGrid::new(rt, points, 1.0)?.build()?;
@@ -203,7 +215,7 @@ mod leaks {
             #[test]
             fn $name() {
                 in_own_process(|| {
-                    let kinds = [fields, kernels, solvers_and_optimisers];
+                    let kinds = [fields, copies_of_derivatives, kernels, solvers_and_optimisers];
                     kinds.into_iter().try_for_each(|kind| kind(&Runtime::new($device)?))
                 });
             }
