@@ -61,11 +61,11 @@ pub struct OpenRecording {
 impl OpenRecording {
     /// Runs what has been launched, and gives the tape. If that fails, or `outcome` is an error, the fields are
     /// put back.
-    pub fn finish(self, outcome: Result<()>) -> Result<Tape> {
-        let Self { mut frame, parameters, origin } = self;
-        let runtime = frame.runtime.clone();
+    pub fn finish(mut self, outcome: Result<()>) -> Result<Tape> {
+        let (parameters, origin) = (std::mem::take(&mut self.parameters), self.origin);
+        let runtime = self.frame.runtime.clone();
         let _hold = runtime.hold()?;
-        let Some(Frame::Recording(mut recording, leftovers)) = frame.close() else {
+        let Some(Frame::Recording(mut recording, leftovers)) = self.frame.close() else {
             let reason = "a recording has ended before a scope that began inside it";
             return Err(Error::InvalidArgument(reason.into()));
         };
@@ -99,12 +99,25 @@ impl OpenRecording {
     }
 }
 
+impl Drop for OpenRecording {
+    /// One that has not been finished, as after a panic, has failed.
+    fn drop(&mut self) {
+        let runtime = self.frame.runtime.clone();
+        if let Ok(_hold) = runtime.hold()
+            && let Some(Frame::Recording(recording, _)) = self.frame.close()
+            && let Ok(mut session) = runtime.session()
+        {
+            session.return_to(recording.into_rollout().sweep.initial(), self.origin.storages);
+        }
+    }
+}
+
 impl Runtime {
     /// Runs `rollout`, and records it so that whatever it computes can be differentiated with
     /// respect to the values that `parameters` have now.
     ///
     /// The rollout may launch kernels, write and copy fields, and overwrite anything, the
-    /// parameters too. Afterwards the fields hold their final values; or, if it fails, those that
+    /// parameters too. Afterwards the fields hold their final values; or, if it fails or panics, those that
     /// they had before.
     #[track_caller]
     pub fn record(

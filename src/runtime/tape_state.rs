@@ -19,6 +19,7 @@ pub struct TapeState {
 }
 
 /// What a recording starts from, beside the contents of the fields.
+#[derive(Clone, Copy)]
 pub struct Origin {
     /// The number of storages that existed.
     pub storages: usize,

@@ -190,6 +190,9 @@ conformance! {
         let fail = || -> Result<()> { resume_unwind(Box::new(())) };
         let in_rule = || rt.record(&[&x], || rt.custom_rule(&[&x], &[&x], fail, |_| Ok(())));
         assert!(catch_unwind(AssertUnwindSafe(in_rule)).is_err());
+        let after_read = || rt.record(&[], || rt.fill(x, 3.0).and(rt.synchronise()).and(fail()));
+        assert!(catch_unwind(AssertUnwindSafe(after_read)).is_err());
+        assert_eq!(rt.get(x, ())?, 0.0);
         let in_kernel = || rt.kernel("broken", || parallel(2, |_| fail().unwrap()));
         assert!(catch_unwind(AssertUnwindSafe(in_kernel)).is_err());
         assert_usable(rt)
