@@ -11,9 +11,9 @@ use pyo3::prelude::*;
 use crate::{
     arrays::Array,
     constructs::drawing,
-    cuda::{Region, Tensor},
+    cuda::{Loans, Region, Tensor},
     errors::{argument_error, exception},
-    field::{Field, Fields, Port, listed, read_all, require_distinct, with_ports, write_all},
+    field::{Field, Fields, Port, listed, read_all, require_distinct, start_writes},
     host::{Host, PinnedLine},
     runtime::Runtime,
     tape::{Derivative, GuardedTape, HeldSeed, begin_recording, end_recording},
@@ -135,13 +135,15 @@ impl Function {
         function.wait_for(py, stream)?;
         let start = host.run(py, |rt| rt.record(&[], || Ok(())))?;
         let evaluate = || {
-            write_all(py, host, function.inputs.fields().zip(&arrays))?;
+            // The wait at the end of the recording serves these too.
+            let writes = start_writes(py, host, function.inputs.fields().zip(&arrays))?;
             begin_recording(py, host, owner, &function.inputs.chosen(&active))?;
             let (outcome, is_random) = drawing(|| PinnedLine::without(|| rollout.call0()));
             let raised = outcome.as_ref().err().map(|raised| raised.clone_ref(py));
             let tape = outcome
                 .and(end_recording(py, host, owner, raised))?
                 .ok_or_else(|| argument_error("the rollout has left a block open"))?;
+            writes.wait(py, host)?;
             let outputs = function.outputs.fields();
             let results = match out {
                 Some(out) => {
@@ -212,11 +214,10 @@ impl Linearisation {
             (None, weights) => tape.vjp(&weights.as_ref().unwrap_or(&HeldSeed::default()).seed),
         };
         let inner = host.run(py, |_| {
-            let mut found = None;
-            let mut work = || self.tape.sweep(sweep).map(|inner| found = Some(inner));
             // SAFETY: `accept` has checked the tensors, their stream has been waited for, and `lent` keeps them.
-            unsafe { with_ports(host, &ports, false, &mut work) }?;
-            Ok(found.expect("the sweep has succeeded"))
+            let loans = unsafe { Loans::open(host, &ports, false) }?;
+            let (found, ended) = (self.tape.sweep(sweep), loans.end());
+            found.and_then(|found| ended.map(|()| found))
         })?;
         let derivative =
             Derivative { host: host.clone(), inner: Arc::new(inner), fields: Vec::new() };

@@ -37,7 +37,7 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// As for `Backend::adopt`, until `end_loan` has returned.
+    /// As for `Backend::adopt`, until `release_loan` has returned.
     pub unsafe fn begin_loan(
         &mut self,
         memory: Foreign,
@@ -51,13 +51,18 @@ impl Queue {
         Ok((loan.clone(), Version::new(Buffer::lent(id, bytes, loan))))
     }
 
-    /// Leaves `last` in the memory if that is writable. Whatever fails, no command uses it afterwards.
+    /// Queues what leaves `last` in the memory, if that is writable. Whatever fails, no later command uses it.
     pub fn end_loan(&mut self, loan: &Rc<Loan>, last: Option<Version>) -> Result<()> {
         let outcome = self.queue_return(loan, last.filter(|_| loan.is_writable));
+        loan.has_ended.set(true);
+        outcome
+    }
+
+    /// After `end_loan`, waits until the device has let go of the memory, whatever fails.
+    pub fn release_loan(&mut self, loan: &Loan) -> Result<()> {
         let submitted = self.submit();
         self.backend.release(loan.id);
-        loan.has_ended.set(true);
-        outcome.and(submitted)
+        submitted
     }
 
     fn queue_return(&mut self, loan: &Rc<Loan>, last: Option<Version>) -> Result<()> {

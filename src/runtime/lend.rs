@@ -21,8 +21,9 @@ use crate::{
 pub struct OpenLoan {
     runtime: Runtime,
     field: Located,
-    /// With the contents that the field had before.
-    loan: Option<(Rc<Loan>, Option<Version>)>,
+    loan: Option<Rc<Loan>>,
+    /// The contents that the field had before, until it has them again.
+    before: Option<Option<Version>>,
     /// `None` once it has ended.
     hold: Option<UserHold<Session>>,
 }
@@ -38,6 +39,15 @@ impl OpenLoan {
         Ok(())
     }
 
+    /// Gives the field its earlier contents again, and does not wait: launches that are queued may use the memory
+    /// until the loan ends. So one wait can serve them and later work.
+    pub fn withdraw(&mut self) -> Result<()> {
+        let Some((loan, before)) = self.loan.as_ref().zip(self.before.take()) else {
+            return Ok(());
+        };
+        self.runtime.session()?.end_loan(&self.field, loan, before)
+    }
+
     /// Runs all that is queued, and gives the memory back, also if that fails.
     pub fn end(mut self) -> Result<()> {
         self.give_back()
@@ -45,10 +55,11 @@ impl OpenLoan {
 
     fn give_back(&mut self) -> Result<()> {
         let Some(_hold) = self.hold.take() else { return Ok(()) };
-        match self.loan.take() {
-            Some((loan, before)) => self.runtime.session()?.end_loan(&self.field, &loan, before),
-            None => self.runtime.synchronise(),
-        }
+        let withdrawn = self.withdraw();
+        let session = &mut *self.runtime.session()?;
+        let released =
+            self.loan.take().map_or(Ok(()), |loan| session.engine.queue.release_loan(&loan));
+        session.synchronise().and(withdrawn).and(released)
     }
 }
 
@@ -116,7 +127,7 @@ impl Runtime {
         let session = &mut *self.session()?;
         let field = session.locate(&field, Source::caller())?;
         session.check_loan(&field, &memory.size)?;
-        let (bytes, mut loan) = (field.layout.bytes(), None);
+        let (bytes, mut loan, mut before) = (field.layout.bytes(), None, None);
         // Memory without bytes has no address that a device could use.
         if bytes > 0 {
             let queue = &mut session.engine.queue;
@@ -125,10 +136,11 @@ impl Runtime {
             let begin = |start| unsafe { queue.begin_loan(start, bytes, memory.is_writable) };
             let (begun, lent) =
                 memory.start.and_then(begin).map_err(|reason| session.invalid(&field, reason))?;
-            loan = Some((begun, session.state.get(field.storage().primal()).cloned()));
+            (loan, before) =
+                (Some(begun), Some(session.state.get(field.storage().primal()).cloned()));
             session.state.set(field.storage().primal(), Some(lent));
         }
-        Ok(OpenLoan { runtime: self.clone(), field, loan, hold })
+        Ok(OpenLoan { runtime: self.clone(), field, loan, before, hold })
     }
 
     /// The Vulkan objects that the runtime uses, if it is on such a device.
@@ -175,7 +187,6 @@ impl Session {
             self.state.set(key, before);
             kept
         });
-        let ended = self.engine.queue.end_loan(loan, last);
-        self.synchronise().and(found).and(ended)
+        found.and(self.engine.queue.end_loan(loan, last))
     }
 }

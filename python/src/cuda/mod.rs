@@ -4,6 +4,7 @@
 //! the runtime's own before the call returns.
 
 mod dlpack;
+mod loans;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use costate::{
     },
 };
 pub use dlpack::{Tensor, export};
+pub use loans::Loans;
 
 /// A loan must start at a multiple of so many bytes.
 const ALIGNMENT: u64 = 16;
@@ -61,28 +63,19 @@ impl Card {
         self.wait_for(0)
     }
 
-    /// Runs `work` on memory with the scalars of `region`. That is the region itself, if a GPU can use it.
+    /// A copy of `region` that a GPU can use, if it cannot use the region itself.
     ///
     /// # Safety
     ///
-    /// The region is valid during the call, and all work on it has ended.
-    pub unsafe fn with_memory<T: Number>(
-        &self,
-        Region { address, bytes }: Region,
-        is_writable: bool,
-        work: impl FnOnce(Memory<T>) -> costate::Result<()>,
-    ) -> costate::Result<()> {
-        // SAFETY: the caller vouches for the region, and a buffer is this call's own.
-        let memory = |address| unsafe { self.memory(Region { address, bytes }, is_writable) };
-        if address.is_multiple_of(ALIGNMENT) {
-            return work(memory(address));
+    /// The region is valid, and all work on it has ended.
+    pub unsafe fn aligned_copy(&self, region: Region) -> costate::Result<Option<Buffer>> {
+        if region.address.is_multiple_of(ALIGNMENT) {
+            return Ok(None);
         }
-        let aligned = Buffer::new(self, bytes)?;
-        // SAFETY: as above, and the buffer has as many bytes.
-        let copy = |from, to| unsafe { self.copy(from, to, bytes) };
-        copy(address, aligned.region.address)?;
-        work(memory(aligned.region.address))?;
-        if is_writable { copy(aligned.region.address, address) } else { Ok(()) }
+        let aligned = Buffer::new(self, region.bytes)?;
+        // SAFETY: the caller vouches for the region, and the buffer has as many bytes.
+        unsafe { self.copy(region.address, aligned.region.address, region.bytes) }?;
+        Ok(Some(aligned))
     }
 
     /// # Safety
@@ -120,6 +113,14 @@ impl Buffer {
         let address = unsafe { result::malloc_sync(bytes.max(1)) }
             .map_err(|_| Error::OutOfMemory { bytes })?;
         Ok(Self { card: card.clone(), region: Region { address, bytes } })
+    }
+
+    /// # Safety
+    ///
+    /// As many bytes are valid at `address`, and all work on both has ended.
+    pub unsafe fn copy_to(&self, address: u64) -> costate::Result<()> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.card.copy(self.region.address, address, self.region.bytes) }
     }
 }
 

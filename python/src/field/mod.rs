@@ -21,7 +21,7 @@ use pyo3::{
     types::{PyDict, PyTuple},
 };
 
-pub use self::transfer::{Port, read_all, with_ports, write_all};
+pub use self::transfer::{Port, read_all, start_writes};
 use crate::{
     arrays::{self, CPU, CUDA, readable, rounded},
     constructs::{is_tracing, note_type, require_tracing},

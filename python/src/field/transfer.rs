@@ -12,7 +12,7 @@ use pyo3::{prelude::*, types::PyCapsule};
 use super::{Field, owner_of};
 use crate::{
     arrays::{Array, numpy, readable},
-    cuda::{self, Buffer, Card, Region, Tensor},
+    cuda::{self, Buffer, Card, Loans, Region, Tensor},
     errors::{Raise, argument_error, exception},
     host::{Host, Keeper},
     scopes::is_recording,
@@ -45,31 +45,6 @@ impl Port {
     }
 }
 
-/// Runs `work` while each port lives in its region of the runtime's card.
-///
-/// # Safety
-///
-/// The regions are valid during the call, have the bytes of their ports, and all work on them has ended.
-pub unsafe fn with_ports(
-    host: &Host,
-    ports: &[(DynField, Region)],
-    is_writable: bool,
-    work: &mut dyn FnMut() -> costate::Result<()>,
-) -> costate::Result<()> {
-    let (Some(card), Some((&(port, region), others))) = (&host.cuda, ports.split_first()) else {
-        return work();
-    };
-    by_number!(port.element_type().scalar(), T => {
-        let port = port.of::<T>().expect("these are its scalars");
-        // SAFETY: the caller vouches for all the regions.
-        unsafe {
-            card.with_memory(region, is_writable, |memory| {
-                host.rt.lend(port, memory, || with_ports(host, others, is_writable, work))
-            })
-        }
-    }, else unreachable!("a port holds numbers"))
-}
-
 /// Copies between fields of one runtime and regions of its card.
 #[derive(Default)]
 struct Copies {
@@ -86,10 +61,12 @@ impl Copies {
         Ok(true)
     }
 
+    /// Queues the copies. They have been made once the loans have ended.
+    ///
     /// # Safety
     ///
-    /// As for `with_ports`.
-    unsafe fn run(&self, py: Python, host: &Host, is_outward: bool) -> PyResult<()> {
+    /// As for `Loans::open`.
+    unsafe fn start(&self, py: Python, host: &Host, is_outward: bool) -> PyResult<Loans> {
         let copy = |(&field, &(port, _)): (&DynField, &(DynField, Region))| {
             let pair = if is_outward { [field, port] } else { [port, field] };
             by_type!(field.element_type().scalar(), T => {
@@ -97,21 +74,47 @@ impl Copies {
                 host.rt.copy(from, to)
             })
         };
-        let copy_all = || self.fields.iter().zip(&self.ports).try_for_each(copy);
         if self.ports.is_empty() {
-            return Ok(());
+            return Ok(Loans::default());
         }
+        host.run(py, |_| {
+            // SAFETY: the caller vouches for the regions.
+            let mut loans = unsafe { Loans::open(host, &self.ports, is_outward) }?;
+            self.fields.iter().zip(&self.ports).try_for_each(copy)?;
+            loans.withdraw().map(|()| loans)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for `start`, during the call.
+    unsafe fn read(&self, py: Python, host: &Host) -> PyResult<()> {
+        let _turn = host.take_turn(py)?;
         // SAFETY: the caller vouches for the regions.
-        host.run(py, |_| unsafe { with_ports(host, &self.ports, is_outward, &mut { copy_all }) })
+        unsafe { self.start(py, host, true) }?.wait(py, host)
     }
 }
 
-/// Writes an array or another field to each field.
-pub fn write_all<'a, 'py: 'a>(
+/// Writes that the card may not have made yet.
+#[must_use]
+pub struct PendingWrites<'py> {
+    loans: Loans,
+    /// They keep the memory, and are dropped after the loans.
+    _tensors: Vec<Tensor<'py>>,
+}
+
+impl PendingWrites<'_> {
+    pub fn wait(self, py: Python, host: &Host) -> PyResult<()> {
+        self.loans.wait(py, host)
+    }
+}
+
+/// Writes an array or another field to each field. The caller keeps its turn at the runtime while the result lives.
+pub fn start_writes<'a, 'py: 'a>(
     py: Python<'py>,
     host: &Host,
     pairs: impl IntoIterator<Item = (&'a Field, &'a Bound<'py, PyAny>)>,
-) -> PyResult<()> {
+) -> PyResult<PendingWrites<'py>> {
     let (mut copies, mut tensors) = (Copies::default(), Vec::new());
     for (field, given) in pairs {
         if let Ok(source) = given.cast::<Field>() {
@@ -129,8 +132,9 @@ pub fn write_all<'a, 'py: 'a>(
             }),
         }
     }
-    // SAFETY: `accept` has checked each tensor and waited for its producer, and `tensors` keeps them.
-    unsafe { copies.run(py, host, false) }
+    // SAFETY: `accept` has checked each tensor and waited for its producer, and the result keeps them.
+    let loans = unsafe { copies.start(py, host, false) }?;
+    Ok(PendingWrites { loans, _tensors: tensors })
 }
 
 /// Reads each `source` into its `out`. It is like the field before it, and may be too short-lived for a port.
@@ -159,8 +163,8 @@ pub fn read_all<'a, 'py: 'a>(
             Array::Cuda(tensor) => source.upload(py, like.card_of(&tensor)?, tensor.region)?,
         }
     }
-    // SAFETY: as in `write_all`.
-    unsafe { copies.run(py, host, true) }
+    // SAFETY: `accept` has checked each tensor and waited for its producer, and `tensors` keeps them.
+    unsafe { copies.read(py, host) }
 }
 
 impl Field {
@@ -192,7 +196,9 @@ impl Field {
     }
 
     pub fn write_from(&self, given: &Bound<PyAny>) -> PyResult<()> {
-        write_all(given.py(), &self.host, [(self, given)])
+        let (py, host) = (given.py(), &self.host);
+        let _turn = host.take_turn(py)?;
+        start_writes(py, host, [(self, given)])?.wait(py, host)
     }
 
     pub fn export<'py>(&self, py: Python<'py>, card: &Card) -> PyResult<Bound<'py, PyCapsule>> {
@@ -203,7 +209,7 @@ impl Field {
         let mut copies = Copies::default();
         match copies.add(py, self, self, buffer.region)? {
             // SAFETY: the buffer is new, and has the bytes of the field's array.
-            true => unsafe { copies.run(py, &self.host, true) }?,
+            true => unsafe { copies.read(py, &self.host) }?,
             false => self.upload(py, card, buffer.region)?,
         }
         cuda::export(py, buffer, self.ty(), &shape)

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fmt,
+    hash::{Hash, Hasher},
     sync::{Mutex, PoisonError},
 };
 
@@ -15,10 +16,25 @@ use crate::{
 };
 
 /// Which [`Element`] it is: a scalar, a vector or a matrix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct ElementType {
     scalar: ScalarType,
     shape: &'static [usize],
+}
+
+impl PartialEq for ElementType {
+    /// Each launch compares these. `==` on two empty slices would call `memcmp` on their dangling addresses, where
+    /// its masked loads take longer than the rest of the launch.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.scalar == other.scalar && self.shape.iter().eq(other.shape)
+    }
+}
+
+impl Hash for ElementType {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.scalar, self.shape).hash(state);
+    }
 }
 
 impl ElementType {
