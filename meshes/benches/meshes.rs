@@ -1,4 +1,4 @@
-//! Times a loss and its gradient: `cargo bench --bench meshes -- [DEVICE] [CASE...]`.
+//! Times a loss and its gradient: `cargo bench --bench meshes -- [DEVICE] [CASE...] [--profile]`.
 //! `benches/peers/meshes_with_warp.py` has the same cases in Warp.
 
 #[path = "../examples/falling_body/body.rs"]
@@ -13,7 +13,7 @@ const QUERIES: usize = 1_000_000;
 const STEPS: usize = 10;
 
 fn main() -> Result<()> {
-    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    let mut arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     let rt = Runtime::new(arguments.next().map_or(Ok(Device::best()), |name| name.parse())?)?;
     let cases = Vec::from_iter(arguments);
     let is_wanted = |case: &str| cases.is_empty() || cases.iter().any(|name| name == case);
@@ -40,6 +40,9 @@ fn time<A: Element<Scalar = f32>, B: Element<Scalar = f32>>(
         best = best.min(start.elapsed().as_secs_f64());
     }
     println!("{case}: {best:.4} s, loss {:e}, gradients {norms:?}", rt.get(loss, ())?);
+    if std::env::args().any(|argument| argument == "--profile") {
+        println!("{}", rt.profile(|| evaluate().map(drop))?);
+    }
     Ok(())
 }
 

@@ -28,6 +28,7 @@ pub fn compile_for_cpu(
 ) -> Result<CpuKernel, ir::Refusal> {
     let (mut sharing, mut lanes) = Default::default();
     run_passes(&mut task, Stage::Phases)?;
+    run_passes(&mut task, Stage::Vectors)?;
     run_passes(&mut task, Stage::Plain { sharing: &mut sharing })?;
     run_passes(&mut task, Stage::Cpu { vector_bits, converts_halves, lanes: &mut lanes })?;
     Ok(CpuKernel { task, sharing, lanes })

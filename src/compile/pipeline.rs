@@ -79,6 +79,9 @@ pub enum Stage<'a> {
     /// Or else they become those of a GPU, if that can run them.
     #[cfg(any(feature = "cuda", feature = "vulkan"))]
     Workgroups { device: &'a Capabilities },
+    /// For the processor, its gathers and scatters become vector accesses where they can.
+    #[cfg(feature = "cpu")]
+    Vectors,
     /// What every compiled back end needs.
     #[cfg(feature = "compiler")]
     Plain { sharing: &'a mut Vec<Sharing> },
@@ -278,6 +281,8 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(lower_workgroups(task, threads, device));
             }
         }
+        #[cfg(feature = "cpu")]
+        Stage::Vectors => pass!(unswitch_accesses(task)),
         #[cfg(feature = "compiler")]
         Stage::Plain { sharing } => {
             with_callees(task, |code| pass!(strip_derivative_rules(code)));
@@ -305,6 +310,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         #[cfg(any(feature = "cuda", feature = "vulkan"))]
         Stage::Gpu { device, sharing, geometry, sites } => {
             let sharing = pass!(restrict_to_members(task, sharing, device));
+            let most_iterations = most_iterations(task);
             pass!(route_accumulates(task, &sharing, device));
             pass!(tile_contraction(task, device));
             pass!(preload(task));
@@ -325,7 +331,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(correct_rounding(code, device));
                 pass!(simplify_integers(code));
             });
-            *geometry = Geometry::of(task, device);
+            *geometry = Geometry::of(task, most_iterations, device);
             pass!(lower_accesses(task, geometry, device));
             pass!(place_checkpoints(task, geometry.checkpoints.as_ref()));
             pass!(log_reports(task, sites));

@@ -59,6 +59,10 @@ impl Machine {
         let summation = Summation { in_registers: true, in_f64: adds_f64, by_lanes: sums_lanes };
         Self { processor: Some(Processor::Gpu { sums_lanes }), threads: 1 << 16, summation }
     }
+
+    pub fn is_gpu(self) -> bool {
+        matches!(self.processor, Some(Processor::Gpu { .. }))
+    }
 }
 
 /// Also gives what the whole list does to the sums in each slot of the task.

@@ -14,7 +14,6 @@ use super::{
 use crate::{
     codegen::{Backend, Batch, BatchReport, BufferId, Command, Launch, ProgramId, Repeat},
     error::Result,
-    lower::Processor,
 };
 
 /// A batch is submitted unasked when it holds this many bytes to upload.
@@ -53,8 +52,7 @@ impl Queue {
     }
 
     pub fn interrupt_when(&mut self, is_wanted: Box<dyn FnMut() -> bool>) {
-        let is_gpu = matches!(self.backend.machine().processor, Some(Processor::Gpu { .. }));
-        self.interruption = Some(Interruption::new(is_wanted, !is_gpu));
+        self.interruption = Some(Interruption::new(is_wanted, !self.backend.machine().is_gpu()));
     }
 
     /// It belongs between two launches, where an error leaves every version whole.

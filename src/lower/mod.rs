@@ -23,11 +23,11 @@ mod tickets;
 mod tiles;
 #[cfg(feature = "compiler")]
 mod units;
+#[cfg(feature = "cpu")]
+mod unswitch;
 mod widen;
 mod workgroups;
 
-#[cfg(feature = "cpu")]
-pub use self::lanes::{Lanes, fill_lanes};
 #[cfg(feature = "compiler")]
 pub use self::{
     checks::insert_checks,
@@ -49,4 +49,9 @@ pub use self::{
     tiles::flatten_tiles,
     widen::{Widened, widen_sums},
     workgroups::{check_shared_races, expand_exchanges, run_in_phases, shuffle_through_arrays},
+};
+#[cfg(feature = "cpu")]
+pub use self::{
+    lanes::{Lanes, fill_lanes},
+    unswitch::unswitch_accesses,
 };

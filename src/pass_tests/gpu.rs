@@ -24,7 +24,7 @@ fn route(task: &mut Task) {
 
 fn with_addresses(task: &mut Task, device: &Capabilities) -> Geometry {
     route(task);
-    let mut geometry = Geometry::of(task, device);
+    let mut geometry = Geometry::of(task, None, device);
     lower_accesses(task, &mut geometry, device);
     geometry
 }
@@ -97,7 +97,7 @@ tests! {
         tidy(task);
     };
     gpu_place_checkpoints => |task| {
-        let geometry = Geometry::of(task, &Capabilities { private_bytes: 0, ..card() });
+        let geometry = Geometry::of(task, None, &Capabilities { private_bytes: 0, ..card() });
         place_checkpoints(task, geometry.checkpoints.as_ref());
         tidy(task);
     };

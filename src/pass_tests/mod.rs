@@ -162,6 +162,7 @@ tests! {
         opt::remove_dead_statements(task);
     };
     serialise_if_ordered => |task| drop(opt::serialise_if_ordered(task));
+    unswitch_accesses => lower::unswitch_accesses;
     fill_lanes => |task| _ = lower::fill_lanes(task, 256);
     insert_checks => |task| lower::insert_checks(task, |_| true);
     share_math => lower::share_math;

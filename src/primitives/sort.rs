@@ -5,7 +5,7 @@
 //! keys of its tile in order; on a GPU a workgroup ranks them by votes.
 
 use super::{Scan, ScratchTree, nth};
-use crate::{ir::Type, lower::Processor, prelude::*};
+use crate::{ir::Type, prelude::*};
 
 const DIGIT_BITS: i32 = 8;
 const DIGITS: usize = 1 << DIGIT_BITS;
@@ -62,7 +62,7 @@ impl<K: Number> Sort<K> {
     /// For fields of `len` elements. It works in one more field of keys and four of indices.
     pub fn new(rt: &Runtime, len: usize) -> Result<Self> {
         let machine = rt.session()?.engine.queue.backend.machine();
-        let has_workgroups = matches!(machine.processor, Some(Processor::Gpu { .. }));
+        let has_workgroups = machine.is_gpu();
         let size = match has_workgroups {
             true => DIGITS * (len / (DIGITS * FEWEST_GROUPS)).clamp(1, MOST_ROUNDS),
             false => len.div_ceil((len / SHORTEST_RUN).clamp(1, machine.threads)).max(1),

@@ -184,7 +184,8 @@ impl Lowering<'_> {
             else {
                 continue;
             };
-            let new = || Stencil::new(placement.clone(), axes, &place);
+            let new =
+                || Stencil::new(placement.clone(), axes, &place, self.distance(&place.bases, axes));
             let stencil = stencils.entry((slot, place.bases.clone())).or_insert_with(new);
             let is_known = self.is_visited(slot, at) || self.this.task().slots[slot].bookkeeping;
             let is_doubtful =
@@ -195,6 +196,19 @@ impl Lowering<'_> {
             }
         }
         stencils
+    }
+
+    /// The position of the cell at `bases` in a field with these `axes`, less that of the visited cell in its own.
+    fn distance(&self, bases: &[Value], axes: &[Extent]) -> Option<StencilOffsets> {
+        let visit = self.visit.as_ref().filter(|visit| visit.axes.len() == axes.len())?;
+        let along = |axis: usize| {
+            let (own, (base, offset)) =
+                (visit.coordinates[axis], self.offsets.split(visit.coordinates[axis]));
+            let ahead =
+                (bases[axis] == base).then_some(-offset).or((bases[axis] == own).then_some(0))?;
+            ahead.checked_add(visit.axes[axis].start)?.checked_sub(axes[axis].start)
+        };
+        (0..axes.len()).map(along).collect()
     }
 
     fn is_visited(&self, slot: usize, at: &[Value]) -> bool {
@@ -263,7 +277,7 @@ impl Lowering<'_> {
                 }
                 (Op::Load(this.component(switch.part(Part::Active), 0)), flag)
             }
-            (op, ..) => match &own {
+            (op, ..) => match own.filter(|_| stencil.neighbour(this, offsets).is_none()) {
                 Some(own) => (op.clone(), this.locate(&stencil.placement, &own.position)),
                 None => (op.clone(), stencil.locate(this, offsets)),
             },
@@ -296,8 +310,7 @@ fn mark(this: &mut Addresses, stencil: &Stencil, offsets: &StencilOffsets, point
     let is_inside = stencil.is_inside(&mut this.b);
     let must = this.b.binary(Binary::And, must, is_inside);
     this.when(must, |this| {
-        let position = stencil.position(&mut this.b, offsets);
-        let position = this.coarsen(&stencil.placement.node, &position, pointer);
+        let position = stencil.origin(this, pointer, offsets);
         let entry = this.locate(&Placement::entries(pointer), &position);
         // Threads that stored to one mark would fight over its cache line.
         let (marks, one) = (this.component(pointer.part(Part::Marks), 0), this.b.int(1));

@@ -9,6 +9,7 @@ mod allocation;
 mod expand;
 mod lower;
 mod marking;
+mod neighbours;
 mod order;
 mod ranking;
 mod stencil;

@@ -6,7 +6,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::addresses::{Addresses, quotient};
+use super::{
+    addresses::{Addresses, quotient},
+    neighbours::Neighbour,
+};
 use crate::{
     analysis::StencilPoint,
     fields::{Node, Placement},
@@ -19,6 +22,8 @@ pub struct Stencil {
     pub placement: Placement,
     axes: Vec<Extent>,
     bases: Values,
+    /// The position of the bases less that of the visited cell, if that is a constant.
+    distance: Option<StencilOffsets>,
     /// Along each axis: the least and the greatest offset.
     ends: Vec<[i32; 2]>,
     /// The axes on which some index is not known to be inside.
@@ -29,11 +34,16 @@ pub struct Stencil {
 }
 
 impl Stencil {
-    pub fn new(placement: Placement, axes: &[Extent], first: &StencilPoint) -> Self {
+    pub fn new(
+        placement: Placement,
+        axes: &[Extent],
+        first: &StencilPoint,
+        distance: Option<StencilOffsets>,
+    ) -> Self {
         let ends = first.offsets.iter().map(|&offset| [offset; 2]).collect();
         let (doubtful, activated, blocks, indices) = Default::default();
         let (axes, bases) = (axes.to_vec(), first.bases.clone());
-        Self { placement, axes, bases, ends, doubtful, activated, blocks, indices }
+        Self { placement, axes, bases, distance, ends, doubtful, activated, blocks, indices }
     }
 
     pub fn include(&mut self, offsets: &[i32], doubtful: impl Iterator<Item = usize>) {
@@ -92,11 +102,33 @@ impl Stencil {
         if let Some(indices) = self.indices.get(offsets) {
             return indices.clone();
         }
-        let block = self.placement.pool.clone().map(|pointer| self.block(this, &pointer, offsets));
-        let position = self.position(&mut this.b, offsets);
-        let indices = this.within(&self.placement, block, &position);
+        let indices = match self.neighbour(this, offsets) {
+            Some(neighbour) => neighbour.locate(this),
+            None => {
+                let block =
+                    self.placement.pool.clone().map(|pool| self.block(this, &pool, offsets));
+                let position = self.position(&mut this.b, offsets);
+                this.within(&self.placement, block, &position)
+            }
+        };
         self.indices.insert(offsets.clone(), indices.clone());
         indices
+    }
+
+    /// The position of the cell of `pointer` that holds a cell.
+    pub fn origin(&self, this: &mut Addresses, pointer: &Node, offsets: &[i32]) -> Values {
+        let origin = self.neighbour(this, offsets).and_then(|neighbour| neighbour.origin(this));
+        let (node, position) = match self.placement.pool.as_ref().zip(origin) {
+            Some(known) => known,
+            None => (self.node(), self.position(&mut this.b, offsets)),
+        };
+        this.coarsen(node, &position, pointer)
+    }
+
+    pub fn neighbour(&self, this: &Addresses, offsets: &[i32]) -> Option<Neighbour> {
+        let distances = self.distance.as_ref()?.iter().zip(offsets);
+        let distance = distances.map(|(&base, &offset)| base.checked_add(offset));
+        Neighbour::of(this.own.as_ref()?, &self.placement, &distance.collect::<Option<Vec<_>>>()?)
     }
 
     fn block(&mut self, this: &mut Addresses, pointer: &Node, offsets: &StencilOffsets) -> Value {
@@ -112,8 +144,7 @@ impl Stencil {
                 this.b.select(leaves, last, first)
             }
             None => {
-                let position = self.position(&mut this.b, offsets);
-                let origin = this.coarsen(self.node(), &position, pointer);
+                let origin = self.origin(this, pointer, offsets);
                 this.block(pointer, &origin)
             }
         };

@@ -1,14 +1,14 @@
 //! Decides how a launch is spread over workgroups, and what memory they need.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, iter::zip, ops::Range};
 
 use rustc_hash::FxHashSet;
 
 use super::{capabilities::Capabilities, checkpoints::CheckpointLayout, shape::SequenceShape};
 use crate::{
-    analysis::{Ranges, Weights, cost_of, known_passes},
+    analysis::{Offsets, Ranges, Weights, cost_of, known_passes},
     ir::{
-        Axis, Block, Bound, Extent, GpuOp, Op, Reduction, Route, Space, Stmt, Task, Type,
+        Axis, Block, Bound, Extent, GpuOp, Op, Reduction, Route, Space, Stmt, Task, Type, Value,
         WorkgroupArray,
     },
 };
@@ -34,7 +34,8 @@ const MAX_COPIED_BYTES: usize = 32 << 10;
 /// A slot is worth a copy if its scalars get this many terms each, and all of them together the second
 /// number.
 const CROWDED: [u64; 2] = [1 << 10, 1 << 14];
-/// The passes that a loop of unknown length is taken to make, in counting terms.
+/// What a launch and a loop of unknown lengths are taken to have, in counting terms.
+const TYPICAL_ITERATIONS: usize = 1 << 20;
 const TYPICAL_PASSES: u64 = 16;
 
 #[derive(Default)]
@@ -43,6 +44,8 @@ pub struct Geometry {
     pub domain: Vec<Axis>,
     /// Those of the padded domain, if they are known before the launch.
     pub iterations: Option<usize>,
+    /// If they are not, a number that they cannot exceed without a fault; see [`most_iterations`].
+    pub most_iterations: Option<usize>,
     /// The threads in a workgroup. A back end that picks the number of workgroups may use fewer.
     pub group_size: u32,
     /// The task has barriers, and the last axis of its domain is the threads of one workgroup.
@@ -70,13 +73,14 @@ pub struct Geometry {
 
 impl Geometry {
     /// The accumulates have been routed.
-    pub fn of(task: &Task, device: &Capabilities) -> Self {
+    pub fn of(task: &Task, most_iterations: Option<usize>, device: &Capabilities) -> Self {
         let has_own_groups = task.body.any(|stmt| stmt.op == GpuOp::WorkgroupBarrier.into());
         let domain = if has_own_groups { task.domain.clone() } else { padded(&task.domain) };
         let is_global = |stmt: &Stmt| matches!(stmt.op, Op::Gpu(GpuOp::Read(at) | GpuOp::Write(at)) if at.memory == Space::Global);
         let mut lengths = domain.iter().map(|axis| axis.known_len());
         let mut this = Self {
             iterations: lengths.try_fold(1usize, |count, len| Some(count.saturating_mul(len?))),
+            most_iterations,
             domain,
             has_own_groups,
             checkpoints: CheckpointLayout::of(task, device.private_bytes),
@@ -158,7 +162,9 @@ impl Geometry {
         let ranges = Ranges::of(task);
         let mut terms = Terms { by_slot: vec![0; task.slots.len()], ..Terms::default() };
         terms.otherwise_used.extend(task.bound_cells().map(|cell| cell.slot));
-        terms.count(&task.body, &ranges, task.known_iterations().unwrap_or(1 << 20) as u64);
+        let guess =
+            self.most_iterations.map_or(TYPICAL_ITERATIONS, |most| most.min(TYPICAL_ITERATIONS));
+        terms.count(&task.body, &ranges, task.known_iterations().unwrap_or(guess) as u64);
         let mut room = MAX_COPIED_BYTES;
         for (slot, &count) in terms.by_slot.iter().enumerate() {
             let (layout, ty) = (task.layout(slot), task.layout(slot).types().first());
@@ -223,9 +229,27 @@ impl Geometry {
         };
         let size = self.group_size as usize;
         let with_room = self.checkpoints.as_ref().map(|c| c.most_groups(size, device.memory_bytes));
-        let most = (wanted.min(max_groups) as usize).min(with_room.unwrap_or(usize::MAX));
+        let with_work = self.most_iterations.map(|most| most.div_ceil(size).max(1));
+        let most = with_room
+            .into_iter()
+            .chain(with_work)
+            .fold(wanted.min(max_groups) as usize, usize::min);
         self.iterations.is_none_or(|count| count > most * size).then_some(most as u32)
     }
+}
+
+/// For a domain of run-time size: the iterations that it has if each such axis spans the shortest axis of a field
+/// that all iterations index with it. A loop over a list or a sparse field is often far too short to fill a device.
+pub fn most_iterations(task: &Task) -> Option<usize> {
+    let offsets = task.known_iterations().is_none().then(|| Offsets::of(task))?;
+    let shortest = |index: Value| {
+        let accesses = task.body.stmts.iter().filter_map(|stmt| Some((stmt, stmt.op.access()?.0)));
+        let axes = accesses.flat_map(|(stmt, of)| zip(stmt.indices(), task.layout(of.slot).axes()));
+        axes.filter(|&(&own, _)| offsets.split(own).0 == index).map(|(_, axis)| axis.len).min()
+    };
+    zip(&task.domain, &task.body.params).try_fold(1usize, |count, (axis, &index)| {
+        Some(count.saturating_mul(axis.known_len().or_else(|| shortest(index))?))
+    })
 }
 
 fn padded(domain: &[Axis]) -> Vec<Axis> {

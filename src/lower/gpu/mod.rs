@@ -46,7 +46,7 @@ pub use self::{
     clamp::clamp_indices,
     coarsen::coarsen_in_one_launch,
     copies::sum_in_workgroup_memory,
-    geometry::{Geometry, SMALL_LAUNCH},
+    geometry::{Geometry, SMALL_LAUNCH, most_iterations},
     members::{BufferUse, Members, Partition},
     preload::preload,
     reciprocals::multiply_by_reciprocals,

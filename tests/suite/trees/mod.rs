@@ -3,6 +3,7 @@
 mod layouts;
 mod lists;
 mod model;
+mod neighbours;
 mod plan;
 mod random;
 mod sparse;
