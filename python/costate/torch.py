@@ -140,7 +140,12 @@ class _Call:
             results = tuple(map(torch.from_numpy, made))
         else:
             results, out, stream = self._on_card(self.function._types[1])
+            # The card copies the inputs only when the rollout's launches run.
+            versions = [(x, x._version) for x in inputs if x.is_cuda and not x.is_inference()]
             _, self.linearisation = run(arrays, self.active, self.rollout, out, stream)
+            for x, version in versions:
+                if x._version != version:
+                    raise ArgumentError("the rollout changes an input tensor; pass a `clone()`")
         if self.linearisation.is_random and torch._C._current_graph_task_id() >= 0:
             raise NotDifferentiableError(
                 "a backward pass calls the function again, as after `checkpoint`, and its kernels "

@@ -114,7 +114,7 @@ impl Scope {
                     // A view makes NumPy refuse to resize the array.
                     (&array.call_method0("view")?, start, array.len() * size_of::<T>(), None, is_writable)
                 }
-                Array::Host(_) => return refuse("the array has gaps or is not in row-major order; `write` it"),
+                Array::Host(_) => return refuse("the array has gaps, is not aligned or is not in row-major order; `write` it"),
             };
             let overlaps = |entry: &Entry| {
                 matches!(&entry.open, Open::Loan { addresses, .. } if addresses.start < start + bytes && start < addresses.end)

@@ -100,6 +100,13 @@ def test_any_field_and_any_alignment(
 
 
 @needs_torch
+def test_a_rollout_that_changes_its_input_tensor_is_refused(rt: cs.Runtime) -> None:
+    x, given = rt.field("x", 4), torch.ones(4, device="cuda")
+    with pytest.raises(cs.ArgumentError, match="changes an input"):
+        costate.torch.function(given.zero_, x, x)(given)
+
+
+@needs_torch
 def test_a_tensor_is_written_inside_any_recording(rt: cs.Runtime) -> None:
     x, data, loss = rt.array("x", 1.0), rt.field("data"), rt.field("loss")
 

@@ -79,7 +79,8 @@ pub enum Stage<'a> {
     /// Or else they become those of a GPU, if that can run them.
     #[cfg(any(feature = "cuda", feature = "vulkan"))]
     Workgroups { device: &'a Capabilities },
-    /// For the processor, its gathers and scatters become vector accesses where they can.
+    /// On the CPU, gathers and scatters become vector accesses where they can. That changes the number of accesses,
+    /// so it comes before their sharing is found.
     #[cfg(feature = "cpu")]
     Vectors,
     /// What every compiled back end needs.

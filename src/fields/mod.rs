@@ -66,7 +66,7 @@ impl StorageId {
 }
 
 /// An untyped field: the components of a storage's cells from `first` on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldRef {
     runtime: u32,
     pub name: Name,
@@ -74,6 +74,14 @@ pub struct FieldRef {
     pub first: usize,
     /// Zero, but in a handle from [`Registry::issue`]: that is valid until its storage is reissued.
     pub edition: u32,
+}
+
+impl std::hash::Hash for FieldRef {
+    /// Each launch hashes its fields, and these two tell nearly all apart.
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.storage, self.first).hash(state);
+    }
 }
 
 impl FieldRef {

@@ -40,7 +40,7 @@ pub fn unswitch_accesses(task: &mut Task) {
     };
     let choices = Choices { selects: &selects, is_consecutive: &is_consecutive };
     rewrite(task, |b, stmt| match is_selected(&stmt) && choices.pay(stmt.indices(), MOST_DEPTH) {
-        true => choices.emit(b, &stmt, stmt.indices()),
+        true => choices.emit(b, &stmt, stmt.indices(), stmt.results.clone()),
         false => b.push(stmt),
     });
 }
@@ -69,17 +69,18 @@ impl Choices<'_> {
         }
     }
 
-    fn emit(&self, b: &mut Builder, access: &Stmt, indices: &[Value]) -> Values {
+    /// The outermost branch defines the access's own `results`, which the analyses know.
+    fn emit(&self, b: &mut Builder, access: &Stmt, indices: &[Value], results: Values) -> Values {
         let Some((condition, arms)) = self.split(indices) else {
             let operands = [indices, &access.operands[indices.len()..]].concat();
-            let results = b.fresh_like(&access.results);
             return b.nest(access.op.clone(), &operands, Vec::new(), results);
         };
-        let [then, otherwise] = arms.map(|indices| {
+        let arms = arms.map(|indices| {
             b.open();
-            let results = self.emit(b, access, &indices);
-            b.close(Values::new(), results)
+            let own = b.fresh_like(&results);
+            let own = self.emit(b, access, &indices, own);
+            b.close(Values::new(), own)
         });
-        b.branch(condition, then, otherwise)
+        b.nest(Op::If, &[condition], arms.into(), results)
     }
 }

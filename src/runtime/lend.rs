@@ -42,10 +42,9 @@ impl OpenLoan {
     /// Gives the field its earlier contents again, and does not wait: launches that are queued may use the memory
     /// until the loan ends. So one wait can serve them and later work.
     pub fn withdraw(&mut self) -> Result<()> {
-        let Some((loan, before)) = self.loan.as_ref().zip(self.before.take()) else {
-            return Ok(());
-        };
-        self.runtime.session()?.end_loan(&self.field, loan, before)
+        let session = &mut *self.runtime.session()?;
+        let open = self.loan.as_ref().zip(self.before.take());
+        open.map_or(Ok(()), |(loan, before)| session.end_loan(&self.field, loan, before))
     }
 
     /// Runs all that is queued, and gives the memory back, also if that fails.

@@ -95,6 +95,7 @@ impl Cuda {
         if jobs.words + job.words() > TABLE_WORDS {
             self.run(jobs)?;
         }
+        self.logs.is_stale |= job.is_task();
         jobs.words += job.words();
         jobs.list.push(job);
         Ok(())
@@ -116,10 +117,7 @@ impl Cuda {
             table: Vec::with_capacity(std::mem::take(&mut jobs.words)),
             dispatches: Vec::new(),
         };
-        for job in jobs.list.drain(..) {
-            self.logs.is_stale |= job.is_task();
-            schedule.add(&job);
-        }
+        jobs.list.drain(..).for_each(|job| schedule.add(&job));
         self.stream.upload(&self.table, schedule.table.into())?;
         if !jobs.is_timed {
             // SAFETY: kernels are unloaded only after a wait, and `PreparedCommand::of` has checked that each
@@ -136,7 +134,6 @@ impl Cuda {
 
     /// Starts the jobs, and behind them the copy of the logs' cursors that a wait needs.
     fn run_before_wait(&mut self, mut jobs: Jobs) -> Result<()> {
-        self.logs.is_stale |= jobs.list.iter().any(PreparedCommand::is_task);
         self.logs.fetch_cursors().map_or(Ok(()), |fetch| self.add(&mut jobs, fetch))?;
         self.run(&mut jobs).map(|()| self.logs.is_stale = false)
     }

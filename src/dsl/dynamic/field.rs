@@ -60,11 +60,13 @@ impl ElementType {
     }
 
     /// The type of its scalars.
+    #[inline]
     pub fn scalar(self) -> ScalarType {
         self.scalar
     }
 
     /// The axes that it adds to the ndarray of a field.
+    #[inline]
     pub fn shape(self) -> &'static [usize] {
         self.shape
     }
@@ -111,6 +113,7 @@ impl DynField {
     }
 
     /// The type of its elements.
+    #[inline]
     pub fn element_type(self) -> ElementType {
         self.element
     }

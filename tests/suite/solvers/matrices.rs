@@ -129,6 +129,31 @@ fn multigrid_serves_single_precision_a_negative_matrix_and_a_graph() -> Result<(
 
 #[cfg(feature = "cpu")]
 #[test]
+fn a_free_body_takes_few_iterations_at_any_stiffness() -> Result<()> {
+    let (rt, height) = (Runtime::new(Device::cpu())?, 40);
+    let mut sheet = Sheet::<f64>::new(&rt, height, |_, _| 1.0)?;
+    let nodes = rt.shape(&sheet.x)?[0];
+    let field = |value: &dyn Fn(f64, f64) -> [f64; 2]| {
+        let at = |node| value((node / (height + 1)) as f64, (node % (height + 1)) as f64);
+        let field = rt.field_like("motion", &sheet.x)?;
+        rt.write(field, &Array2::from(Vec::from_iter((0..nodes).map(at)))).map(|()| field)
+    };
+    let motions = [field(&|_, _| [1.0, 0.0])?, field(&|_, _| [0.0, 1.0])?, field(&|x, y| [-y, x])?];
+    sheet.solver = Solver::conjugate_gradients(&rt, sheet.x)?;
+    sheet.solver.set_rigid_modes(field(&|x, y| [x, y])?)?;
+    sheet.solver.set_null_space(&motions)?;
+    // How the matrix rounds to `f32` differs from one to the next.
+    for stiffness in (10..20).map(|k| 1e10 * f64::from(k)) {
+        let layers = |(i, _)| stiffness * [1.0, 0.3][i % 2];
+        rt.write(sheet.stiffness, &Array2::from_shape_fn((2 * height, height), layers))?;
+        sheet.solve(&rt)?;
+        assert!(sheet.solver.iterations() < 30, "{stiffness}: {:?}", sheet.solver.report());
+    }
+    Ok(())
+}
+
+#[cfg(feature = "cpu")]
+#[test]
 fn a_part_that_zeros_cut_off_may_float_under_multigrid() -> Result<()> {
     let (rt, nodes) = (Runtime::new(Device::cpu())?, 3000);
     let matrix = SparseMatrix::<f64>::new(

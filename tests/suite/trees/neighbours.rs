@@ -1,9 +1,11 @@
-//! Stencils in a loop over a sparse field, whose cells are found from the visited block.
+//! Stencils in a loop over a sparse field, whose cells are found from the visited block by selected indices.
 
 use costate::{
     ndarray::{Array2, ArrayD},
     prelude::*,
 };
+
+use crate::support::*;
 
 const OFFSETS: [[i32; 2]; 7] = [[0, 0], [0, 1], [0, -1], [-1, 0], [1, 1], [-5, 7], [4, -6]];
 
@@ -49,6 +51,23 @@ conformance! {
             assert_eq!(y, expected_y);
             assert_eq!(slopes, expected_slopes * values.mapv(|value| f64::from(value != 0.0)));
         }
+        Ok(())
+    }
+
+    fn a_selected_index_may_depend_on_a_load_at_another(rt: &Runtime) -> Result<()> {
+        let wall = field_of(rt, "wall", &[false, true, false, false, true, true, false, true])?;
+        let rows = field_of(rt, "rows", &[1, 0, 0, 1, 1, 1, 0, 0])?;
+        let (x, y) = (rt.field::<i32>("x", [2, 9])?, rt.field::<i32>("y", [8])?);
+        rt.write(x, &Array2::from_shape_fn((2, 9), |(i, j)| (10 * i + j) as i32))?;
+        let pick = rt.kernel("pick", || {
+            parallel(8, |i| {
+                let next = select::<i32>(i.lt(7), i + 1, i - 7);
+                let column = select::<i32>(wall.at(next), i, i + 1);
+                y.set(i, x.at([rows.at(next), next]) + 100 * x.at((0, column)));
+            });
+        })?;
+        pick.launch(())?;
+        assert_eq!(contents(rt, y)?, [1, 202, 313, 314, 415, 606, 607, 810]);
         Ok(())
     }
 }

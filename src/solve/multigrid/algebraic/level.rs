@@ -36,8 +36,9 @@ const POWER_STEPS: usize = 10;
 const POWER_MARGIN: f64 = 1.1;
 /// The smoother damps the eigenvalues from this share of `ρ` upwards.
 const SMOOTHED: f64 = 0.125;
-/// The steps that lower the energy of a prolongator. More gain nothing.
+/// The steps that lower the energy of a prolongator, and the share of `ρ` from which they damp. More gain nothing.
 const ENERGY_STEPS: usize = 2;
+const ENERGY_DAMPED: f64 = 0.3;
 /// A W-cycle lengthens each of its two corrections by this factor, since they fall short in the slow modes. Below 2,
 /// the cycle stays definite.
 const OVER_CORRECTION: f64 = 1.4;
@@ -185,7 +186,7 @@ impl AlgebraicLevel {
                 slope.fill(|row, column, _| {
                     divide(row, &matrix.product_entry(&prolongator, row, column))
                 });
-                let factor = -chebyshev_weight(step, ENERGY_STEPS) / radius();
+                let factor = -chebyshev_weight(step, ENERGY_STEPS, ENERGY_DAMPED) / radius();
                 prolongator.add_orthogonal_part(factor, slope, basis);
             }
             restrictor.fill(|row, column, _| {
@@ -195,7 +196,7 @@ impl AlgebraicLevel {
             coarse.matrix.fill(|row, column, _| restrictor.product_entry(&image, row, column));
         })?;
 
-        let weight = |step| chebyshev_weight(step, degree);
+        let weight = |step| chebyshev_weight(step, degree, SMOOTHED);
         let first_step = workspace.plan("multigrid: smooth", || {
             matrix.each_row(|row| {
                 let step = divide(row, &right_side.at(row.number));
@@ -306,10 +307,11 @@ impl AlgebraicLevel {
     }
 }
 
-/// Steps of Jacobi's method, each with the inverse of one root as its weight, make up Chebyshev's polynomial.
-fn chebyshev_weight(step: usize, degree: usize) -> f64 {
+/// Steps of Jacobi's method, each with the inverse of one root as its weight, make up Chebyshev's polynomial for
+/// the eigenvalues from `least` to one.
+fn chebyshev_weight(step: usize, degree: usize, least: f64) -> f64 {
     let root = (PI * (step as f64 + 0.5) / degree as f64).cos();
-    2.0 / (1.0 + SMOOTHED + (1.0 - SMOOTHED) * root)
+    2.0 / (1.0 + least + (1.0 - least) * root)
 }
 
 /// The inverse of a symmetric block `D`, without its empty rows; and a random vector `v` with `vᵀ D v` about one.

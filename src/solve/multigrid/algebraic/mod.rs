@@ -53,6 +53,9 @@ const LEAST_GAIN: f64 = 400.0;
 pub const MOST_WIDTH: usize = 8;
 /// The most products for the coarsest factors: for each scalar of the matrix, and in all.
 const MOST_PRODUCTS: [f64; 2] = [30.0, 2e8];
+/// The share by which the diagonal of the coarsest matrix is raised. The smoother's matrix is rounded to `f32`, and so leaks
+/// into a null space and out of it. The coarsest solve amplifies that leak, of about 10⁻¹⁴, by up to the inverse of this.
+const COARSEST_SHIFT: f64 = 1e-11;
 /// Of the smoother: on the finest level, and on the others, where it costs little.
 const DEGREES: [usize; 2] = [2, 3];
 /// The sizes of the rows must be within this factor of one, for the entries that matter to fit in `f32`.
@@ -307,7 +310,10 @@ impl Coarsest {
             })
         });
         let entries = zip(indices, positions(pattern, width * width).map(|place| values[place]));
-        Ok(self.envelope.factorise(entries, least_pivot))
+        let shifted = |([row, column], value): ([usize; 2], f64)| {
+            ([row, column], if row == column { value * (1.0 + COARSEST_SHIFT) } else { value })
+        };
+        Ok(self.envelope.factorise(entries.map(shifted), least_pivot))
     }
 }
 

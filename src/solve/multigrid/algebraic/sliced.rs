@@ -168,12 +168,13 @@ impl<T: Real, S: Real> Sliced<T, S> {
         }
         let lengths = (0..count * LANES).map(|number| row(number).len());
         let longest_row = lengths.clone().fold(1, usize::max);
-        let idle = if workspace.is_on_gpu()? { BUSY_THREADS / (count * LANES).max(1) } else { 1 };
+        let spare_threads =
+            if workspace.is_on_gpu()? { BUSY_THREADS / (count * LANES).max(1) } else { 1 };
         Ok(Self {
             rows: pattern.rows(),
             block,
             longest_row,
-            threads_of_row: idle.min(longest_row / 2).clamp(1, MOST_THREADS_OF_ROW),
+            threads_of_row: spare_threads.min(longest_row / 2).clamp(1, MOST_THREADS_OF_ROW),
             starts: tables.add(workspace, &[count + 1], starts)?,
             slices: tables.add(workspace, &[slots], slices)?,
             lengths: tables.add(workspace, &[count * LANES], lengths)?,
