@@ -29,18 +29,27 @@ fn apply(rt: &Runtime, [x, y, mask]: [Field<f64>; 3]) -> Result<[ArrayD<f64>; 2]
     Ok([rt.read(y)?, gradient.read(x)?])
 }
 
+/// It is not zero in some whole blocks of 4 × 6, which have holes between them and lie far enough from the rim.
+fn value_at(i: usize, j: usize) -> f64 {
+    let is_inside = (8..24).contains(&i) && (12..36).contains(&j);
+    let is_hole = (i / 4 + j / 6).is_multiple_of(3);
+    f64::from(is_inside && !is_hole) * (1 + (7 * i + 3 * j) % 5) as f64
+}
+
 conformance! {
     fn a_stencil_over_blocks_agrees_with_one_over_an_array(rt: &Runtime) -> Result<()> {
-        // Whole blocks of either field, with holes between them, and far enough from the rim.
-        let is_used = |i: usize, j: usize| (8..24).contains(&i) && (12..36).contains(&j) && (i / 4 + j / 6) % 3 > 0;
-        let values = Array2::from_shape_fn((32, 48), |(i, j)| f64::from(is_used(i, j)) * (1 + (7 * i + 3 * j) % 5) as f64);
+        let values = Array2::from_shape_fn((32, 48), |(i, j)| value_at(i, j));
         let dense = |name, offset| rt.tree(|root| root.dense([32, 48]).offset(offset).place::<f64>(name));
         let sparse = |name, offset, order| {
-            rt.tree(|root| root.pointer([2, 2]).pointer([4, 4]).dense([4, 6]).order(order).offset(offset).place::<f64>(name))
+            rt.tree(|root| {
+                let blocks = root.pointer([2, 2]).pointer([4, 4]);
+                blocks.dense([4, 6]).order(order).offset(offset).place::<f64>(name)
+            })
         };
         let (start, mask) = ([-8, -12], dense("mask", [-8, -12])?);
         rt.write(mask, &values)?;
-        for (other_start, orders) in [(start, [[0, 1], [0, 1]]), ([-5, -13], [[1, 0], [1, 0]]), (start, [[0, 1], [1, 0]])] {
+        let (rows, columns) = ([0, 1], [1, 0]);
+        for (other_start, orders) in [(start, [rows; 2]), ([-5, -13], [columns; 2]), (start, [rows, columns])] {
             let plain = [dense("x", start)?, dense("y", other_start)?, mask];
             let blocks = [sparse("x", start, orders[0])?, sparse("y", other_start, orders[1])?, mask];
             rt.write(plain[0], &values)?;
