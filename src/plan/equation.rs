@@ -37,6 +37,10 @@ impl Work<'_> {
         self.state.set(storage.primal(), contents);
     }
 
+    pub fn put_all(&mut self, all: &[(StorageId, Contents)]) {
+        all.iter().for_each(|(storage, contents)| self.put(*storage, contents.clone()));
+    }
+
     pub fn get(&self, storage: StorageId) -> Contents {
         self.state.get(storage.primal()).cloned()
     }

@@ -182,12 +182,14 @@ impl AlgebraicLevel {
                 let rough = divide(row, &matrix.product_entry(&tentative, row, column));
                 plus(tentative.entry(row, column), -4.0 / 3.0 * POWER_MARGIN / radius(), rough)
             });
-            for (step, [slope, basis]) in zip(0..ENERGY_STEPS, descent.iter().cycle()) {
-                slope.fill(|row, column, _| {
-                    divide(row, &matrix.product_entry(&prolongator, row, column))
-                });
-                let factor = -chebyshev_weight(step, ENERGY_STEPS, ENERGY_DAMPED) / radius();
-                prolongator.add_orthogonal_part(factor, slope, basis);
+            if let Some([slope, basis]) = &descent {
+                for step in 0..ENERGY_STEPS {
+                    slope.fill(|row, column, _| {
+                        divide(row, &matrix.product_entry(&prolongator, row, column))
+                    });
+                    let factor = -chebyshev_weight(step, ENERGY_STEPS, ENERGY_DAMPED) / radius();
+                    prolongator.add_orthogonal_part(factor, slope, basis);
+                }
             }
             restrictor.fill(|row, column, _| {
                 transposed(&prolongator.entry(SlicedRow::numbered(column), row.number), modes)

@@ -257,10 +257,7 @@ impl Hierarchy {
             Some(known) => known,
             None => Tentatives { matrices: self.make_tentatives(work, space, matrix)?, sources },
         };
-        tentatives
-            .matrices
-            .iter()
-            .for_each(|(storage, contents)| work.put(*storage, contents.clone()));
+        work.put_all(&tentatives.matrices);
         self.tentatives.replace(Some(tentatives));
         Ok(())
     }
@@ -283,11 +280,11 @@ impl Hierarchy {
         });
         let mut matrices = Vec::new();
         for AlgebraicLevel { tentative, constraints, .. } in &self.levels {
-            let (mut blocks, coarse) = modes::tentative(&modes, &tentative.pattern);
+            let (blocks, coarse) = modes::tentative(&modes, &tentative.pattern);
             matrices.push(tentative.upload(work, &blocks)?);
             if let Some(constraints) = constraints {
-                blocks = modes::row_bases(&coarse, &constraints.pattern);
-                matrices.push(constraints.upload(work, &blocks)?);
+                let bases = modes::row_bases(&coarse, &constraints.pattern);
+                matrices.push(constraints.upload(work, &bases)?);
             }
             modes = coarse;
         }
@@ -339,9 +336,7 @@ impl AlgebraicCycle {
     /// Gives the finest level.
     fn load(&self, work: &mut Work) -> Result<&AlgebraicLevel> {
         self.hierarchy.tables.borrow_mut().load(work)?;
-        self.coefficients
-            .iter()
-            .for_each(|(storage, contents)| work.put(*storage, contents.clone()));
+        work.put_all(&self.coefficients);
         Ok(&self.hierarchy.levels[0])
     }
 

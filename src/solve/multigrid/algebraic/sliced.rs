@@ -31,6 +31,10 @@ pub type BlockScalars<T> = Vec<Expr<T>>;
 /// Some of the slots of a row: the place of the first, and the distance from each to the next.
 type SlotStride = (Expr<i32>, usize);
 
+fn all_slots() -> SlotStride {
+    (0.into(), 1)
+}
+
 /// The product of two blocks that meet along an axis of length `inner`.
 pub fn block_product<T: Real>(
     left: &[Expr<T>],
@@ -81,7 +85,7 @@ impl Tables {
             self.uploaded.push((array.storage, array.upload_indices(work.engine, indices)?));
             self.waiting.pop();
         }
-        self.uploaded.iter().for_each(|(storage, contents)| work.put(*storage, contents.clone()));
+        work.put_all(&self.uploaded);
         Ok(())
     }
 }
@@ -216,7 +220,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
     pub fn each_product(&self, x: Unknowns<T>, body: impl Fn(SlicedRow, BlockScalars<T>)) {
         let parts = self.threads_of_row;
         if parts == 1 {
-            return self.each_row_after(|row| self.row_times(row, (0.into(), 1), x), body);
+            return self.each_row_after(|row| self.row_times(row, all_slots(), x), body);
         }
         workgroups(self.rows.div_ceil(LANES), parts * LANES, |slice, group| {
             let (thread, sums) = (group.thread(), group.array::<T>([self.block[0], parts * LANES]));
@@ -262,7 +266,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
         let inner = self.block[1];
         self.set_slots(|row, own| {
             let coordinates = block_sum(self.scalars(), |add| {
-                self.each_slot(row, (0.into(), 1), 1, |slot, _| {
+                self.each_slot(row, all_slots(), 1, |slot, _| {
                     add(block_product(&change.at(slot, row), &basis.at(slot, row), inner));
                 });
             });
@@ -311,7 +315,7 @@ impl<T: Real, S: Real> Sliced<T, S> {
         column: Expr<i32>,
     ) -> BlockScalars<T> {
         block_sum(self.block[0] * right.block[1], |add| {
-            self.each_slot(row, (0.into(), 1), 1, |slot, inner| {
+            self.each_slot(row, all_slots(), 1, |slot, inner| {
                 right.with_entry(SlicedRow::numbered(inner), column, &|block| {
                     add(block_product(&self.at(slot, row), &block, self.block[1]));
                 });

@@ -294,9 +294,7 @@ impl LevelPlans {
 
 impl GridCycle {
     pub fn apply(&self, work: &mut Work, residual: Contents) -> Result<Contents> {
-        self.coefficients
-            .iter()
-            .for_each(|(storage, contents)| work.put(*storage, contents.clone()));
+        work.put_all(&self.coefficients);
         // Conjugate gradients keep their direction there.
         let direction = work.take(self.borrowed);
         let correction = self.function.apply(work, residual);
