@@ -146,6 +146,22 @@ fn update_records<T: Real>(rt: &Runtime, len: usize) -> Result<()> {
 }
 
 conformance! {
+    fn adds_whose_lanes_meet_in_runs_of_different_lengths_lose_no_term(rt: &Runtime) -> Result<()> {
+        let ends = |k: i32| if k < 1500 { [k / 2, k / 2 + 1, k / 2 + 2] } else { [k / 3 + 2, k / 3 + 1, k % 5] };
+        let table = field_of::<i32>(rt, "table", &Vec::from_iter((0..3000).flat_map(ends)))?;
+        let sums = rt.field::<f32>("sums", [1100])?;
+        let scatter = rt.kernel("scatter", || parallel(3000, |k| {
+            (0..3).for_each(|end| sums.add(table.at(3 * k + end), (k % 7 + 8 * end).cast::<f32>()));
+        }))?;
+        scatter.launch(())?;
+        let mut expected = vec![0.0; 1100];
+        for k in 0..3000 {
+            (0..).zip(ends(k)).for_each(|(end, at)| expected[at as usize] += (k % 7 + 8 * end) as f32);
+        }
+        assert_eq!(contents(rt, sums)?, expected);
+        Ok(())
+    }
+
     fn own_index(rt: &Runtime) -> Result<()> {
         check(rt, |at, _| [at])
     }

@@ -24,7 +24,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    atomics::{GroupWriter, WriteGroup},
+    atomics::{GroupWriter, PlacedGroup, WriteGroup},
     capabilities::Capabilities,
     geometry::Geometry,
     location::{Location, Locator, VECTOR_BYTES, as_stored, stored_type},
@@ -238,8 +238,7 @@ impl<'b> AccessLowering<'_, 'b> {
             let is_in_cell = layout.arrangement() == Arrangement::Interleaved
                 && base.stride.is_multiple_of(bytes);
             let least = if is_in_cell { bytes / 2 + 1 } else { bytes };
-            (base.alignment(layout, first) >= bytes && count * ty.size() >= least)
-                .then_some((first, bytes))
+            (base.alignment(first) >= bytes && count * ty.size() >= least).then_some((first, bytes))
         };
         self.writer.device.access_bytes(ty).find_map(vector).unwrap_or((*displacement, ty.size()))
     }
@@ -321,11 +320,15 @@ impl<'b> AccessLowering<'_, 'b> {
     fn release(&mut self, pending: &mut Pending<'b>, due: impl Fn(&HeldGroup) -> bool) {
         let mut released: Vec<_> = pending.held.extract_if(.., |held| due(held)).collect();
         released.sort_by_key(|held| held.is_constant);
-        for HeldGroup { group, .. } in released {
-            let layout = self.task.layout(group.base.slot);
-            let offset = group.base.offset(self.f, layout, &self.map);
-            pending.fetched.clear();
-            self.writer.write(group, (layout, offset), pending.is_converged);
+        if released.is_empty() {
+            return;
         }
+        let place = |HeldGroup { group, .. }| {
+            let layout = self.task.layout(group.base.slot);
+            PlacedGroup { offset: group.base.offset(self.f, layout, &self.map), group, layout }
+        };
+        let groups = released.into_iter().map(place).collect();
+        pending.fetched.clear();
+        self.writer.write(groups, pending.is_converged);
     }
 }

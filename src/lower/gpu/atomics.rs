@@ -1,4 +1,6 @@
-//! Makes a group of writes around one base, with as few trips to memory as it can.
+//! Makes groups of writes, each around one base, with as few trips to memory as it can.
+
+use std::iter::zip;
 
 use rustc_hash::FxHashMap;
 
@@ -6,7 +8,7 @@ use super::{
     capabilities::{Capabilities, CellAtomics},
     geometry::Geometry,
     location::Base,
-    runs::{Runs, Scalars},
+    runs::{Runs, Scalars, gather},
     subgroup::Subgroup,
     transpose::{Row, take_rows},
 };
@@ -24,6 +26,13 @@ pub struct WriteGroup<'b> {
     pub values: Scalars<'b>,
 }
 
+pub struct PlacedGroup<'a, 'b> {
+    pub group: WriteGroup<'b>,
+    pub layout: &'a Layout,
+    /// That of the base.
+    pub offset: Num<'b>,
+}
+
 pub struct GroupWriter<'a, 'b> {
     pub f: &'b Formulas<'b>,
     pub device: &'a Capabilities,
@@ -33,23 +42,62 @@ pub struct GroupWriter<'a, 'b> {
 }
 
 impl<'b> GroupWriter<'_, 'b> {
-    /// `offset` is that of the base. `is_converged` says that all lanes of the subgroup are here.
-    pub fn write(
-        &mut self,
-        mut group: WriteGroup<'b>,
-        (layout, offset): (&Layout, Num<'b>),
+    /// `is_converged` says that all lanes of the subgroup are here.
+    pub fn write(&mut self, mut groups: Vec<PlacedGroup<'_, 'b>>, is_converged: bool) {
+        let is_live = self.f.emit(GpuOp::IsLive, &[], Type::Bool);
+        let mut all_runs =
+            Vec::from_iter(groups.iter().map(|own| self.runs_of(own, is_live, is_converged)));
+        let mut together = Vec::new();
+        for (runs, PlacedGroup { group, .. }) in zip(&mut all_runs, &mut groups) {
+            match (runs, group.accumulate) {
+                (Some(runs), Some((_, Route::Runs))) => together.push((runs, &mut group.values)),
+                (Some(runs), Some((_, Route::Uniform))) => runs.gather_one_run(&mut group.values),
+                _ => {}
+            }
+        }
+        gather(&mut together);
+
+        // Vulkan does not promise that lanes meet again after the branch around a write, so exchanges come first.
+        let all_batches = zip(&all_runs, &mut groups).map(|(runs, PlacedGroup { group, .. })| {
+            let (mut terms, step) = (std::mem::take(&mut group.values), group.base.stride as i64);
+            let overlaps = matches!(group.base.indices.last(), Some(Some(_)))
+                && terms.keys().any(|at| terms.contains_key(&(at - step)));
+            let common =
+                runs.as_ref().filter(|_| overlaps).map(|runs| runs.hand_on(&mut terms, step));
+            let is_due = runs.as_ref().map_or(is_live, |runs| runs.is_first);
+            Vec::from_iter([(terms, is_due)].into_iter().chain(common))
+        });
+        for (mut batches, (runs, placed)) in zip(Vec::from_iter(all_batches), zip(all_runs, groups))
+        {
+            let PlacedGroup { ref group, layout, offset } = placed;
+            if let Some(Runs { lanes, .. }) = runs
+                && is_converged
+                && self.adds_cells(group, CellAtomics::Transposed)
+            {
+                let step = group.base.stride as i64;
+                for row in take_rows(&mut batches, layout, step, |row| self.list_for(row)) {
+                    row.add(lanes, group.base.slot, offset);
+                }
+            }
+            for (values, is_due) in batches.iter().filter(|(values, _)| !values.is_empty()) {
+                self.f.when(*is_due, || self.write_vectors(&placed, values));
+            }
+        }
+    }
+
+    /// A run for each lane, if the lanes are to combine the group's terms.
+    fn runs_of(
+        &self,
+        PlacedGroup { group, layout, offset }: &PlacedGroup<'_, 'b>,
+        is_live: Num<'b>,
         is_converged: bool,
-    ) {
-        let (f, device) = (self.f, self.device);
-        let is_live = f.emit(GpuOp::IsLive, &[], Type::Bool);
-        let mut batches = vec![(std::mem::take(&mut group.values), is_live)];
-        if let Some((how, route @ (Route::Runs | Route::Uniform | Route::Overlaps))) =
-            group.accumulate
+    ) -> Option<Runs<'b>> {
+        let (f, device, (how, route)) = (self.f, self.device, group.accumulate?);
+        let combines = matches!(route, Route::Runs | Route::Uniform | Route::Overlaps)
             && device.lanes.is_some()
             && !self.prefers_direct(how, group.ty)
-            && (is_converged || device.exchanges_in_branches)
-        {
-            let step = group.base.stride as i64;
+            && (is_converged || device.exchanges_in_branches);
+        combines.then(|| {
             let lanes = if route == Route::Uniform && is_converged {
                 // The barrier keeps all lanes here, and an exchange among all is the quickest.
                 f.effect(GpuOp::SubgroupBarrier, &[]);
@@ -59,30 +107,8 @@ impl<'b> GroupWriter<'_, 'b> {
             };
             // A key need only be as distinct as the offsets into the slot are.
             let is_narrow = u32::try_from(layout.bytes()).is_ok();
-            let key = if is_narrow { offset.cast(Type::U32) } else { offset };
-            let (mut runs, (terms, is_due)) =
-                (Runs::new(lanes, how, key, is_live), &mut batches[0]);
-            match route {
-                Route::Runs => runs.gather(terms),
-                Route::Uniform => runs.gather_one_run(terms),
-                _ => {}
-            }
-            *is_due = runs.is_first;
-            if matches!(group.base.indices.last(), Some(Some(_)))
-                && terms.keys().any(|at| terms.contains_key(&(at - step)))
-            {
-                let common = runs.hand_on(terms, step);
-                batches.push(common);
-            }
-            if is_converged && self.adds_cells(&group, CellAtomics::Transposed) {
-                for row in take_rows(&mut batches, layout, step, |row| self.list_for(row)) {
-                    row.add(lanes, group.base.slot, offset);
-                }
-            }
-        }
-        for (values, is_due) in batches.iter().filter(|(values, _)| !values.is_empty()) {
-            f.when(*is_due, || self.write_vectors(&group, (layout, offset), values));
-        }
+            Runs::new(lanes, how, if is_narrow { offset.cast(Type::U32) } else { *offset }, is_live)
+        })
     }
 
     /// A small launch waits for each exchange between its lanes, but not for an atomic that the device has.
@@ -105,12 +131,8 @@ impl<'b> GroupWriter<'_, 'b> {
     }
 
     /// Covers the values with aligned vectors. The padding of a cell fills up a vector with zeros.
-    fn write_vectors(
-        &self,
-        group: &WriteGroup,
-        (layout, offset): (&Layout, Num<'b>),
-        values: &Scalars<'b>,
-    ) {
+    fn write_vectors(&self, placed: &PlacedGroup<'_, 'b>, values: &Scalars<'b>) {
+        let &PlacedGroup { ref group, layout, offset } = placed;
         let (WriteGroup { base, accumulate, ty, .. }, f) = (group, self.f);
         let has_vectors = accumulate.is_none() || self.adds_cells(group, CellAtomics::Vector);
         let scalar = |at: i64| {
@@ -121,9 +143,8 @@ impl<'b> GroupWriter<'_, 'b> {
             if at < next {
                 continue;
             }
-            let fits = |&bytes: &usize| {
-                bytes == ty.size() || has_vectors && base.alignment(layout, at) >= bytes
-            };
+            let fits =
+                |&bytes: &usize| bytes == ty.size() || has_vectors && base.alignment(at) >= bytes;
             let vector = |bytes: usize| {
                 let scalars = (0..bytes as i64).step_by(ty.size()).map(|k| scalar(at + k));
                 scalars.collect::<Option<Vec<_>>>()

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::{
-    ir::{Arrangement, Binary, Component, Layout, Op, Task, Type, Value, ValueMap},
+    ir::{Arrangement, Binary, Component, Layout, Op, Stmt, Task, Type, Value, ValueMap},
     lower::formula::{Formulas, Num},
 };
 
@@ -19,6 +19,8 @@ pub struct Base {
     pub stride: usize,
     /// For each axis, the part of the index that is no constant.
     pub indices: SmallVec<[Option<Value>; 4]>,
+    /// A power of two, up to `VECTOR_BYTES`, that is sure to divide its offset.
+    alignment: usize,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,22 +31,19 @@ pub struct Location {
 }
 
 impl Base {
-    /// The bytes that each index counts for.
-    fn steps(&self, layout: &Layout) -> impl Iterator<Item = (Value, usize)> {
-        let step = |axis| layout.cells_per_step(axis) * self.stride;
-        self.indices.iter().enumerate().filter_map(move |(axis, &index)| Some((index?, step(axis))))
-    }
-
     /// The bytes from the start of the buffer, as an `i64`. `map` has the indices.
     pub fn offset<'b>(&self, f: &'b Formulas<'b>, layout: &Layout, map: &ValueMap) -> Num<'b> {
-        let term = |(index, step)| f.num(map.get(index)).cast(Type::I64) * step as i64;
-        self.steps(layout).map(term).fold(f.int(Type::I64, 0), |sum, term| sum + term)
+        let term = |(axis, &index): (usize, &Option<Value>)| {
+            let step = layout.cells_per_step(axis) * self.stride;
+            Some(f.num(map.get(index?)).cast(Type::I64) * step as i64)
+        };
+        let terms = self.indices.iter().enumerate().filter_map(term);
+        terms.fold(f.int(Type::I64, 0), |sum, term| sum + term)
     }
 
     /// A power of two, up to `VECTOR_BYTES`, that is sure to divide an address.
-    pub fn alignment(&self, layout: &Layout, displacement: i64) -> usize {
-        let bits = self.steps(layout).fold(displacement as usize, |all, (_, step)| all | step);
-        1 << (bits | VECTOR_BYTES).trailing_zeros()
+    pub fn alignment(&self, displacement: i64) -> usize {
+        1 << (displacement as usize | self.alignment).trailing_zeros()
     }
 
     /// Whether a displacement lies in the unused bytes at the end of a cell.
@@ -56,25 +55,45 @@ impl Base {
     }
 }
 
-/// The values of a task that are constants, or another value plus a constant.
+/// What is known of the integers of a task.
 pub struct Locator<'a> {
     task: &'a Task,
+    /// Those that are constants, or another value plus a constant.
     sums: FxHashMap<Value, (Option<Value>, i64)>,
+    /// How many of the lowest bits are zero, as two are in `4 * i`.
+    trailing_zeros: FxHashMap<Value, u32>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(task: &'a Task) -> Self {
-        let mut sums = FxHashMap::default();
-        task.body.walk(&mut |stmt| match (&stmt.op, &stmt.operands[..]) {
-            (Op::Const(constant), _) => _ = sums.insert(stmt.result(), (None, constant.to_i64())),
-            (Op::Binary(Binary::Add), [base, offset]) => {
-                if let Some(&(None, offset)) = sums.get(offset) {
-                    sums.insert(stmt.result(), (Some(*base), offset));
-                }
+        let mut this =
+            Self { task, sums: FxHashMap::default(), trailing_zeros: FxHashMap::default() };
+        task.body.walk(&mut |stmt| this.note(stmt));
+        this
+    }
+
+    fn note(&mut self, stmt: &Stmt) {
+        let zeros = |k: usize| self.trailing_zeros(stmt.operands[k]);
+        let zeros = match stmt.op {
+            Op::Const(constant) => {
+                self.sums.insert(stmt.result(), (None, constant.to_i64()));
+                constant.to_i64().trailing_zeros()
             }
-            _ => {}
-        });
-        Self { task, sums }
+            Op::Binary(Binary::Add | Binary::Sub) => zeros(0).min(zeros(1)),
+            Op::Binary(Binary::Mul) => zeros(0) + zeros(1),
+            Op::Binary(Binary::And) => zeros(0).max(zeros(1)),
+            _ => return,
+        };
+        self.trailing_zeros.insert(stmt.result(), zeros);
+        if let (Op::Binary(Binary::Add), [base, offset]) = (&stmt.op, &stmt.operands[..])
+            && let Some(&(None, offset)) = self.sums.get(offset)
+        {
+            self.sums.insert(stmt.result(), (Some(*base), offset));
+        }
+    }
+
+    fn trailing_zeros(&self, value: Value) -> u32 {
+        self.trailing_zeros.get(&value).map_or(0, |&zeros| zeros.min(VECTOR_BYTES.ilog2()))
     }
 
     pub fn is_constant(&self, value: Value) -> bool {
@@ -85,7 +104,7 @@ impl<'a> Locator<'a> {
     pub fn locate(&self, component: Component, indices: &[Value]) -> Location {
         let layout = self.task.layout(component.slot);
         let (stride, mut bases) = (layout.stride(component.index), SmallVec::new());
-        let mut displacement = layout.offset(component.index) as i64;
+        let (mut displacement, mut steps) = (layout.offset(component.index) as i64, VECTOR_BYTES);
         for (axis, (&index, extent)) in indices.iter().zip(layout.axes()).enumerate() {
             // The constant is left in the index if the sum could have wrapped.
             let ends = [extent.start, extent.coordinates().end];
@@ -97,9 +116,11 @@ impl<'a> Locator<'a> {
             let step = (layout.cells_per_step(axis) * stride) as i64;
             let bytes = (constant - i64::from(extent.start)).wrapping_mul(step);
             displacement = displacement.wrapping_add(bytes);
+            steps |= base.map_or(0, |base| (step as usize) << self.trailing_zeros(base));
             bases.push(base);
         }
-        Location { base: Base { slot: component.slot, stride, indices: bases }, displacement }
+        let (slot, alignment) = (component.slot, 1 << steps.trailing_zeros());
+        Location { base: Base { slot, stride, indices: bases, alignment }, displacement }
     }
 }
 

@@ -9,11 +9,11 @@
 //! term   a    b    c    d    e    =>   lane 0 adds a + b + c, lane 3 adds d, and lane 4 adds e
 //! ```
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::zip};
 
 use super::subgroup::Subgroup;
 use crate::{
-    ir::{Reduction, Type},
+    ir::{Binary, Reduction, Type},
     lower::formula::Num,
 };
 
@@ -21,7 +21,7 @@ use crate::{
 pub type Scalars<'b> = BTreeMap<i64, Num<'b>>;
 
 pub struct Runs<'b> {
-    lanes: Subgroup<'b>,
+    pub lanes: Subgroup<'b>,
     how: Reduction,
     key: Num<'b>,
     /// The first lane of a run writes for all of it.
@@ -34,34 +34,18 @@ impl<'b> Runs<'b> {
         Self { lanes, how, key, is_first: is_live }
     }
 
-    /// Joins the lanes into runs, and gives the first of each the terms of all. It is a segmented
-    /// reduction, in as many steps as the longest run needs.
-    pub fn gather(&mut self, terms: &mut Scalars<'b>) {
-        let (lanes, f, is_live) = (self.lanes, self.lanes.f, self.is_first);
+    /// Joins the lanes into runs. Gives the number of those after this one in its run.
+    fn join(&mut self) -> Num<'b> {
+        let (lanes, is_live) = (self.lanes, self.is_first);
         let has_neighbour = (lanes.seen_from_here(lanes.ballot(is_live) << 1) & 1).ne(0);
         let follows =
             is_live & has_neighbour & self.key.eq(lanes.shuffle(self.key, lanes.lane - 1));
-        let followers = lanes.ballot(follows);
         self.is_first = is_live & !follows;
-        // The lanes after this one in its run. An `i64` shifts its sign in, which is no lane.
-        let rest = lanes.first(!lanes.seen_from_here(followers >> 1 & i64::MAX));
-
-        let sums: Vec<_> = terms.values().map(|&term| f.variable(term)).collect();
-        let reach = f.variable(f.int(Type::U32, 1));
-        f.repeat(lanes.any(follows), || {
-            let distance = f.get(reach);
-            for &sum in &sums {
-                let own = f.get(sum);
-                let other = lanes.shuffle(own, lanes.lane + distance);
-                f.set(sum, self.combine(!rest.lt(distance), own, other));
-            }
-            f.set(reach, distance * 2);
-            lanes.any(!rest.lt(f.get(reach)))
-        });
-        terms.values_mut().zip(sums).for_each(|(term, sum)| *term = f.get(sum));
+        // An `i64` shifts its sign in, which is no lane.
+        lanes.first(!lanes.seen_from_here(lanes.ballot(follows) >> 1 & i64::MAX))
     }
 
-    /// As [`gather`](Self::gather), but quicker where the whole subgroup is one run.
+    /// As [`gather`], but quicker where the whole subgroup is one run.
     pub fn gather_one_run(&mut self, terms: &mut Scalars<'b>) {
         let (lanes, f) = (self.lanes, self.lanes.f);
         let follows = self.is_first & self.key.eq(lanes.shuffle(self.key, f.int(Type::U32, 0)));
@@ -71,10 +55,11 @@ impl<'b> Runs<'b> {
             Vec::from_iter(terms.values().map(|&term| f.variable(term))),
         );
         f.when(is_one_run, || {
-            sums.iter().for_each(|&sum| f.set(sum, lanes.reduce(self.how, f.get(sum))))
+            let totals = lanes.reduce_to_first(self.how, terms.values().copied().collect());
+            zip(&sums, totals).for_each(|(&sum, total)| f.set(sum, total));
         });
         f.when(!is_one_run, || {
-            self.gather(terms);
+            gather(&mut [(&mut *self, &mut *terms)]);
             sums.iter().zip(terms.values()).for_each(|(&sum, &term)| f.set(sum, term));
             f.set(is_first, self.is_first);
         });
@@ -106,4 +91,31 @@ impl<'b> Runs<'b> {
     fn combine(&self, condition: Num<'b>, own: Num<'b>, other: Num<'b>) -> Num<'b> {
         condition.select(own.binary(self.how.operation(), other), own)
     }
+}
+
+/// Joins the lanes into runs for each group of terms, and gives the first lane of a run the terms of all. It is a
+/// segmented reduction, in as many steps as the longest run needs. The groups share those steps, and so wait for
+/// their shuffles together.
+pub fn gather<'b>(groups: &mut [(&mut Runs<'b>, &mut Scalars<'b>)]) {
+    let rests = Vec::from_iter(groups.iter_mut().map(|(runs, _)| runs.join()));
+    let Some(longest) = rests.iter().copied().reduce(|a, b| a.binary(Binary::Max, b)) else {
+        return;
+    };
+    let lanes = groups[0].0.lanes;
+    let (f, mut sums) = (lanes.f, Vec::new());
+    for ((runs, terms), rest) in zip(groups, rests) {
+        sums.extend(terms.values_mut().map(|term| (f.variable(*term), term, &**runs, rest)));
+    }
+    let reach = f.variable(f.int(Type::U32, 1));
+    f.repeat(lanes.any(longest.ne(0)), || {
+        let distance = f.get(reach);
+        for &(sum, _, runs, rest) in &sums {
+            let own = f.get(sum);
+            let other = lanes.shuffle(own, lanes.lane + distance);
+            f.set(sum, runs.combine(!rest.lt(distance), own, other));
+        }
+        f.set(reach, distance * 2);
+        lanes.any(!longest.lt(f.get(reach)))
+    });
+    sums.into_iter().for_each(|(sum, term, ..)| *term = f.get(sum));
 }

@@ -88,6 +88,29 @@ impl<'b> Subgroup<'b> {
         (0..self.size.ilog2()).fold(value, step)
     }
 
+    /// Gives the first lane the combination of all lanes for each of the values. In each step of the butterfly two
+    /// values become one, of which the lanes on one side keep the first and the others the second. That takes
+    /// two shuffles a value, and not one a step.
+    pub fn reduce_to_first(self, how: Reduction, mut values: Vec<Num<'b>>) -> Vec<Num<'b>> {
+        let (count, size) = (values.len(), self.size as usize);
+        for distance in (0..self.size.ilog2()).map(|bit| 1i64 << bit) {
+            let keeps_first = (self.lane & distance).eq(0);
+            let step = |pair: &[Num<'b>]| {
+                let (kept, given) = match *pair {
+                    [a, b] => (keeps_first.select(a, b), keeps_first.select(b, a)),
+                    _ => (pair[0], pair[0]),
+                };
+                kept.binary(how.operation(), self.shuffle(given, self.lane ^ distance))
+            };
+            values = values.chunks(2).map(step).collect();
+        }
+        let fetch = |k: usize| match k % size {
+            0 => values[k / size],
+            lane => self.shuffle(values[k / size], self.f.int(Type::U32, lane as i64)),
+        };
+        (0..count).map(fetch).collect()
+    }
+
     /// The number of lanes in a mask.
     pub fn count(self, mask: Num<'b>) -> Num<'b> {
         let counts = words_of(mask).into_iter();
