@@ -16,10 +16,10 @@ pub fn evaluate(op: &Op, operands: &[Constant], ty: Type) -> Option<Constant> {
         }
         (&Op::TripleProduct(multiply), &[a, b, c]) => {
             // Two factors on opposite sides of one have a product between them. If they are on the
-            // same side, the first partial product lies between `a` and the result.
+            // same side, the first partial product lies between `c` and the result.
             let is_small = |x: Constant| x.to_f64().abs() < 2.0;
-            let [first, last] = if is_small(b) == is_small(c) { [a, c] } else { [c, a] };
-            binary(multiply, binary(multiply, first, b)?, last)?
+            let [second, last] = if is_small(a) == is_small(b) { [c, b] } else { [b, c] };
+            binary(multiply, binary(multiply, a, second)?, last)?
         }
         (Op::Norm, entries) => {
             Constant::from_f64(ty, entries.iter().map(|x| x.to_f64()).fold(0.0, libm::hypot))

@@ -28,8 +28,10 @@ pub fn norm<'b>(entries: &[Num<'b>]) -> Num<'b> {
     sum.sqrt() * unit
 }
 
-/// In the order that `ir::eval` explains. The top bit of an exponent is set from two upwards.
+/// In the order that `ir::eval` explains. The top bit of an exponent is set from two upwards. Nothing but two
+/// products depends on `c`, so the adjoints of a quotient by several inputs share all the rest.
 pub fn triple_product<'b>(multiply: Binary, [a, b, c]: [Num<'b>; 3]) -> Num<'b> {
-    let on_one_side = ((b.bits() ^ c.bits()) & (1 << (a.format().width() - 2))).eq(0);
-    on_one_side.select(a, c).binary(multiply, b).binary(multiply, on_one_side.select(c, a))
+    let on_one_side = ((a.bits() ^ b.bits()) & (1 << (a.format().width() - 2))).eq(0);
+    let (first, last) = (on_one_side.select(a, a.binary(multiply, b)), on_one_side.select(b, 1.0));
+    first.binary(multiply, c).binary(multiply, last)
 }
