@@ -80,6 +80,8 @@ pub struct Batch {
     pub arguments: Vec<u64>,
     /// Asks for `BatchReport::durations`.
     pub is_timed: bool,
+    /// It was submitted unasked, so more commands are likely to come before the next wait.
+    pub is_continued: bool,
 }
 
 /// Launches and copies that run many times over.
@@ -208,7 +210,7 @@ pub trait Backend: std::any::Any {
     /// The code that was generated for a program.
     fn listing(&mut self, program: ProgramId) -> Result<String>;
 
-    /// A batch is submitted unasked at this many commands.
+    /// A batch is submitted unasked at this many commands. A GPU gets a shorter one first.
     fn batch_length(&self) -> usize {
         1 << 14
     }

@@ -75,6 +75,7 @@ impl Backend for Interpreter {
 
     fn machine(&self) -> Machine {
         Machine {
+            has_subgroups: false,
             processor: None,
             threads: 1,
             summation: Summation { in_registers: false, in_f64: true, by_lanes: false },

@@ -45,19 +45,34 @@ pub struct Machine {
     /// Roughly, the threads that it runs at once.
     pub threads: usize,
     pub summation: Summation,
+    /// Its hardware exchanges values among the lanes of a whole subgroup.
+    pub has_subgroups: bool,
 }
 
 impl Machine {
     #[cfg(feature = "cpu")]
     pub fn cpu(threads: usize, vector_registers: usize) -> Self {
         let summation = Summation { in_registers: true, in_f64: true, by_lanes: false };
-        Self { processor: Some(Processor::Cpu { vector_registers }), threads, summation }
+        Self {
+            processor: Some(Processor::Cpu { vector_registers }),
+            threads,
+            summation,
+            has_subgroups: false,
+        }
     }
 
     #[cfg(any(feature = "cuda", feature = "vulkan"))]
-    pub fn gpu(adds_f64: bool, sums_lanes: bool) -> Self {
-        let summation = Summation { in_registers: true, in_f64: adds_f64, by_lanes: sums_lanes };
-        Self { processor: Some(Processor::Gpu { sums_lanes }), threads: 1 << 16, summation }
+    pub fn gpu(device: &crate::lower::gpu::Capabilities, sums_lanes: bool) -> Self {
+        let summation =
+            Summation { in_registers: true, in_f64: device.adds_f64(), by_lanes: sums_lanes };
+        let has_subgroups =
+            device.lanes.is_some_and(|lanes| lanes as usize >= crate::ir::SUBGROUP_SIZE);
+        Self {
+            processor: Some(Processor::Gpu { sums_lanes }),
+            threads: 1 << 16,
+            summation,
+            has_subgroups,
+        }
     }
 
     pub fn is_gpu(self) -> bool {

@@ -18,6 +18,8 @@ use crate::{
 
 /// A batch is submitted unasked when it holds this many bytes to upload.
 const MAX_UPLOAD_BYTES: usize = 1 << 24;
+/// A GPU that has been waited for starts on so many commands, while the host prepares a whole batch.
+const FIRST_BATCH_OF_GPU: usize = 48;
 
 /// The tag of a launch and whether it is a replay; `None` for a copy or a clear.
 pub type Timed = Option<(usize, bool)>;
@@ -31,6 +33,9 @@ pub struct Queue {
     pool: Pool,
     batch: Batch,
     batch_length: usize,
+    pub(super) is_gpu: bool,
+    /// The commands since the last wait.
+    pushed: usize,
     upload_bytes: usize,
     timed: Vec<Timed>,
     interruption: Option<Interruption>,
@@ -40,6 +45,8 @@ impl Queue {
     pub fn new(backend: Box<dyn Backend>) -> Self {
         Self {
             batch_length: backend.batch_length(),
+            pushed: 0,
+            is_gpu: backend.machine().is_gpu(),
             backend,
             sharers: 1,
             slab_programs: FxHashMap::default(),
@@ -52,7 +59,7 @@ impl Queue {
     }
 
     pub fn interrupt_when(&mut self, is_wanted: Box<dyn FnMut() -> bool>) {
-        self.interruption = Some(Interruption::new(is_wanted, !self.backend.machine().is_gpu()));
+        self.interruption = Some(Interruption::new(is_wanted, !self.is_gpu));
     }
 
     /// It belongs between two launches, where an error leaves every version whole.
@@ -151,9 +158,12 @@ impl Queue {
     }
 
     pub(super) fn repeat(&mut self, repeat: &Repeat) -> Result<()> {
-        self.submit()?;
-        if !self.batch.is_timed && self.backend.repeat(repeat)? {
-            return Ok(());
+        // A GPU fuses only the launches of one batch, so there the passes join those around them.
+        if !self.is_gpu && !self.batch.is_timed {
+            self.submit()?;
+            if self.backend.repeat(repeat)? {
+                return Ok(());
+            }
         }
         let Repeat { body, passes, arguments, .. } = *repeat;
         let moving =
@@ -193,11 +203,13 @@ impl Queue {
     fn push_as(&mut self, command: Command, timed: Timed) -> Result<()> {
         self.timed.extend(self.batch.is_timed.then_some(timed));
         self.batch.commands.push(command);
+        self.pushed += 1;
         let commands = self.batch.commands.len();
-        let is_full = commands >= self.batch_length
+        self.batch.is_continued = commands >= self.batch_length
+            || self.is_gpu && self.pushed == FIRST_BATCH_OF_GPU
             || self.upload_bytes >= MAX_UPLOAD_BYTES
             || self.interruption.as_ref().is_some_and(|user| user.limits(commands));
-        if is_full { self.submit() } else { Ok(()) }
+        if self.batch.is_continued { self.submit() } else { Ok(()) }
     }
 
     pub fn submit(&mut self) -> Result<()> {
@@ -219,6 +231,7 @@ impl Queue {
     /// Runs everything, and says which command each of the report's durations belongs to.
     pub fn finish(&mut self) -> Result<(BatchReport, Vec<Timed>)> {
         self.submit()?;
+        self.pushed = 0;
         self.interruption.iter_mut().for_each(Interruption::forget_batches);
         Ok((self.backend.wait()?, std::mem::take(&mut self.timed)))
     }

@@ -22,8 +22,8 @@ const MOST_BYTES: usize = 64 << 20;
 const MOST_LAUNCHES: usize = 1 << 14;
 /// Fewer passes are quicker one launch at a time.
 const LEAST_PASSES: usize = 4;
-/// This many bytes can be copied in the time that the bookkeeping of one launch takes.
-const BYTES_PER_LAUNCH: usize = 2 << 10;
+/// A CPU and a GPU can copy this many bytes in the time that the bookkeeping of one launch takes.
+const BYTES_PER_LAUNCH: [usize; 2] = [2 << 10, 64 << 10];
 
 /// One statement of a pass.
 pub enum Statement<'a> {
@@ -255,14 +255,15 @@ impl<'a> LoopBody<'a> {
     }
 
     /// The numbers of passes, of those that are `left`, that one run is good for. The range may be empty.
-    pub fn passes(&self, left: usize) -> RangeInclusive<usize> {
+    pub fn passes(&self, left: usize, engine: &Engine) -> RangeInclusive<usize> {
         let kept = self.arrays.iter().filter(|array| array.is_kept).map(Array::stride);
         let copies =
             |array: &Array| usize::from(array.is_carried) + usize::from(array.result.is_some());
         let copied: usize = self.arrays.iter().map(|array| copies(array) * array.bytes).sum();
         let launches = self.commands.len().max(1);
         let most = (MOST_BYTES / kept.sum::<usize>().max(1)).min(MOST_LAUNCHES / launches);
-        LEAST_PASSES.max(copied / (BYTES_PER_LAUNCH * launches))..=most.min(left)
+        let per_launch = BYTES_PER_LAUNCH[usize::from(engine.queue.is_gpu)];
+        LEAST_PASSES.max(copied / (per_launch * launches))..=most.min(left)
     }
 
     /// Queues `passes` passes, and moves `state` past them. `arguments` has those of each pass in turn. Gives a

@@ -7,7 +7,7 @@ mod sort;
 pub use scan::Scan;
 pub use sort::Sort;
 
-use crate::{Source, prelude::*, runtime::Owner};
+use crate::{Source, ir::SUBGROUP_SIZE as LANES, prelude::*, runtime::Owner};
 
 /// A tree of working fields, which is freed with it. All have one axis.
 #[derive(Debug)]
@@ -48,12 +48,4 @@ impl ScratchTree {
 /// The coordinate of the element at `position`, counted from zero.
 fn nth<E: Element>(field: Field<E>, position: Expr<i32>) -> Expr<i32> {
     field.range(0).start + position
-}
-
-/// Gives each iteration a block of up to `size` positions: its number, its first and their count.
-fn parallel_blocks(len: usize, size: usize, body: impl Fn(Expr<i32>, Expr<i32>, Expr<i32>)) {
-    parallel(len.div_ceil(size), |block| {
-        let first = block * size as i32;
-        body(block, first, (len as i32 - first).min(size as i32));
-    });
 }

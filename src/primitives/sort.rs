@@ -2,17 +2,18 @@
 //!
 //! A pass cuts the list into tiles, and counts the keys of each tile by their digit. The running sum of those
 //! counts, digit by digit, says where each tile's keys with that digit go. On a CPU a thread then moves the
-//! keys of its tile in order; on a GPU a workgroup ranks them by votes.
+//! keys of its tile in order; on a GPU a workgroup ranks them by votes, and sorts them in its own memory,
+//! so that adjacent lanes write to adjacent places.
 
-use super::{Scan, ScratchTree, nth};
+use super::{LANES, Scan, ScratchTree, nth};
 use crate::{ir::Type, prelude::*};
 
 const DIGIT_BITS: i32 = 8;
 const DIGITS: usize = 1 << DIGIT_BITS;
-/// A workgroup has a thread for each digit, in subgroups of this many lanes.
-const LANES: usize = 32;
-/// Each thread of a workgroup holds at most this many items in its registers.
-const MOST_ROUNDS: usize = 16;
+/// A workgroup has a thread for each digit.
+const SUBGROUPS: usize = DIGITS / LANES;
+/// Each thread takes at most this many items, which leaves the workgroup room for all of its tile.
+const MOST_ROUNDS: usize = 8;
 /// The threads take several items each only if that leaves this many workgroups.
 const FEWEST_GROUPS: usize = 256;
 /// A shorter tile is not worth a thread of a CPU.
@@ -244,8 +245,12 @@ impl Tiles {
             let (items, thread) = (self.own_items(from, tile, group), group.thread());
             let start = self.starts.at(self.entry(tile, thread));
             let (subgroup, lane) = (thread / LANES as i32, group.lane().cast::<u32>());
-            // By subgroup and digit: the items so far, and in the end the place of the first in the output.
-            let counts = group.array::<i32>([DIGITS / LANES, DIGITS]);
+            // By subgroup and digit: the items so far, and in the end the place of the first in the sorted tile.
+            let counts = group.array::<i32>([SUBGROUPS, DIGITS]);
+            let (totals, sorted) =
+                (group.array::<i32>([SUBGROUPS]), group.array::<Item>([self.size]));
+            // By digit: the places in the output less those in the sorted tile.
+            let distances = group.array::<i32>([DIGITS]);
             let rank_in_subgroup = |&item: &Item| {
                 let digit = digit_of(item, shift);
                 let peers = (0..DIGIT_BITS).fold(Expr::from(u32::MAX), |peers, bit| {
@@ -261,14 +266,29 @@ impl Tiles {
                 before + earlier
             };
             let ranks = Vec::from_iter(items.iter().map(rank_in_subgroup));
-            (0..(DIGITS / LANES) as i32).fold(start, |first, subgroup| {
-                let own = counts.at((subgroup, thread));
-                counts.set((subgroup, thread), first);
-                first + own
-            });
+
+            let own_counts = Vec::from_iter((0..SUBGROUPS).map(|k| counts.at((k as i32, thread))));
+            let total = own_counts.iter().fold(Expr::<i32>::zero(), |sum, &count| sum + count);
+            let up_to = group.subgroup_scan::<i32>(total);
+            when(group.lane().eq(LANES as i32 - 1), || totals.set(subgroup, up_to));
             group.barrier();
+            let earlier = |k: i32| select::<i32>(subgroup.gt(k), totals.at(k), 0);
+            let mut first = (0..SUBGROUPS as i32).fold(up_to - total, |sum, k| sum + earlier(k));
+            distances.set(thread, start - first);
+            for (k, count) in own_counts.into_iter().enumerate() {
+                counts.set((k as i32, thread), first);
+                first += count;
+            }
+            group.barrier();
+
+            // Each place gets one item. Adding it to the zero there needs no check for races, as setting it would.
             for (item, rank) in items.into_iter().zip(ranks) {
-                to.set(counts.at((subgroup, digit_of(item, shift))) + rank, item);
+                sorted.add(counts.at((subgroup, digit_of(item, shift))) + rank, item);
+            }
+            group.barrier();
+            for place in (0..self.size).step_by(DIGITS).map(|first| thread + first as i32) {
+                let item = sorted.at(place);
+                to.set(distances.at(digit_of(item, shift)) + place, item);
             }
         });
     }

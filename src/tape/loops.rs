@@ -116,7 +116,9 @@ impl KeptPasses {
         let Some(body) = LoopBody::plan(&statements) else { return Ok(()) };
         let programs = launches.iter().map(|&(_, program)| program);
         let left = remaining.numbers.len();
-        let Some(count) = compensation.skip(programs, body.passes(left)) else { return Ok(()) };
+        let Some(count) = compensation.skip(programs, body.passes(left, engine)) else {
+            return Ok(());
+        };
         let given =
             Vec::from_iter(self.series.iter().map(|series| series.backwards_from(left - 1)));
         let arguments = remaining.of.arguments(remaining.take_last(count).numbers.rev());

@@ -74,7 +74,7 @@ impl Store {
             return Ok(());
         };
         let Some(body) = programs.forward_body(remaining.of, keeps) else { return Ok(()) };
-        while let Some(count) = body.passes(remaining.numbers.len()).next_back() {
+        while let Some(count) = body.passes(remaining.numbers.len(), run.engine).next_back() {
             let passes = remaining.take_first(count);
             let (kept, positions) = (programs.run(&body, run, &passes)?, passes.positions());
             self.push(keeps.then(|| Entry::Passes(kept.into(), positions.len())), positions.end);
@@ -168,8 +168,8 @@ pub fn run_tangents(run: &mut ForwardRun, mode: Mode) -> Result<(), Stop> {
                 advance(run, &mut compensation, position)?;
             }
             if let Some((programs, body)) = programs.as_ref().zip(body.as_ref())
-                && let Some(count) =
-                    compensation.skip(programs.forward(), body.passes(remaining.numbers.len()))
+                && let Some(count) = compensation
+                    .skip(programs.forward(), body.passes(remaining.numbers.len(), run.engine))
             {
                 programs.run(body, run, &remaining.take_first(count))?;
             }

@@ -82,7 +82,7 @@ fn check_neighbours<const D: usize>(
 
 conformance! {
     fn scans_give_running_sums(rt: &Runtime) -> Result<()> {
-        for len in [0, 1, 16, 17, 5003] {
+        for len in [0, 1, 16, 17, 512, 513, 5003] {
             let values: Vec<_> = irregular(len).collect();
             let (from, to, scan) = (shifted(rt, &values)?, rt.field("to", [len])?, Scan::new(rt, len)?);
             let mut sums = vec![0i32];
@@ -97,9 +97,9 @@ conformance! {
     }
 
     fn a_scan_of_floats_has_derivatives(rt: &Runtime) -> Result<()> {
-        let (x, scan) = (rt.field::<f32>("x", [300])?, Scan::new(rt, 300)?);
+        let (x, scan) = (rt.field::<f32>("x", [1100])?, Scan::new(rt, 1100)?);
         let tape = rt.record(&[&x], || scan.exclusive(x, x))?;
-        let (ones, counts) = (ArrayD::ones(vec![300]), (0..300).map(|k| k as f32));
+        let (ones, counts) = (ArrayD::ones(vec![1100]), (0..1100).map(|k| k as f32));
         assert!(tape.jvp(&Seed::new(x, &ones), &[&x])?.read(x)?.into_iter().eq(counts.clone()));
         assert!(tape.vjp(&Seed::new(x, &ones))?.read(x)?.into_iter().eq(counts.rev()));
         Ok(())

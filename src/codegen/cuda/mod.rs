@@ -115,9 +115,10 @@ impl Cuda {
             addresses: [self.table.span(0, 0), self.logs.address()],
             serial: &mut self.serial,
             table: Vec::with_capacity(std::mem::take(&mut jobs.words)),
-            dispatches: Vec::new(),
+            dispatches: Vec::with_capacity(jobs.list.len()),
         };
-        jobs.list.drain(..).for_each(|job| schedule.add(&job));
+        jobs.list.iter().for_each(|job| schedule.add(job));
+        jobs.list.clear();
         self.stream.upload(&self.table, schedule.table.into())?;
         if !jobs.is_timed {
             // SAFETY: kernels are unloaded only after a wait, and `PreparedCommand::of` has checked that each
@@ -222,7 +223,7 @@ impl Backend for Cuda {
     }
 
     fn machine(&self) -> Machine {
-        Machine::gpu(true, true)
+        Machine::gpu(&self.kernels.capabilities(), true)
     }
 
     fn free_memory(&self) -> usize {
@@ -254,8 +255,7 @@ impl Backend for Cuda {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.context.enter()?;
-        // Only a wait or a read ends a batch early, as a rule.
-        let is_awaited = batch.commands.len() < BATCH_COMMANDS && !batch.is_timed;
+        let is_awaited = !batch.is_continued && !batch.is_timed;
         let (mut fusion, device) = (std::mem::take(&mut self.fusion), self.kernels.capabilities());
         let rewritten = fusion.rewrite(batch, &device, self);
         self.fusion = fusion;

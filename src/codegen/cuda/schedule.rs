@@ -135,29 +135,31 @@ impl PreparedCommand {
 /// reverse sweep asks for many of them, and each would cost a launch.
 pub fn merge_clears(jobs: &mut Vec<PreparedCommand>) {
     let (mut open, mut used) = (None::<usize>, FxHashSet::default());
-    for job in std::mem::take(jobs) {
+    let last_clear = jobs.iter().rposition(|job| job.cleared_bytes().is_some());
+    for position in last_clear.into_iter().flat_map(|last| 0..=last) {
+        let (earlier, [job, ..]) = jobs.split_at_mut(position) else { break };
         if let Some(bytes) = job.cleared_bytes().filter(|&bytes| bytes <= MOST_MERGED_BYTES) {
             let has_room = |first: &&mut PreparedCommand| {
                 first.buffers.len() < MOST_MERGED_CLEARS
                     && first.cleared_bytes().is_some_and(|own| own + bytes <= MOST_MERGED_BYTES)
             };
-            if let Some(first) = open.map(|position| &mut jobs[position]).filter(has_room)
+            if let Some(first) = open.map(|position| &mut earlier[position]).filter(has_room)
                 && !used.contains(&job.buffers[0])
             {
-                first.operands.extend(job.operands);
-                first.buffers.extend(job.buffers);
+                first.operands.append(&mut job.operands);
+                first.buffers.append(&mut job.buffers);
                 first.iterations = first.iterations.max(job.iterations);
                 continue;
             }
-            open = Some(jobs.len());
+            open = Some(position);
             used.clear();
         } else if job.touches_any_buffer {
             open = None;
         } else if open.is_some() {
             used.extend(job.buffers.iter().copied());
         }
-        jobs.push(job);
     }
+    jobs.retain(|job| job.is_task() || !job.operands.is_empty());
 }
 
 /// The most threads that a program with a workspace is launched with, and the bytes that they need.

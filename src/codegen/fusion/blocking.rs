@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{
     GpuBackend, Rewritten,
@@ -102,7 +102,7 @@ impl<'a> ArgumentWriter<'a> {
         launches: &'a [&'a Launch],
         spares: &'a mut Vec<(BufferId, usize)>,
     ) -> Self {
-        let mut last_writes = FxHashMap::default();
+        let mut last_writes = FxHashMap::with_capacity_and_hasher(launches.len(), FxBuildHasher);
         for (number, (launch, slots)) in
             launches.iter().zip(kernel.slots.iter().cycle()).enumerate()
         {
@@ -141,8 +141,11 @@ impl<'a> ArgumentWriter<'a> {
     ) -> Option<Vec<u64>> {
         let (Self { kernel, batch, launches, .. }, len) = (&*self, self.kernel.slots.len());
         let (kernel, batch, launches) = (*kernel, *batch, *launches);
-        let (mut loaded, mut stored) = (FxHashSet::default(), Vec::new());
-        let (mut words, end) = (vec![periods.len() as u64], periods.end * len);
+        let slots = periods.len() * kernel.slots.iter().map(Vec::len).sum::<usize>();
+        let mut loaded = FxHashSet::with_capacity_and_hasher(slots, FxBuildHasher);
+        let (mut stored, mut words) = (Vec::with_capacity(slots), Vec::with_capacity(2 * slots));
+        words.push(periods.len() as u64);
+        let end = periods.end * len;
         let buffer = |period: usize, [launch, slot]: [usize; 2]| {
             batch.buffers[launches[period * len + launch].buffers.start + slot]
         };

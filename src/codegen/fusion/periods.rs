@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::summary::Summaries;
 use crate::{
@@ -34,7 +35,7 @@ pub struct StencilRun<'a> {
     start: usize,
     launches: Vec<&'a Launch>,
     /// For each slot of each launch.
-    history: Vec<Vec<History>>,
+    history: Vec<SmallVec<[History; 6]>>,
 }
 
 /// What has happened to a buffer before a launch.
@@ -71,11 +72,13 @@ impl<'a> StencilRun<'a> {
         start: usize,
         all: impl Iterator<Item = (&'a Launch, &'s Stencil)>,
     ) -> Self {
-        let (mut this, mut known) =
-            (Self { start, launches: Vec::new(), history: Vec::new() }, FxHashMap::default());
+        let most = batch.commands.len() - start;
+        let (launches, history) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut this = Self { start, launches, history };
+        let mut known = FxHashMap::with_capacity_and_hasher(2 * most, FxBuildHasher);
         for (number, (launch, stencil)) in all.enumerate() {
             let buffers = batch.buffers[launch.buffers.clone()].iter().enumerate();
-            this.history.push(Vec::from_iter(buffers.map(|(slot, buffer)| {
+            this.history.push(SmallVec::from_iter(buffers.map(|(slot, buffer)| {
                 let (last_use, last_write) = known.entry(buffer).or_insert((None, None));
                 *last_write = stencil.is_written(slot).then_some(number).or(*last_write);
                 let as_earlier =

@@ -41,7 +41,8 @@ pub fn find_runs(batch: &Batch, tasks: &LoadedTasks, device: &Capabilities) -> V
 
     let mut runs = Vec::new();
     finder.fill_gaps(&mut runs, |rest| Some(finder.small_run(rest)));
-    finder.fill_gaps(&mut runs, |rest| finder.run_of_members(rest));
+    let mut uses = Uses::default();
+    finder.fill_gaps(&mut runs, |rest| finder.run_of_members(rest, &mut uses));
     runs
 }
 
@@ -54,7 +55,7 @@ struct RunFinder<'a> {
 
 impl RunFinder<'_> {
     /// Adds runs between those that there are. `longest` gives the longest one at the start of a range.
-    fn fill_gaps(&self, runs: &mut Vec<Run>, longest: impl Fn(Range<usize>) -> Option<Run>) {
+    fn fill_gaps(&self, runs: &mut Vec<Run>, mut longest: impl FnMut(Range<usize>) -> Option<Run>) {
         let mut start = 0;
         for next in std::mem::take(runs).into_iter().map(Some).chain([None]) {
             let end = next.as_ref().map_or(self.batch.commands.len(), |next| next.commands.start);
@@ -86,14 +87,14 @@ impl RunFinder<'_> {
         }
     }
 
-    /// A run in which no member of a batch waits for another.
-    fn run_of_members(&self, rest: Range<usize>) -> Option<Run> {
+    /// A run in which no member of a batch waits for another. `uses` only lends its memory.
+    fn run_of_members(&self, rest: Range<usize>, uses: &mut Uses) -> Option<Run> {
         let commands = &self.batch.commands[rest.clone()];
         let first = commands[..SHORTEST_RUN].iter().find_map(Command::program)?;
         let count = self.summaries.get(&first)?.members.first()?.count;
         let spread = self.device.spread_of_members(count);
-        let (shape, mut uses) = (self.device.shape_of_sequence(spread), Uses::default());
-        let mut partitions = Vec::new();
+        let (shape, mut partitions) = (self.device.shape_of_sequence(spread), Vec::new());
+        uses.0.clear();
         let mut admit = |command: &Command| match *command {
             Command::Launch(ref launch) => {
                 let summary = self.summaries.get(&launch.program)?;

@@ -11,6 +11,16 @@ use crate::{
 
 /// Whether any two buffers that the commands use are sure to be the same, or else to share no byte.
 pub fn are_disjoint(batch: &Batch, tasks: &LoadedTasks) -> bool {
+    let is_sliced = |command: &Command| match *command {
+        Command::Copy { from, to, .. } => from.0.offset > 0 || to.0.offset > 0,
+        Command::Clear { buffer, .. } => buffer.offset > 0,
+        _ => false,
+    };
+    if batch.buffers.iter().all(|buffer| buffer.offset == 0)
+        && !batch.commands.iter().any(is_sliced)
+    {
+        return true;
+    }
     // By allocation: a number that divides the offset of each slice, and the most bytes that are used of one.
     let mut all = FxHashMap::<usize, (usize, usize)>::default();
     let mut note = |buffer: BufferId, bytes: usize| {

@@ -358,7 +358,7 @@ impl Backend for Vulkan {
     }
 
     fn machine(&self) -> Machine {
-        Machine::gpu(self.programs.capabilities.adds_f64(), false)
+        Machine::gpu(&self.programs.capabilities, false)
     }
 
     fn free_memory(&self) -> usize {
