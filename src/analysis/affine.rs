@@ -12,18 +12,22 @@ use crate::ir::{Binary, Op, Task, Type, Unary, Value};
 
 /// `constant + Σ coefficient * atom`, where an atom is any value that is not such a sum.
 #[derive(Clone, Debug, Default)]
-struct Form {
-    constant: i128,
-    terms: SmallVec<[(Value, i128); 2]>,
+pub struct Form {
+    pub constant: i128,
+    pub terms: SmallVec<[(Value, i128); 2]>,
 }
 
 impl Form {
-    fn coefficient(&self, atom: Value) -> i128 {
+    pub fn constant(constant: i128) -> Self {
+        Self { constant, ..Self::default() }
+    }
+
+    pub fn coefficient(&self, atom: Value) -> i128 {
         self.terms.iter().find(|term| term.0 == atom).map_or(0, |term| term.1)
     }
 
     /// `self + factor * other`, unless a coefficient leaves the range of `i32`, and so wraps.
-    fn plus(mut self, factor: i128, other: &Self) -> Option<Self> {
+    pub fn plus(mut self, factor: i128, other: &Self) -> Option<Self> {
         self.constant += factor * other.constant;
         for &(atom, coefficient) in &other.terms {
             let sum = self.coefficient(atom) + factor * coefficient;
@@ -85,9 +89,7 @@ impl Forms {
     fn combine(&self, op: &Op, operands: &[Value]) -> Option<Form> {
         let form = |k: usize| self.form(operands[k]);
         match op {
-            Op::Const(constant) => {
-                Some(Form { constant: constant.to_i64().into(), ..Form::default() })
-            }
+            Op::Const(constant) => Some(Form::constant(constant.to_i64().into())),
             Op::Unary(Unary::Neg) => Form::default().plus(-1, &form(0)),
             Op::Binary(Binary::Add) => form(0).plus(1, &form(1)),
             Op::Binary(Binary::Sub) => form(0).plus(-1, &form(1)),
@@ -105,7 +107,7 @@ impl Forms {
         }
     }
 
-    fn form(&self, value: Value) -> Form {
+    pub fn form(&self, value: Value) -> Form {
         let atom = || Form { constant: 0, terms: SmallVec::from_slice(&[(value, 1)]) };
         self.forms.get(&value).cloned().unwrap_or_else(atom)
     }

@@ -20,7 +20,7 @@ mod write_independence;
 mod written;
 
 pub use access::{Access, Accesses};
-pub use affine::gcd;
+pub use affine::{Form, Forms, gcd};
 #[cfg(feature = "cpu")]
 pub use cost::cost_with;
 pub use cost::{Weights, cost_of, known_passes};

@@ -47,7 +47,7 @@ pub struct GpuKernel {
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub fn compile_for_gpu(mut task: Task, device: &Capabilities) -> Result<GpuKernel, ir::Refusal> {
     let (mut sharing, mut geometry, mut sites) = Default::default();
-    if crate::lower::can_restructure(&task) {
+    if crate::lower::can_regroup_iterations(&task) {
         let mut streaming = task.clone();
         run_passes(&mut streaming, Stage::Streams)?;
         // Those passes count on iterations that run in any order, and gain nothing unless the new ones do too.

@@ -130,9 +130,13 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
             if is_detached {
                 pass!(detach_loads(task));
             }
+            pass!(delinearise(task));
+            pass!(collapse_loops(task));
+            pass!(unroll_stencils(task));
             pass!(quantise_writes(task));
             pass!(expand_private_counters(task));
             pass!(optimise(task));
+            pass!(pad_triangular_loops(task));
             pass!(hoist_rule_loads(task));
             let tree_loop = pass!(lower_tree_loop(task, storages, registry));
             pass!(note_distinct_tickets(task));
@@ -151,6 +155,7 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
         Stage::Activity { active } => {
             pass!(align_ties(task));
             pass!(share_long_extrema(task, active));
+            pass!(replay_best_passes(task, active));
             pass!(fix_order(task, active));
         }
         Stage::Log { saved, capacity, logged } => {

@@ -1,7 +1,7 @@
 //! Keeps an element in a variable while no other iteration can touch it (scalar promotion).
 //!
 //! One load and one store are left, so an update in place becomes a pure function of the old contents.
-//! An adjoint can then recompute it from those.
+//! An adjoint can then recompute it from those. An element that each pass of a loop updates is carried by the loop.
 //!
 //! ```text
 //! x[i] += a          =>   old = x[i]
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     analysis::{Access, Accesses},
     ir::{
-        AccessKind, Binary, Block, Builder, Component, Op, Source, Stmt, Task, Type, Values,
+        AccessKind, Binary, Block, Builder, Component, Op, Source, Stmt, Task, Type, Value, Values,
         Variable,
     },
 };
@@ -76,22 +76,37 @@ fn home_depth(task: &Task, accesses: &Accesses, same: &[&Access]) -> Option<usiz
     let shared = first.path.iter().zip(&last.path).take_while(|(a, b)| a == b).count();
     let depth = shared.min(first.path.len() - 1) / 2 * 2;
     let is_direct = |access: &&Access| access.path.len() == depth + 1;
+    let axes = task.layout(first.component.slot).axes();
+    let in_bounds =
+        first.indices.iter().zip(axes).all(|(&i, &a)| accesses.ranges().is_within(i, a));
 
     let touches: Vec<_> = same.iter().map(|access| access.touch).collect();
     let is_minimal = touches.len() == 1 || touches == [AccessKind::Load, AccessKind::Store];
     let only_one_kind =
         touches.iter().all(|&touch| touch == first.touch && touch != AccessKind::Store);
-    let axes = task.layout(first.component.slot).axes();
-    let in_bounds =
-        first.indices.iter().zip(axes).all(|(&i, &a)| accesses.ranges().is_within(i, a));
+    let is_carried = in_bounds && !only_one_kind && touches.contains(&AccessKind::Load);
+    let outside = is_carried
+        .then(|| outside_loops(&task.body, &first.path[..depth], &first.indices))
+        .flatten();
     let stands_apart =
         |other: &Access| other.indices == first.indices || !accesses.can_coincide(first, other);
-    let promotable = !is_minimal
+    let promotable = (outside.is_some() || !is_minimal)
         && !only_one_kind
         && (in_bounds || same.iter().any(is_direct))
         && accesses.near(first).all(stands_apart)
         && accesses.is_exclusive(first);
-    promotable.then_some(depth)
+    promotable.then(|| outside.unwrap_or(depth))
+}
+
+/// The length of the `path` down to the outermost loop on it whose passes all have the same `indices`.
+fn outside_loops(block: &Block, path: &[usize], indices: &[Value]) -> Option<usize> {
+    let &[position, number, ref rest @ ..] = path else { return None };
+    let stmt = &block.stmts[position];
+    let is_invariant = |captures: Vec<Value>| indices.iter().all(|index| captures.contains(index));
+    if stmt.op == Op::Loop && is_invariant(stmt.captures()) {
+        return Some(0);
+    }
+    Some(2 + outside_loops(&stmt.blocks[number], rest, indices)?)
 }
 
 struct Promoter {

@@ -91,6 +91,11 @@ tests! {
         assert!(ad::batch_derivatives(task, 4));
     };
     promote_elements => opt::optimise;
+    promote_elements_out_of_loop => opt::optimise;
+    delinearise => opt::delinearise;
+    collapse_loops => opt::collapse_loops;
+    unroll_stencils => opt::unroll_stencils;
+    pad_triangular_loops => opt::pad_triangular_loops;
     quantise_writes => opt::quantise_writes;
     hoist_rule_loads => opt::hoist_rule_loads;
     serialise => |task| opt::loop_over_axes(task, 0);
@@ -113,6 +118,7 @@ tests! {
         ad::expand_gradients(task).unwrap();
         opt::clean_up(task);
     };
+    replay_best_passes => |task| ad::replay_best_passes(task, &floats(task));
     fix_order => |task| ad::fix_order(task, &floats(task));
     log_values -> |task| ad::log_values(&task, None).map(|log| vec![log.writer, log.reader]).unwrap();
     save_values -> |mut task| {

@@ -31,9 +31,10 @@ mod listings;
 mod long_kernels;
 mod long_runs;
 mod long_sums;
+mod loop_forms;
+mod loops;
 // Other processors are tested under an emulator, which ignores limits on memory.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod loops;
 mod memory;
 mod minimisers;
 mod misplaced_launches;

@@ -114,12 +114,12 @@ conformance! {
     fn an_adjoint_takes_the_branch_that_a_short_sum_gave(rt: &Runtime) -> Result<()> {
         let term = |k: usize| [1e8, 1.0, 0.0, 0.0, -1e8].get(k).copied().unwrap_or(0.0);
         let terms = field_of::<f32>(rt, "terms", &Vec::from_iter((0..20).map(term)))?;
-        let (w, y) = (rt.field::<f32>("w", [20, 64])?, rt.field::<f32>("y", [1024, 64])?);
+        let (w, y) = (rt.field::<f32>("w", [20, 24])?, rt.field::<f32>("y", [4096, 24])?);
         let (rate, loss) = (rt.field::<f32>("rate", [])?, rt.field::<f32>("loss", [])?);
         rt.fill(w, 1.0)?;
         rt.fill(rate, 1.0)?;
         let compute = rt.kernel("compute", || {
-            parallel(1024, |i| repeat(64, |j| {
+            parallel(4096, |i| repeat(24, |j| {
                 let total = sum(20, |k| terms.at(k) * w.at((k, j)));
                 y.set((i, j), select::<f32>(total.gt(0.5), 2.0, 1.0) * rate.at(()));
             }));

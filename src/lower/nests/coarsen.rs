@@ -26,21 +26,24 @@ const MAX_STREAMS: usize = 8;
 const SMALL_TABLE: usize = 1 << 10;
 /// Each copy of an add to one element takes a register for the whole launch.
 const MAX_SUMS: usize = 4;
-/// The iterations along the last axis that fill a subgroup, and those along the one before that leave few over.
+/// Adjacent rows are joined if the last axis has the first number of iterations, which fill a subgroup, and the one
+/// before it the second, which leave few over.
 const LEAST_LENGTHS: [usize; 2] = [32, 4 * COPIES];
+/// An axis along which the copies lie far apart leaves few iterations over if it has so many.
+const LONG_AXIS: usize = 1 << 12;
 
 /// Gives a task for the iterations that are left over, if any are.
 pub fn coarsen_threads(task: &mut Task) -> Option<Task> {
-    let lens = task.domain.iter().rev().map(|axis| axis.known_len()).collect::<Option<Vec<_>>>()?;
-    let is_large = task.known_iterations()? >= LEAST_ITERATIONS
-        && lens.iter().zip(LEAST_LENGTHS).all(|(&len, least)| len >= least);
-    if !is_large || !only_streams(task) {
+    let lens = task.domain.iter().map(|axis| axis.known_len()).collect::<Option<Vec<_>>>()?;
+    if task.known_iterations()? < LEAST_ITERATIONS || !only_streams(task) {
         return None;
     }
-    // Adjacent lanes must stay on adjacent cells, so along the last axis the copies lie far apart.
-    match lens.len() {
-        1 => jam(task, 0, COPIES, Spacing::Apart),
-        rank => jam(task, rank - 2, COPIES, Spacing::Adjacent),
+    match lens[..] {
+        [.., rows, row] if row >= LEAST_LENGTHS[0] && rows >= LEAST_LENGTHS[1] => {
+            jam(task, lens.len() - 2, COPIES, Spacing::Adjacent)
+        }
+        // Adjacent lanes must stay on adjacent cells, also from one short row to the next.
+        _ => jam(task, lens.iter().position(|&len| len >= LONG_AXIS)?, COPIES, Spacing::Apart),
     }
 }
 
@@ -68,22 +71,18 @@ fn only_streams(task: &Task) -> bool {
                     && proved.is_within(index, extent)
             });
         }
-        // A clamped index is as regular as any.
-        Op::Binary(Binary::Min | Binary::Max) => {
-            let is_clamp =
-                regular.contains(&offsets.split(stmt.operands[0]).0) && !varies(stmt.operands[1]);
-            regular.extend(is_clamp.then(|| stmt.result()));
-        }
-        Op::Binary(Binary::Div | Binary::Rem) if task.ty(stmt.result()).is_integer() => {
-            suits &= !varies(stmt.operands[1]);
+        // A clamped or a periodic index is as regular as any.
+        Op::Binary(op @ (Binary::Min | Binary::Max | Binary::And | Binary::Rem | Binary::Div)) => {
+            let (by_constant, own) = (!varies(stmt.operands[1]), offsets.split(stmt.operands[0]).0);
+            let divides = matches!(op, Binary::Div | Binary::Rem);
+            suits &= by_constant || !divides || !task.ty(stmt.result()).is_integer();
+            let is_regular = op != Binary::Div && by_constant && regular.contains(&own);
+            regular.extend(is_regular.then(|| stmt.result()));
         }
         Op::Assert(ref failure) => {
             suits &= matches!(**failure, Failure::NotFinite(_) | Failure::Singular(_));
         }
         ref op => suits &= op.is_arithmetic() || *op == Op::If,
     });
-    suits
-        && task.body.size() <= MAX_STATEMENTS
-        && (1..=MAX_STREAMS).contains(&streams.len())
-        && sums <= MAX_SUMS
+    suits && task.body.size() <= MAX_STATEMENTS && streams.len() <= MAX_STREAMS && sums <= MAX_SUMS
 }

@@ -30,15 +30,21 @@ use crate::ir::{Layout, Op, Slot, Stmt, Task};
 
 /// Whether a task has nothing that ties its helpers, or its rounding, to its being one task.
 pub fn can_restructure(task: &Task) -> bool {
-    let is_tied = |stmt: &Stmt| {
+    let rounds =
+        |stmt: &Stmt| matches!(stmt.op, Op::Accumulate(to, _) if task.format(to).is_some());
+    can_regroup_iterations(task) && !task.body.any(rounds)
+}
+
+/// Whether the iterations of a task can be shared among threads in another way, each of them as a whole.
+pub fn can_regroup_iterations(task: &Task) -> bool {
+    let is_tied = |slot: &Slot| {
+        slot.bookkeeping || slot.layout.packing().is_some_and(|packing| packing.rows.is_some())
+    };
+    !task.body.any(|stmt| {
         matches!(stmt.op, Op::FetchAdd(_) | Op::Share(..))
             || stmt.op.needs_workgroup()
-            || stmt
-                .op
-                .written()
-                .is_some_and(|to| task.slots[to.slot].bookkeeping || task.format(to).is_some())
-    };
-    !task.body.any(is_tied)
+            || stmt.op.written().is_some_and(|to| is_tied(&task.slots[to.slot]))
+    })
 }
 
 /// What the shape of a task should suit.
