@@ -91,10 +91,12 @@ impl sealed::Sealed for bool {}
 impl Scalar for bool {
     const TYPE: Type = Type::Bool;
 
+    #[inline]
     fn constant(self) -> Constant {
         Constant::bool(self)
     }
 
+    #[inline]
     fn from_constant(constant: Constant) -> Self {
         constant.is_true()
     }

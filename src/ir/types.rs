@@ -57,11 +57,13 @@ pub struct Constant {
 }
 
 impl Constant {
+    #[inline]
     pub fn bool(value: bool) -> Self {
         Self { ty: Type::Bool, bits: value.into() }
     }
 
     /// Converts as Rust's `as` does: integers wrap, floats round.
+    #[inline]
     pub fn from_i64(ty: Type, value: i64) -> Self {
         let bits = match ty {
             Type::Bool => (value != 0).into(),
@@ -76,6 +78,7 @@ impl Constant {
     }
 
     /// Converts as Rust's `as` does: integers saturate, and NaN becomes zero.
+    #[inline]
     pub fn from_f64(ty: Type, value: f64) -> Self {
         let bits = match ty {
             Type::Bool => (value != 0.0).into(),
@@ -96,10 +99,12 @@ impl Constant {
         self.bits.checked_shr(width).is_none_or(|rest| rest == 0)
     }
 
+    #[inline]
     pub fn is_true(self) -> bool {
         self.bits != 0
     }
 
+    #[inline]
     pub fn to_i64(self) -> i64 {
         match self.ty {
             Type::I32 => (self.bits as i32).into(),
@@ -108,6 +113,7 @@ impl Constant {
         }
     }
 
+    #[inline]
     pub fn to_f64(self) -> f64 {
         match self.ty {
             Type::F32 => f32::from_bits(self.bits as u32).into(),

@@ -31,15 +31,20 @@ impl<T: Real> BoxBounds<T> {
 
     /// Zero for each scalar that the gradient presses against a bound, and one for the others.
     pub fn freedom(&self, visit: &Visit<T>) -> Array1<f64> {
-        let zip = Zip::from(&visit.point).and(&visit.gradient).and(&self.0[0]).and(&self.0[1]);
-        zip.map_collect(|&x, &slope, &least, &most| {
-            f64::from(if slope > T::zero() { x > least } else { x < most })
-        })
+        self.where_free(visit, |_| 1.0)
     }
 
     /// The gradient, as far as the bounds let a point follow it.
     pub fn slope(&self, visit: &Visit<T>) -> Array1<f64> {
-        widen(&visit.gradient) * self.freedom(visit)
+        self.where_free(visit, T::as_f64)
+    }
+
+    fn where_free(&self, visit: &Visit<T>, of_slope: impl Fn(T) -> f64) -> Array1<f64> {
+        let zip = Zip::from(&visit.point).and(&visit.gradient).and(&self.0[0]).and(&self.0[1]);
+        zip.map_collect(|&x, &slope, &least, &most| {
+            let is_free = (slope > T::zero()) & (x > least) | (slope <= T::zero()) & (x < most);
+            of_slope(slope) * f64::from(is_free)
+        })
     }
 }
 

@@ -11,7 +11,7 @@
 
 use std::iter::zip;
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, aview1};
 
 use crate::Real;
 
@@ -24,14 +24,16 @@ const TOLERANCE: f64 = 1e-10;
 const MAX_STEPS: usize = 100;
 const MAX_HALVINGS: i32 = 50;
 const SWEEPS: usize = 200;
+/// The scalars that are evaluated together.
+const BLOCK: usize = 128;
 
 /// The loss comes first among the functions. Each is scaled so that its tangent changes by one within the bounds.
 pub struct Subproblem {
     values: Vec<f64>,
-    /// `p` and `q`, by scalar and then by function.
-    coefficients: Vec<[f64; 2]>,
+    /// `p` and `q`, by function and then by scalar.
+    coefficients: Vec<Vec<[f64; 2]>>,
     /// The least and the greatest `t` of each scalar.
-    limits: Array1<[f64; 2]>,
+    limits: Vec<[f64; 2]>,
 }
 
 /// The dual function at some multipliers.
@@ -44,6 +46,35 @@ struct DualPoint {
     curvature: Array2<f64>,
 }
 
+/// One scalar of the weighted sum of the functions, at its best `t`.
+#[derive(Clone, Copy, Default)]
+struct Term {
+    t: f64,
+    /// `1 / (1 - t)` and `1 / (1 + t)`.
+    up: f64,
+    down: f64,
+    /// The inverse of its curvature; zero where a limit holds `t`.
+    softness: f64,
+}
+
+impl Term {
+    fn least([p, q]: [f64; 2], [least, most]: [f64; 2]) -> Self {
+        let ratio = (q / p).sqrt();
+        let free = (ratio - 1.0) / (ratio + 1.0);
+        let t = if free < least {
+            least
+        } else if free > most {
+            most
+        } else {
+            free
+        };
+        let both = ((1.0 - t) * (1.0 + t)).recip();
+        let (up, down) = ((1.0 + t) * both, (1.0 - t) * both);
+        let softness = 0.5 / (p * up * up * up + q * down * down * down);
+        Self { t, up, down, softness: if t == free { softness } else { 0.0 } }
+    }
+}
+
 impl Subproblem {
     /// `functions` have their values and gradients, and `shares` are the asymptotes' distances over the `ranges`.
     pub fn new<T: Real>(
@@ -52,19 +83,18 @@ impl Subproblem {
         shares: &Array1<f64>,
         limits: Array1<[f64; 2]>,
     ) -> Self {
-        let (mut values, mut coefficients) =
-            (Vec::new(), vec![[0.0; 2]; ranges.len() * functions.len()]);
-        for (number, (value, gradient)) in functions.iter().enumerate() {
+        let (mut values, mut coefficients) = (Vec::new(), Vec::new());
+        for (value, gradient) in functions {
             let slopes = gradient.mapv(T::as_f64) * ranges;
             let scale = Some(slopes.abs().sum()).filter(|sum| sum.is_normal()).unwrap_or(1.0);
             values.push(value.as_f64() / scale);
-            let own = coefficients.iter_mut().skip(number).step_by(functions.len());
-            for (pair, (slope, share)) in zip(own, zip(slopes / scale, shares)) {
+            let pair = |(slope, share): (f64, &f64)| {
                 let both = CONVEXITY[0] * slope.abs() + CONVEXITY[1] / ranges.len() as f64;
-                *pair = [slope, -slope].map(|part| share * (part.max(0.0) + both));
-            }
+                [slope, -slope].map(|part| share * (part.max(0.0) + both))
+            };
+            coefficients.push(zip(slopes / scale, shares).map(pair).collect());
         }
-        Self { values, coefficients, limits }
+        Self { values, coefficients, limits: limits.to_vec() }
     }
 
     /// Gives the `t` of each scalar.
@@ -96,27 +126,34 @@ impl Subproblem {
 
     fn evaluate(&self, multipliers: Array1<f64>) -> DualPoint {
         let (count, weights) = (multipliers.len(), [&[1.0], &multipliers.to_vec()[..]].concat());
-        let (mut changes, mut slopes) = (vec![0.0; count + 1], vec![0.0; count + 1]);
-        let (mut steps, mut curvature) =
-            (Vec::with_capacity(self.limits.len()), Array2::zeros((count, count)));
-        for (pairs, &[least, most]) in zip(self.coefficients.chunks(count + 1), &self.limits) {
-            let [p, q] =
-                zip(pairs, &weights).fold([0.0; 2], |[a, b], ([p, q], w)| [a + w * p, b + w * q]);
-            let ratio = (q / p).sqrt();
-            let free = (ratio - 1.0) / (ratio + 1.0);
-            let t = free.clamp(least, most);
-            let (up, down) = ((1.0 - t).recip(), (1.0 + t).recip());
-            for (k, [p, q]) in pairs.iter().enumerate() {
-                changes[k] += t * (p * up - q * down);
-                slopes[k] = p * up * up - q * down * down;
+        let (mut changes, mut steps) =
+            (vec![0.0; count + 1], Vec::with_capacity(self.limits.len()));
+        let (mut slopes, mut curvature) =
+            (Array2::zeros((count + 1, BLOCK)), Array2::zeros((count, count)));
+        // Each loop over a block does one thing to all its scalars, and so becomes vector code.
+        for (first, limits) in (0..).step_by(BLOCK).zip(self.limits.chunks(BLOCK)) {
+            let own = |function: usize| &self.coefficients[function][first..][..limits.len()];
+            let (mut sums, mut terms) = ([[0.0; 2]; BLOCK], [Term::default(); BLOCK]);
+            for (function, weight) in weights.iter().enumerate() {
+                zip(&mut sums, own(function))
+                    .for_each(|([a, b], [p, q])| (*a, *b) = (*a + weight * p, *b + weight * q));
             }
-            if t == free {
-                let softness = 0.5 / (p * up * up * up + q * down * down * down);
-                for (i, j) in (0..count * count).map(|k| (k / count, k % count)) {
-                    curvature[[i, j]] += slopes[i + 1] * slopes[j + 1] * softness;
+            zip(&mut terms, zip(sums, limits))
+                .for_each(|(term, (sums, &limits))| *term = Term::least(sums, limits));
+            for (function, mut row) in slopes.rows_mut().into_iter().enumerate() {
+                for (slope, (Term { t, up, down, .. }, [p, q])) in
+                    zip(&mut row, zip(terms, own(function)))
+                {
+                    changes[function] += t * (p * up - q * down);
+                    *slope = p * up * up - q * down * down;
                 }
             }
-            steps.push(t);
+            let softness = terms.map(|term| term.softness);
+            for i in 0..count {
+                let weighted = &slopes.row(i + 1) * &aview1(&softness);
+                (0..count).for_each(|j| curvature[[i, j]] += weighted.dot(&slopes.row(j + 1)));
+            }
+            steps.extend(terms[..limits.len()].iter().map(|term| term.t));
         }
         let slopes = Array1::from_iter(
             zip(&self.values, &changes).skip(1).map(|(value, change)| value + change),

@@ -1,5 +1,6 @@
 //! The host's side of the public API: devices, fields, kernels and tapes.
 
+mod arrays;
 mod builtin;
 mod cells;
 mod derivative;

@@ -30,7 +30,7 @@ pub type KernelSteps = Rc<[Rc<Step>]>;
 pub enum Mirror {
     /// Holds data on its way into one of the fields of a shared cell.
     Staging,
-    /// Holds an array on its way into a sparse field.
+    /// Holds an array on its way into or out of a field whose buffer has another form.
     Array,
     /// Is one scalar, for the result of a reduction.
     Scalar,

@@ -7,10 +7,8 @@ use smallvec::SmallVec;
 
 use super::{
     Guarded, Runtime,
-    cells::Image,
     located::Located,
     session::{Mirror, Session},
-    strides::Strides,
 };
 use crate::{
     codegen::host,
@@ -21,7 +19,7 @@ use crate::{
     engine::{State, Version},
     error::{Error, Result},
     fields::{FieldRef, StorageId},
-    ir::{ComponentSet, Constant, Format, Source},
+    ir::{ComponentSet, Format, Source},
     plan::{Action, Callee, Operation},
 };
 
@@ -29,9 +27,6 @@ use crate::{
 /// costs nothing until the fields change.
 #[derive(Clone)]
 pub struct Snapshot(pub(super) Vec<(Located, Arc<Guarded<State>>)>);
-
-/// The scalars, in all the fields of its node, of a sparse field that the host sees as one array.
-const MAX_SPARSE_SCALARS: usize = 1 << 28;
 
 impl Runtime {
     /// The shape of the field's ndarray: its own axes, then those of a vector or a matrix.
@@ -285,69 +280,6 @@ impl Session {
         refuse_host_call(field.at)?;
         let mut storages = self.companions(field).into_iter();
         storages.try_for_each(|storage| self.perform(Action::Assign(storage, version(storage))))
-    }
-
-    /// The field's array, as `state` has it.
-    pub fn download<T: Scalar>(&mut self, field: &Located, state: &State) -> Result<ArrayD<T>> {
-        self.check_size(field)?;
-        let (shape, queue) = (field.shape(), &mut self.engine.queue);
-        let mut scalars = queue.on_host(|| host::zeros(shape.iter().product()))?;
-        if let Some((strides, array)) = self.strides(field).zip(T::bytes_of_mut(&mut scalars)) {
-            if let Some(version) = state.get(field.storage().primal()) {
-                strides.download(&mut self.engine, version, array)?;
-            }
-        } else {
-            let image = self.image(state, field.storage(), &field.layout)?;
-            self.for_each_scalar(state, field, |number, component, cell| {
-                scalars[number] = T::from_constant(image.scalar(component, cell));
-            })?;
-        }
-        Ok(ArrayD::from_shape_vec(shape, scalars).expect("there is a scalar for each place"))
-    }
-
-    /// A version of the field's storage with the scalars of its array in the cells that are active in
-    /// `state`, and zeros in the other fields.
-    pub(super) fn upload<T: Scalar>(
-        &mut self,
-        state: &State,
-        field: &Located,
-        scalars: &[T],
-    ) -> Result<Version> {
-        match self.strides(field).zip(T::bytes_of(scalars)) {
-            Some((strides, array)) => strides.upload(&mut self.engine, array),
-            None => self.upload_each(state, field, |number| scalars[number].constant()),
-        }
-    }
-
-    /// The same, from a function that gives each scalar by its number in the array.
-    pub(super) fn upload_each(
-        &mut self,
-        state: &State,
-        field: &Located,
-        scalar: impl Fn(usize) -> Constant,
-    ) -> Result<Version> {
-        let Image { layout, mut bytes } = self.blank(field.storage(), &field.layout)?;
-        self.for_each_scalar(state, field, |number, component, cell| {
-            layout.spot(component, cell).write(&mut bytes, scalar(number));
-        })?;
-        self.engine.queue.upload(bytes).map(Version::new)
-    }
-
-    /// `None` if the field's scalars must be moved one by one.
-    fn strides(&self, field: &Located) -> Option<Strides> {
-        let (registry, storage) = (&self.engine.registry, field.storage());
-        let is_row_major = registry.node(storage).is_none() && registry.capacity(storage).is_none();
-        is_row_major.then(|| Strides::of(&field.layout, field.components()))?
-    }
-
-    fn check_size(&self, field: &Located) -> Result<()> {
-        let scalars = field.layout.cells().saturating_mul(field.layout.types().len());
-        let is_pool = self.engine.registry.capacity(field.storage()).is_some();
-        if is_pool && scalars > MAX_SPARSE_SCALARS {
-            let reason = "its cells are too many for one array; use `read_active`, `get` and `set`";
-            return Err(self.invalid(field, reason));
-        }
-        Ok(())
     }
 
     pub(super) fn check_shape(&self, field: &Located, found: &[usize]) -> Result<()> {
