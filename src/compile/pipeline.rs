@@ -131,8 +131,15 @@ pub fn run_passes(task: &mut Task, stage: Stage) -> Result<(), Refusal> {
                 pass!(detach_loads(task));
             }
             pass!(delinearise(task));
-            pass!(collapse_loops(task));
+            // The cells of a tree may lie in another order than that of its rows.
+            let is_row_major = storages.iter().all(|&storage| registry.node(storage).is_none());
+            if is_row_major {
+                pass!(collapse_loops(task));
+            }
             pass!(unroll_stencils(task));
+            if is_row_major {
+                pass!(interchange_axes(task));
+            }
             pass!(quantise_writes(task));
             pass!(expand_private_counters(task));
             pass!(optimise(task));

@@ -1,19 +1,20 @@
 //! Gives a task's domain the axes of the fields that it indexes. Later passes then see a stencil or a product
-//! of matrices however its loops were written. The iterations keep their row-major order.
+//! of matrices however its loops were written. The iterations keep their row-major order, if anything can tell it.
 //!
 //! ```text
 //! parallel p in 0..6400: y[p / 80, p % 80] = ..         =>   parallel i in 0..80, j in 0..80: y[i, j] = ..
 //! parallel i: loop k in 0..78: y[i, k + 1] = ..         =>   parallel i, j in 1..79: y[i, j] = ..
+//! parallel j, i: y[i, j] = ..                           =>   parallel i, j: y[i, j] = ..
 //! ```
 
 use rustc_hash::FxHashMap;
 
 use super::clean_up;
 use crate::{
-    analysis::{Accesses, Nests, Offsets, Ranges},
+    analysis::{Accesses, Nests, Offsets, ProvedIndices, Ranges},
     ir::{
-        Axis, Binary, Bound, Builder, ComponentSet, Copier, Extent, MAX_RANK, Op, Stmt, Task, Type,
-        Value, ValueMap, Values, prepend,
+        Axis, Binary, Bound, Builder, ComponentSet, Copier, Extent, Failure, MAX_RANK, Op, Stmt,
+        Task, Type, Value, ValueMap, Values, prepend,
     },
 };
 
@@ -160,4 +161,44 @@ fn collapsed(nests: &Nests, loops: &[&Stmt]) -> Option<Task> {
     clean_up(&mut whole);
     let has_races = Accesses::of(&whole).possible_races().next().is_some();
     (!has_races).then_some(whole)
+}
+
+/// Puts the axes of the domain in the order of the first write's indices, if more accesses then go along rows.
+pub fn interchange_axes(task: &mut Task) {
+    let (offsets, params, mut accesses) = (Offsets::of(task), &task.body.params, Vec::new());
+    task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt)));
+    let axis_of = |index: &Value| params.iter().position(|&own| own == offsets.split(*index).0);
+    let order_of = |write: &&Stmt| {
+        let order = Vec::from_iter(write.indices().iter().filter_map(axis_of));
+        let has_all =
+            order.len() == params.len() && (0..params.len()).all(|axis| order.contains(&axis));
+        (write.op.written().is_some() && has_all).then_some(order)
+    };
+    let Some(order) = accesses.iter().find_map(order_of).filter(|order| !order.is_sorted()) else {
+        return;
+    };
+    let along = |axis| {
+        accesses.iter().filter(|own| own.indices().last().and_then(axis_of) == Some(axis)).count()
+    };
+    let (old, new) = (order.len() - 1, order[order.len() - 1]);
+    let has_row = task.domain[new].known_len().is_none_or(|len| len >= LEAST_ROW);
+    if has_row && along(new) > along(old) && !can_tell_order(task) {
+        task.body.params = order.iter().map(|&axis| params[axis]).collect();
+        task.domain = order.iter().map(|&axis| task.domain[axis]).collect();
+    }
+}
+
+/// Counters and prints follow the order of the iterations, and the first iteration to fail is the one reported.
+fn can_tell_order(task: &Task) -> bool {
+    let (accesses, proved) = (Accesses::of(task), ProvedIndices::of(task));
+    let can_tell = |stmt: &Stmt| match stmt.op {
+        Op::Load(of) | Op::Store(of) | Op::Accumulate(of, _) => {
+            let mut indices = stmt.indices().iter().zip(task.layout(of.slot).axes());
+            !indices.all(|(&index, &extent)| proved.is_within(index, extent))
+        }
+        Op::If | Op::Loop | Op::Custom | Op::Call(_) => false,
+        Op::Assert(ref failure) => matches!(**failure, Failure::Message(_)),
+        ref op => !op.is_arithmetic(),
+    };
+    task.body.any(can_tell) || accesses.possible_races().next().is_some()
 }

@@ -36,7 +36,7 @@ pub use callee::Callee;
 pub use conditions::fold_conditions;
 pub use counters::{expand_private_counters, has_fetches, note_distinct_tickets};
 pub use dead_code::{remove_dead_code, remove_dead_statements};
-pub use domain::{collapse_loops, delinearise};
+pub use domain::{collapse_loops, delinearise, interchange_axes};
 pub use functions::{extract_functions, inline_calls};
 pub use fuse::{FusionSummary, count_checks, fuse_tasks, remove_stores};
 pub use outputs::separate_outputs;

@@ -94,6 +94,7 @@ tests! {
     promote_elements_out_of_loop => opt::optimise;
     delinearise => opt::delinearise;
     collapse_loops => opt::collapse_loops;
+    interchange_axes => opt::interchange_axes;
     unroll_stencils => opt::unroll_stencils;
     pad_triangular_loops => opt::pad_triangular_loops;
     quantise_writes => opt::quantise_writes;

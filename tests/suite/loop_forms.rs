@@ -66,6 +66,12 @@ conformance! {
         })
     }
 
+    fn axes_in_the_order_of_columns_are_interchanged(rt: &Runtime) -> Result<()> {
+        assert_as_with_unknown_lengths(rt, [&[5, 4, 41], &[5], &[5, 3, 40]], |Fields { a, w, y }, len| {
+            parallel([40, 3, 5], |[k, j, i]| y.set((i, j, k), w.at(i) * a.at((i, j + len(1), k + len(1))).sin()));
+        })
+    }
+
     fn the_loops_of_a_stencil_are_unrolled(rt: &Runtime) -> Result<()> {
         assert_as_with_unknown_lengths(rt, [&[9, 40], &[3, 3], &[9, 40]], |Fields { a, w, y }, len| {
             parallel([1..8, 1..39], |[i, j]| {
@@ -73,6 +79,14 @@ conformance! {
                 repeat(len(3), |p| repeat(len(3), |q| sum.add(w.at((p, q)) * a.at((i + p - 1, j + q - 1)))));
                 y.set((i, j), sum.get().tanh());
             });
+        })
+    }
+
+    fn a_wide_stencil_may_be_clamped_along_one_axis_and_periodic_along_the_other(rt: &Runtime) -> Result<()> {
+        assert_as_with_unknown_lengths(rt, [&[6, 70], &[5, 5], &[6, 70]], |Fields { a, w, y }, len| {
+            parallel([6, 70], |[i, j]| repeat(len(5), |p| repeat(len(5), |q| {
+                y.add((i, j), w.at((p, q)) * a.at(((i + p - 2).max(0).min(5), (j + q + 68) % 70)));
+            })));
         })
     }
 

@@ -1,6 +1,6 @@
 //! Decides how a task is spread over lanes and threads, so that scatters need no atomics.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     edges::edge_list_of,
@@ -219,6 +219,26 @@ fn classify(task: &Task) -> Vec<Class> {
         }
     });
     classes
+}
+
+/// The indices that are consecutive but where they are clamped or wrap around, as those of a stencil at its borders.
+pub fn wrapped_indices(strategy: &CpuStrategy) -> FxHashSet<Value> {
+    use Binary::*;
+    let mut wrapped = FxHashSet::default();
+    strategy.task.body.walk(&mut |stmt| {
+        let operands = match stmt.op {
+            Op::Binary(Add | Sub | Min | Max | Rem | And) => &stmt.operands[..],
+            Op::Select => &stmt.operands[1..],
+            _ => return,
+        };
+        if operands
+            .iter()
+            .all(|own| strategy.class(*own) != Class::Varying || wrapped.contains(own))
+        {
+            wrapped.insert(stmt.result());
+        }
+    });
+    wrapped
 }
 
 fn steps_of(task: &Task, classes: &[Class]) -> FxHashMap<Value, usize> {

@@ -134,7 +134,7 @@ impl<'ctx> VectorEmitter<'_, 'ctx> {
     /// or of a slow flow mostly do.
     pub(super) fn tries_adjacency(&self, stride: usize, ty: Type) -> bool {
         self.is_small
-            && self.scattered_cells <= MAX_TRIED_CELLS
+            && self.irregular_cells <= MAX_TRIED_CELLS
             && self.mask.is_none()
             && stride <= 4 * ty.size()
     }

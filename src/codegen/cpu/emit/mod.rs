@@ -27,7 +27,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     private::CopyView,
-    strategy::{Class, CpuStrategy},
+    strategy::{Class, CpuStrategy, wrapped_indices},
     target::Target,
 };
 use crate::{
@@ -111,8 +111,9 @@ struct VectorEmitter<'a, 'ctx> {
     /// The conditions whose values are known in the loop that is being emitted.
     decided: Option<&'a FxHashMap<Value, bool>>,
     is_small: bool,
-    /// The distinct cells that it gathers or scatters.
+    /// The distinct cells that it gathers or scatters, and those of them whose indices do more than wrap around.
     scattered_cells: usize,
+    irregular_cells: usize,
     /// The slots and the bases at which it gathers or scatters more than one, each with the least and
     /// the greatest offset along the last axis.
     stencils: FxHashMap<(usize, Values), [i32; 2]>,
@@ -168,6 +169,9 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
         let ends =
             |all: Vec<i32>| [i32::min, i32::max].map(|end| all.iter().copied().fold(all[0], end));
         let stencils = stencils.map(|(key, all)| (key, ends(all))).collect();
+        let wrapped = wrapped_indices(strategy);
+        let is_irregular =
+            |index: &Value| strategy.class(*index) == Class::Varying && !wrapped.contains(index);
         let mut function = Self {
             strategy,
             target,
@@ -180,6 +184,7 @@ impl<'a, 'ctx> VectorEmitter<'a, 'ctx> {
             decided: None,
             is_small: statements <= MAX_SMALL_STATEMENTS,
             scattered_cells: scattered.len(),
+            irregular_cells: scattered.iter().filter(|(_, at)| at.iter().any(is_irregular)).count(),
             buffers: (0..strategy.task.slots.len()).map(buffer).collect(),
             arguments,
             workspace,
