@@ -16,7 +16,7 @@ use crate::{
     analysis::{Nests, ReductionNest, partial_results},
     ir::{
         Binary, Builder, ComponentSet, Constant, Copier, Op, Reduction, Stmt, Task, Type, Unary,
-        Value, ValueMap, Values, Variable,
+        Value, Values, Variable, edited,
     },
     opt::{clean_up, remove_variables},
 };
@@ -43,10 +43,7 @@ pub fn share_long_extrema(task: &mut Task, active: &[ComponentSet]) {
             share(c, stmt, terms);
         }
     };
-    let mut b = Builder::new(task.types.clone());
-    Copier::new(&mut b, ValueMap::default(), &edit).statements(&task.body);
-    let indices = task.body.params.clone();
-    b.finish(task, indices);
+    *task = edited(task, &edit);
     remove_variables(task);
     clean_up(task);
 }

@@ -15,8 +15,8 @@ use super::activity::Activity;
 use crate::{
     analysis::Ranges,
     ir::{
-        Binary, Block, Builder, ComponentSet, Copier, Op, Stmt, Task, Unary, Value, ValueMap,
-        Values, Variable,
+        Binary, Block, Builder, ComponentSet, Copier, Op, Stmt, Task, Unary, Value, Values,
+        Variable, edited,
     },
     opt::{clean_up, remove_variables},
 };
@@ -47,9 +47,7 @@ pub fn replay_best_passes(task: &mut Task, active: &[ComponentSet]) {
             true => replay(c, stmt, &groups),
             false => c.copy(stmt),
         };
-        let (mut b, indices) = (Builder::new(task.types.clone()), task.body.params.clone());
-        Copier::new(&mut b, ValueMap::default(), &edit).statements(&task.body);
-        b.finish(task, indices);
+        *task = edited(task, &edit);
         remove_variables(task);
         clean_up(task);
     }
@@ -98,6 +96,13 @@ impl Pass {
     fn of(task: &Task, body: &Block) -> Option<Self> {
         let floats = body.params.iter().copied().filter(|&param| task.ty(param).is_float());
         let carried = Activity::of_function(&task.types, body, &Vec::from_iter(floats)).ok()?;
+        // What a rule captures has a part in the second derivative.
+        let captures_carried = |stmt: &Stmt| {
+            stmt.op == Op::Custom && stmt.captures().into_iter().any(|value| carried.value(value))
+        };
+        if body.any(captures_carried) {
+            return None;
+        }
         let mut choices = FxHashMap::default();
         body.walk(&mut |stmt| match (&stmt.op, &stmt.operands[..], &stmt.blocks[..]) {
             (Op::Select, &[condition, a, b], _) => {
@@ -166,7 +171,7 @@ fn replay(c: &mut Copier, search: &Stmt, groups: &[Group]) {
                 .get(&condition)
                 .inspect(|&&variable| c.b.set(variable, c.map.get(condition)));
         }
-        c.copy(stmt);
+        if stmt.op == Op::Custom { c.copy_unedited(stmt) } else { c.copy(stmt) }
     };
     let mut map = c.map.clone();
     map.bind(&body.params, own);

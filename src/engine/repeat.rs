@@ -23,7 +23,8 @@ const MOST_LAUNCHES: usize = 1 << 14;
 /// Fewer passes are quicker one launch at a time.
 const LEAST_PASSES: usize = 4;
 /// A CPU and a GPU can copy this many bytes in the time that the bookkeeping of one launch takes.
-const BYTES_PER_LAUNCH: [usize; 2] = [2 << 10, 64 << 10];
+const BYTES_PER_CPU_LAUNCH: usize = 2 << 10;
+const BYTES_PER_GPU_LAUNCH: usize = 64 << 10;
 
 /// One statement of a pass.
 pub enum Statement<'a> {
@@ -262,7 +263,8 @@ impl<'a> LoopBody<'a> {
         let copied: usize = self.arrays.iter().map(|array| copies(array) * array.bytes).sum();
         let launches = self.commands.len().max(1);
         let most = (MOST_BYTES / kept.sum::<usize>().max(1)).min(MOST_LAUNCHES / launches);
-        let per_launch = BYTES_PER_LAUNCH[usize::from(engine.queue.is_gpu)];
+        let per_launch =
+            if engine.queue.is_gpu { BYTES_PER_GPU_LAUNCH } else { BYTES_PER_CPU_LAUNCH };
         LEAST_PASSES.max(copied / (per_launch * launches))..=most.min(left)
     }
 

@@ -1,10 +1,18 @@
 //! Copies the body of a task, with edits. A pass can copy all of it and drop the effects that it does not
 //! want; the removal of dead code then leaves the slice that it needs.
 
-use super::{Block, Builder, Op, Stmt, ValueMap, Values};
+use super::{Block, Builder, Op, Stmt, Task, ValueMap, Values};
 
 /// Appends what takes the place of a statement, and binds its results.
 pub type Edit<'e> = &'e dyn Fn(&mut Copier, &Stmt);
+
+/// The task with its body edited.
+pub fn edited(task: &Task, edit: Edit) -> Task {
+    let (mut copy, mut b) = (task.clone(), Builder::new(task.types.clone()));
+    Copier::new(&mut b, ValueMap::default(), edit).statements(&task.body);
+    b.finish(&mut copy, task.body.params.clone());
+    copy
+}
 
 pub struct Copier<'b, 'e> {
     pub b: &'b mut Builder,
@@ -44,9 +52,18 @@ impl<'b, 'e> Copier<'b, 'e> {
         self.b.nest(stmt.op.clone(), &operands, blocks, results);
     }
 
-    /// As [`copy`](Self::copy), but drops an effect.
+    /// Appends the statement, with its blocks as they are.
+    pub fn copy_unedited(&mut self, stmt: &Stmt) {
+        let edit = std::mem::replace(&mut self.edit, &|c, stmt| c.copy(stmt));
+        self.copy(stmt);
+        self.edit = edit;
+    }
+
+    /// As [`copy`](Self::copy), but drops an effect. A custom rule stays whole, since its asserts refuse derivatives.
     pub fn copy_if_pure(&mut self, stmt: &Stmt) {
-        if !stmt.op.has_effect() {
+        if stmt.op == Op::Custom {
+            self.copy_unedited(stmt);
+        } else if !stmt.op.has_effect() {
             self.copy(stmt);
         }
     }

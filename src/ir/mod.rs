@@ -22,7 +22,7 @@ mod verify;
 mod workgroup;
 
 pub use builder::{Builder, ValueMap, append, prepend, rewrite};
-pub use copier::Copier;
+pub use copier::{Copier, edited};
 pub use draft::verify_draft;
 pub use format::{Format, FormatKind, Steps};
 pub use function::{Function, with_callees};

@@ -13,8 +13,8 @@ use super::clean_up;
 use crate::{
     analysis::{Accesses, Nests, Offsets, ProvedIndices, Ranges},
     ir::{
-        Axis, Binary, Bound, Builder, ComponentSet, Copier, Extent, Failure, MAX_RANK, Op, Stmt,
-        Task, Type, Value, ValueMap, Values, prepend,
+        Axis, Binary, Bound, Builder, ComponentSet, Copier, Extent, MAX_RANK, Op, Stmt, Task, Type,
+        Value, ValueMap, Values, prepend,
     },
 };
 
@@ -197,8 +197,7 @@ fn can_tell_order(task: &Task) -> bool {
             !indices.all(|(&index, &extent)| proved.is_within(index, extent))
         }
         Op::If | Op::Loop | Op::Custom | Op::Call(_) => false,
-        Op::Assert(ref failure) => matches!(**failure, Failure::Message(_)),
-        ref op => !op.is_arithmetic(),
+        ref op => !op.is_arithmetic() && !op.refuses_derivative(),
     };
     task.body.any(can_tell) || accesses.possible_races().next().is_some()
 }

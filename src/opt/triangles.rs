@@ -10,7 +10,10 @@
 use super::clean_up;
 use crate::{
     analysis::{Form, Forms, Interval, Nests},
-    ir::{Binary, Block, Builder, Constant, Copier, Op, Stmt, Task, Type, Value, ValueMap, Values},
+    ir::{
+        Binary, Block, Builder, Constant, Copier, Op, Stmt, Task, Type, Value, ValueMap, Values,
+        edited,
+    },
 };
 
 pub fn pad_triangular_loops(task: &mut Task) {
@@ -29,9 +32,7 @@ pub fn pad_triangular_loops(task: &mut Task) {
         true => pad(c, &forms, stmt),
         false => c.copy(stmt),
     };
-    let (mut padded, mut b) = (task.clone(), Builder::new(task.types.clone()));
-    Copier::new(&mut b, ValueMap::default(), &edit).statements(&task.body);
-    b.finish(&mut padded, task.body.params.clone());
+    let mut padded = edited(task, &edit);
     clean_up(&mut padded);
     if count_nests(&padded) == count_nests(task) + loops.len() {
         *task = padded;

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::clean_up;
 use crate::{
     analysis::{Nests, Placed},
-    ir::{Block, Op, Stmt, Task, ValueMap, Values, rewrite},
+    ir::{Block, Op, Reduction, Stmt, Task, ValueMap, Values, rewrite},
 };
 
 /// The cells of a stencil, and the statements that its loops may become.
@@ -21,7 +21,15 @@ const MOST_STATEMENTS: usize = 400;
 pub fn unroll_stencils(task: &mut Task) {
     let Some(nests) = Nests::of(task) else { return };
     let mut counters = FxHashSet::default();
-    for outermost in nests.placed.iter().filter(|placed| placed.loops == 0) {
+    // The ties in a long minimum or maximum share its derivative evenly only while it is a loop.
+    let extrema = Vec::from_iter(
+        nests
+            .reduction_nests()
+            .filter(|nest| nest.reductions.iter().any(|&how| how != Reduction::Add)),
+    );
+    let is_extremum = |placed| extrema.iter().any(|nest| std::ptr::eq(nest.outermost, placed));
+    for outermost in nests.placed.iter().filter(|&placed| placed.loops == 0 && !is_extremum(placed))
+    {
         let loops = loops_of_stencil(&nests, outermost).unwrap_or_default();
         counters.extend(loops.into_iter().map(|axis| nests.axes[axis].index));
     }

@@ -36,10 +36,11 @@ impl<T: Number> Scan<T> {
     /// For fields of `len` elements. Its working fields take at most a seventh as much as one of those.
     pub fn new(rt: &Runtime, len: usize) -> Result<Self> {
         let has_subgroups = rt.session()?.engine.queue.backend.machine().has_subgroups;
-        Self::in_blocks(rt, len, if has_subgroups { ROUNDS * LANES } else { ROUNDS })
+        Self::in_blocks(rt, len, has_subgroups)
     }
 
-    fn in_blocks(rt: &Runtime, len: usize, block: usize) -> Result<Self> {
+    fn in_blocks(rt: &Runtime, len: usize, has_subgroups: bool) -> Result<Self> {
+        let block = if has_subgroups { ROUNDS * LANES } else { ROUNDS };
         let above = |&len: &usize| (len > block).then(|| len.div_ceil(block));
         let lens = std::iter::successors(Some(len.div_ceil(block).max(1)), above);
         let levels: Vec<Level<T>> = rt.declare_tree(|root| {
@@ -52,7 +53,7 @@ impl<T: Number> Scan<T> {
         let workspace = ScratchTree::new(rt, len, levels[0].totals);
         levels.iter().try_for_each(|level| workspace.vouch_for_stores(&[&level.totals]))?;
         let kernel = rt.kernel("scan", |[from, to]: [Field<T>; 2], is_inclusive: Expr<bool>| {
-            Blocks { len, size: block, from }.scan(to, is_inclusive, &levels);
+            Blocks { len, size: block, has_subgroups, from }.scan(to, is_inclusive, &levels);
         })?;
         Ok(Self { workspace, kernel })
     }
@@ -83,23 +84,22 @@ impl<T: Number> Scan<T> {
 struct Blocks<T> {
     len: usize,
     size: usize,
+    has_subgroups: bool,
     from: Field<T>,
 }
 
 impl<T: Number> Blocks<T> {
     fn scan(self, to: Field<T>, is_inclusive: Expr<bool>, above: &[Level<T>]) {
-        let (level, has_subgroups) =
-            (above.first().filter(|_| self.len > self.size), self.size > ROUNDS);
+        let level = above.first().filter(|_| self.len > self.size);
         if let Some(&Level { len, totals, preceding }) = level {
-            if has_subgroups {
-                self.sum_together(totals)
-            } else {
-                self.sum_in_turn(totals)
+            match self.has_subgroups {
+                true => self.sum_together(totals),
+                false => self.sum_in_turn(totals),
             }
             Self { len, from: totals, ..self }.scan(preceding, false.into(), &above[1..]);
         }
         let start = |block| level.map_or(Expr::<T>::zero(), |level| level.preceding.at(block));
-        match has_subgroups {
+        match self.has_subgroups {
             true => self.scan_together(to, is_inclusive, start),
             false => self.scan_in_turn(to, is_inclusive, start),
         }
@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn subgroups_give_running_sums_and_their_derivatives() -> Result<()> {
         let (rt, len) = (Runtime::new(Device::interpreter())?, 2 * ROUNDS * LANES + 70);
-        let (x, scan) = (rt.field::<f32>("x", [len])?, Scan::in_blocks(&rt, len, ROUNDS * LANES)?);
+        let (x, scan) = (rt.field::<f32>("x", [len])?, Scan::in_blocks(&rt, len, true)?);
         let ones = Array::ones(vec![len]);
         rt.write(x, &ones)?;
         let tape = rt.record(&[&x], || scan.exclusive(x, x))?;

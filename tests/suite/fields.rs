@@ -1,6 +1,7 @@
 //! Dense SNodes, and the host's ways into and out of them.
 
 use costate::{
+    SNode,
     ndarray::{Array, ArrayD, Dimension, ShapeBuilder, array, s},
     prelude::*,
 };
@@ -118,6 +119,33 @@ conformance! {
             check(rt, x)?;
             assert_eq!(rt.read(mass)?.sum(), 40_002.0);
         }
+        Ok(())
+    }
+
+    fn large_compact_nested_and_sparse_fields_move_as_small_ones_do(rt: &Runtime) -> Result<()> {
+        // Halves hold these values exactly.
+        let values = Array::from_shape_fn((264, 272), |(i, j)| ((7 * i + j) % 1000) as f32).into_dyn();
+        let pair = |node: SNode| (node.place_as::<f32>("x", Format::F16), node.place::<f32>("y"));
+        let compact = rt.tree(|root| pair(root.dense([264, 272])))?;
+        let nested = rt.tree(|root| pair(root.dense([33, 34]).dense([8, 8]).order([1, 0])))?;
+        let sparse = rt.tree(|root| pair(root.pointer([33, 34]).dense([8, 8])))?;
+        for (x, y) in [compact, nested, sparse] {
+            rt.write(y, &(&values + 1.0))?;
+            rt.write(x, &values)?;
+            assert_eq!(rt.get(x, (263, 9))?, values[[263, 9]]);
+            assert!(rt.read(x)? == values && rt.read(y)? == &values + 1.0);
+
+            let tape = rt.record(&[&x, &y], || rt.set(x, (0, 0), 1.0))?;
+            // No half holds these. The first is zero, as is the slope of the cell that was set.
+            let weights = &values * 1.001;
+            let gradient = tape.vjp(&Seed::new(x, &weights))?;
+            assert!(gradient.read(x)? == weights);
+            assert!(gradient.read(y)?.iter().all(|&slope| slope == 0.0));
+        }
+        let (flags, pattern) = (rt.field::<bool>("flags", [264, 272])?, values.mapv(|own| own % 3.0 == 0.0));
+        rt.write(flags, &pattern)?;
+        assert_eq!(rt.get(flags, (263, 11))?, pattern[[263, 11]]);
+        assert!(rt.read(flags)? == pattern);
         Ok(())
     }
 

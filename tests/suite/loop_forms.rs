@@ -158,6 +158,56 @@ conformance! {
         assert_slopes(&tape, best, x, &std::array::from_fn::<_, 20, _>(|k| f64::from(k == 17)))
     }
 
+    fn the_best_pass_of_a_search_or_a_minimum_may_refuse_its_derivative(rt: &Runtime) -> Result<()> {
+        let (x, best) = (field_of(rt, "x", &Vec::from_iter((0..600).map(|k| k as f32)))?, rt.field::<f32>("best", [])?);
+        let updates: [fn(Var<f32>, Expr<f32>); 2] = [
+            |least, term| when(term.lt(least.get()), || least.set(term)),
+            |least, term| least.set(least.get().min(term)),
+        ];
+        for update in updates {
+            let search = rt.kernel("search", || {
+                let least = var::<f32>(9.0);
+                repeat(600, |k| update(least, custom_rule(x.at(k), |x| x, |x, _, dx| {
+                    refuse_derivative_unless(x.gt(0.0), "it is too steep");
+                    dx
+                })));
+                best.set((), least.get());
+            })?;
+            assert_refused(rt.record(&[&x], || search.launch(()))?.gradient(best), &["it is too steep"]);
+        }
+        Ok(())
+    }
+
+    fn a_rule_in_a_search_may_use_its_condition_or_its_best_value(rt: &Runtime) -> Result<()> {
+        for uses_best in [false, true] {
+            assert_as_written_out(rt, [&[5], &[20], &[5]], |Fields { a, w, y }, repeat| {
+                parallel(5, |i| {
+                    let best = var(a.at(i));
+                    repeat(20, &|k| {
+                        let (before, is_better) = (best.get(), w.at(k).lt(best.get()));
+                        let slope = || if uses_best { before } else { select::<f32>(is_better, 2.0, 1.0) };
+                        let term = custom_rule(w.at(k), |x| x, |_, _, dx| slope() * dx);
+                        best.set(select::<f32>(is_better, term, before));
+                    });
+                    y.set(i, best.get());
+                });
+            })?;
+        }
+        Ok(())
+    }
+
+    fn ties_in_a_large_pooling_layer_are_shared_evenly(rt: &Runtime) -> Result<()> {
+        let (x, total) = (rt.field::<f32>("x", [258, 258])?, rt.field::<f32>("total", [])?);
+        let pool = rt.kernel("pool", || parallel([86, 86], |[i, j]| {
+            let top = var::<f32>(-9.0);
+            repeat(3, |p| repeat(3, |q| top.set(top.get().max(x.at((3 * i + p, 3 * j + q))))));
+            total.add((), top.get());
+        }))?;
+        let slopes = rt.record(&[&x], || pool.launch(()))?.gradient(total)?.read(x)?;
+        assert!(slopes.iter().all(|slope| (9.0 * slope - 1.0).abs() < 1e-6));
+        Ok(())
+    }
+
     fn a_product_of_matrices_is_rounded_once_into_a_compact_field(rt: &Runtime) -> Result<()> {
         let (a, w) = (rt.field::<f32>("a", [43, 600])?, rt.field::<f32>("w", [600, 45])?);
         let y: Field<f32> = rt.tree(|root| root.dense([43, 45]).place_as("y", Format::F16))?;

@@ -9,7 +9,7 @@ use std::ptr;
 
 use crate::{
     analysis::Nests,
-    ir::{Builder, Copier, Op, Stmt, Task, ValueMap},
+    ir::{Copier, Op, Stmt, Task, edited},
     opt::simplify_integers,
 };
 
@@ -36,8 +36,6 @@ pub fn hoist_loads(task: &mut Task) {
             c.copy(stmt);
         }
     };
-    let (mut b, indices) = (Builder::new(task.types.clone()), task.body.params.clone());
-    Copier::new(&mut b, ValueMap::default(), &edit).statements(&task.body);
-    b.finish(task, indices);
+    *task = edited(task, &edit);
     simplify_integers(task);
 }

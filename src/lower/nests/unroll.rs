@@ -13,7 +13,7 @@ use std::{array, ptr};
 
 use crate::{
     analysis::{Nests, Offsets, Placed},
-    ir::{Binary, Builder, Copier, Op, Reduction, Stmt, Task, Value, ValueMap, Values},
+    ir::{Binary, Copier, Op, Reduction, Stmt, Task, Value, Values, edited},
     opt::simplify_integers,
 };
 
@@ -51,9 +51,7 @@ pub fn unroll_short_loops(task: &mut Task, may_unroll_sums: bool) {
         }
         _ => c.copy(stmt),
     };
-    let (mut b, indices) = (Builder::new(task.types.clone()), task.body.params.clone());
-    Copier::new(&mut b, ValueMap::default(), &edit).statements(&task.body);
-    b.finish(task, indices);
+    *task = edited(task, &edit);
     simplify_integers(task);
 }
 
