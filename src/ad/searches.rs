@@ -66,7 +66,10 @@ fn find_search<'a>(task: &'a Task, active: &[ComponentSet]) -> Option<(&'a Stmt,
         let is_long = stmt.op == Op::Loop && ranges.get(stmt.operands[0]).high >= LEAST_PASSES;
         loops.extend((is_long && !stmt.any(has_effect)).then_some(stmt));
     });
-    let activity = Activity::of_task(task, active).ok().filter(|_| !loops.is_empty())?;
+    if loops.is_empty() {
+        return None;
+    }
+    let activity = Activity::of_task(task, active).ok()?;
     loops.into_iter().find_map(|search| {
         let is_wanted =
             |&k: &usize| activity.value(search.results[k]) && used.contains(&search.results[k]);

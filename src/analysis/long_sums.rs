@@ -9,7 +9,7 @@ use super::{
     Nests, Placed,
     terms::{Add, Indexing, SHORT_SUM, adds_in},
 };
-use crate::ir::{AccessKind, Component, ComponentSet, Op, Reduction, Refusal, Task};
+use crate::ir::{AccessKind, Component, ComponentSet, Op, Reduction, Refusal, SUBGROUP_SIZE, Task};
 
 const NEEDS_F64: &str = "its derivative here is a sum of so many terms that `f32` would lose it, and \
                          this device cannot add in `f64`; use another device, or smaller launches";
@@ -19,7 +19,7 @@ const NEEDS_F64: &str = "its derivative here is a sum of so many terms that `f32
 const MOST_FIXED_TERMS: usize = 1 << 24;
 const MOST_FIXED_SUMS: usize = 32;
 /// The lanes of a GPU add their terms as a tree, so each group of them makes one term in memory.
-const LANES: usize = 32;
+const LANES: usize = SUBGROUP_SIZE;
 /// The longest sum for a derivative that a device without `f64` is trusted with.
 const MOST_TERMS_IN_F32: usize = 1 << 18;
 

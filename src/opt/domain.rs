@@ -165,6 +165,9 @@ fn collapsed(nests: &Nests, loops: &[&Stmt]) -> Option<Task> {
 
 /// Puts the axes of the domain in the order of the first write's indices, if more accesses then go along rows.
 pub fn interchange_axes(task: &mut Task) {
+    if task.domain.len() < 2 {
+        return;
+    }
     let (offsets, params, mut accesses) = (Offsets::of(task), &task.body.params, Vec::new());
     task.body.walk(&mut |stmt| accesses.extend(stmt.op.access().map(|_| stmt)));
     let axis_of = |index: &Value| params.iter().position(|&own| own == offsets.split(*index).0);

@@ -40,7 +40,7 @@ impl<T: Number> Scan<T> {
     }
 
     fn in_blocks(rt: &Runtime, len: usize, has_subgroups: bool) -> Result<Self> {
-        let block = if has_subgroups { ROUNDS * LANES } else { ROUNDS };
+        let block = block_size(has_subgroups);
         let above = |&len: &usize| (len > block).then(|| len.div_ceil(block));
         let lens = std::iter::successors(Some(len.div_ceil(block).max(1)), above);
         let levels: Vec<Level<T>> = rt.declare_tree(|root| {
@@ -53,7 +53,7 @@ impl<T: Number> Scan<T> {
         let workspace = ScratchTree::new(rt, len, levels[0].totals);
         levels.iter().try_for_each(|level| workspace.vouch_for_stores(&[&level.totals]))?;
         let kernel = rt.kernel("scan", |[from, to]: [Field<T>; 2], is_inclusive: Expr<bool>| {
-            Blocks { len, size: block, has_subgroups, from }.scan(to, is_inclusive, &levels);
+            Blocks { len, has_subgroups, from }.scan(to, is_inclusive, &levels);
         })?;
         Ok(Self { workspace, kernel })
     }
@@ -79,18 +79,25 @@ impl<T: Number> Scan<T> {
     }
 }
 
+fn block_size(has_subgroups: bool) -> usize {
+    if has_subgroups { ROUNDS * LANES } else { ROUNDS }
+}
+
 /// The terms of one level.
 #[derive(Clone, Copy)]
 struct Blocks<T> {
     len: usize,
-    size: usize,
     has_subgroups: bool,
     from: Field<T>,
 }
 
 impl<T: Number> Blocks<T> {
+    fn size(self) -> usize {
+        block_size(self.has_subgroups)
+    }
+
     fn scan(self, to: Field<T>, is_inclusive: Expr<bool>, above: &[Level<T>]) {
-        let level = above.first().filter(|_| self.len > self.size);
+        let level = above.first().filter(|_| self.len > self.size());
         if let Some(&Level { len, totals, preceding }) = level {
             match self.has_subgroups {
                 true => self.sum_together(totals),
@@ -107,9 +114,9 @@ impl<T: Number> Blocks<T> {
 
     /// Gives each iteration a block: its number, its first position and their count.
     fn for_each(self, body: impl Fn(Expr<i32>, Expr<i32>, Expr<i32>)) {
-        parallel(self.len.div_ceil(self.size), |block| {
-            let first = block * self.size as i32;
-            body(block, first, (self.len as i32 - first).min(self.size as i32));
+        parallel(self.len.div_ceil(self.size()), |block| {
+            let first = block * self.size() as i32;
+            body(block, first, (self.len as i32 - first).min(self.size() as i32));
         });
     }
 
@@ -140,7 +147,7 @@ impl<T: Number> Blocks<T> {
     /// The positions of one lane, each with its term. Past the end that is zero.
     fn own_terms(self, block: Expr<i32>, group: Workgroup) -> Vec<(Expr<i32>, Expr<T>)> {
         let term = |round: usize| {
-            let position = block * self.size as i32 + group.thread() + (round * LANES) as i32;
+            let position = block * self.size() as i32 + group.thread() + (round * LANES) as i32;
             let load = || self.from.at(nth(self.from, position));
             (position, if_else(position.lt(self.len as i32), load, Expr::<T>::zero))
         };
@@ -148,7 +155,7 @@ impl<T: Number> Blocks<T> {
     }
 
     fn sum_together(self, totals: Field<T>) {
-        workgroups(self.len.div_ceil(self.size), LANES, |block, group| {
+        workgroups(self.len.div_ceil(self.size()), LANES, |block, group| {
             let terms = self.own_terms(block, group).into_iter();
             let total =
                 group.subgroup_sum::<T>(terms.fold(Expr::<T>::zero(), |sum, (_, term)| sum + term));
@@ -162,7 +169,7 @@ impl<T: Number> Blocks<T> {
         is_inclusive: Expr<bool>,
         start: impl Fn(Expr<i32>) -> Expr<T>,
     ) {
-        workgroups(self.len.div_ceil(self.size), LANES, |block, group| {
+        workgroups(self.len.div_ceil(self.size()), LANES, |block, group| {
             let (mut sum, lane) = (start(block), group.thread());
             for (position, term) in self.own_terms(block, group) {
                 let up_to = group.subgroup_scan::<T>(term);
